@@ -1,0 +1,31 @@
+cmake_minimum_required(VERSION 3.25)
+project(windlass VERSION 0.1.0 LANGUAGES C CXX)
+
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+if(NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE Release CACHE STRING "Build type" FORCE)
+endif()
+set(CMAKE_CXX_FLAGS_RELEASE "-O2 -DNDEBUG")
+
+option(WINDLASS_TESTS "Build the tests" ON)
+
+# Implicit FMA contraction would let a result depend on how a loop was compiled.
+add_compile_options(-Wall -Wextra -Wno-missing-field-initializers -ffp-contract=off)
+include_directories(${PROJECT_SOURCE_DIR})
+find_package(Threads REQUIRED)
+
+add_subdirectory(graph)
+add_subdirectory(ops)
+add_subdirectory(gpu)
+add_subdirectory(model_runner)
+add_subdirectory(scheduler)
+add_subdirectory(server)
+
+if(WINDLASS_TESTS)
+  enable_testing()
+  add_subdirectory(tests)
+endif()

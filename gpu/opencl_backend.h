@@ -1,0 +1,34 @@
+// The OpenCL back end.
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "graph/backend.h"
+
+namespace windlass {
+
+struct OpenClDevice {
+  std::string name;
+  std::string platform;
+  bool is_gpu = false;
+  std::size_t memory_bytes = 0;
+};
+
+// Real GPUs come first. Empty if no driver is installed.
+std::vector<OpenClDevice> list_opencl_devices();
+
+struct OpenClOptions {
+  int device = 0;             // an index into list_opencl_devices()
+  std::string tier = "auto";  // or one of opencl_tiers()
+  std::function<void(const std::string&)> warn{};
+};
+
+// The tiers this device can run, fastest first.
+std::vector<std::string> opencl_tiers(int device);
+
+std::unique_ptr<Backend> make_opencl_backend(const OpenClOptions& options = {});
+
+}  // namespace windlass

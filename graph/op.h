@@ -1,0 +1,303 @@
+// Every operation, with its attributes. The reference back end defines what each computes.
+//
+// Arithmetic ops read any float type, compute in f32 and round once, to the declared output type.
+// `kFields` names an op's members for graph/attributes.h: a member without a name does not compile.
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <variant>
+#include <vector>
+
+#include "graph/weight.h"
+
+namespace windlass {
+
+template <class... Names>
+constexpr std::array<std::string_view, sizeof...(Names)> field_names(Names... names) {
+  return {names...};
+}
+
+enum class Activation : std::uint8_t { none, silu, gelu, gelu_tanh, quick_gelu };
+enum class NormKind : std::uint8_t { rms, layer };
+enum class Pairing : std::uint8_t { rotate_half, interleaved };
+enum class CachePart : std::uint8_t { keys, values };
+
+// A row of the `sequences` input of paged attention. A step's tokens are grouped by sequence, in this order.
+struct SequenceRow {
+  std::int32_t first_token;  // its first row in this step
+  std::int32_t tokens;       // its rows in this step
+  std::int32_t past;         // tokens cached before this step
+  std::int32_t first_page;   // where its pages begin in the `pages` input
+};
+
+// A row of the `segments` input of segment attention. Segments tile the rows in order.
+struct SegmentRow {
+  std::int32_t first;
+  std::int32_t count;
+};
+
+namespace op {
+
+// Host data given to each run.
+struct Input {
+  static constexpr std::string_view kName = "Input";
+  static constexpr auto kFields = field_names("name");
+  std::string name;
+};
+
+// Device memory that outlives a run and is shared, by name, among a back end's programs. It starts as zeros.
+struct State {
+  static constexpr std::string_view kName = "State";
+  static constexpr auto kFields = field_names("name");
+  std::string name;
+};
+
+// A small weight used as an ordinary f32 value, such as a bias.
+struct Parameter {
+  static constexpr std::string_view kName = "Parameter";
+  static constexpr auto kFields = field_names("weight");
+  Weight weight;
+};
+
+// Literal values, held in the node's type.
+struct Constant {
+  static constexpr std::string_view kName = "Constant";
+  static constexpr auto kFields = field_names("values");
+  std::vector<float> values;
+};
+
+// Add and Multiply broadcast as NumPy does. They and Convert also read u8.
+struct Add {
+  static constexpr std::string_view kName = "Add";
+  static constexpr auto kFields = field_names();
+};
+
+struct Multiply {
+  static constexpr std::string_view kName = "Multiply";
+  static constexpr auto kFields = field_names();
+};
+
+struct Negate {
+  static constexpr std::string_view kName = "Negate";
+  static constexpr auto kFields = field_names();
+};
+
+struct Activate {
+  static constexpr std::string_view kName = "Activate";
+  static constexpr auto kFields = field_names("function");
+  Activation function = Activation::none;
+};
+
+struct Convert {
+  static constexpr std::string_view kName = "Convert";
+  static constexpr auto kFields = field_names();
+};
+
+// Moves no data: the memory plan gives it its input's bytes.
+struct Reshape {
+  static constexpr std::string_view kName = "Reshape";
+  static constexpr auto kFields = field_names();
+};
+
+// From Transpose to Concat, ops only move elements; graph/strided.h turns each into strided copies.
+struct Transpose {
+  static constexpr std::string_view kName = "Transpose";
+  static constexpr auto kFields = field_names("axes");
+  std::vector<int> axes;
+};
+
+struct Broadcast {
+  static constexpr std::string_view kName = "Broadcast";
+  static constexpr auto kFields = field_names();
+};
+
+struct Slice {
+  static constexpr std::string_view kName = "Slice";
+  static constexpr auto kFields = field_names("axis", "start", "stop", "step");
+  int axis = 0;
+  std::int64_t start = 0;
+  std::int64_t stop = 0;  // may lie past the end
+  std::int64_t step = 1;
+};
+
+struct Split {
+  static constexpr std::string_view kName = "Split";
+  static constexpr auto kFields = field_names("axis", "parts");
+  int axis = 0;
+  int parts = 1;
+};
+
+struct VariadicSplit {
+  static constexpr std::string_view kName = "VariadicSplit";
+  static constexpr auto kFields = field_names("axis", "lengths");
+  int axis = 0;
+  std::vector<std::int64_t> lengths;
+};
+
+struct Concat {
+  static constexpr std::string_view kName = "Concat";
+  static constexpr auto kFields = field_names("axis");
+  int axis = 0;
+};
+
+// (x, i32 indices [n]): picks along `axis`.
+struct Gather {
+  static constexpr std::string_view kName = "Gather";
+  static constexpr auto kFields = field_names("axis");
+  int axis = 0;
+};
+
+// (i32 ids [n], optional i32 last_tokens [slots]) -> [n, columns]. A negative id stands for last_tokens[-1 - id].
+// A Linear of the same program may hold an equal weight: the two then share one packed copy.
+struct Embed {
+  static constexpr std::string_view kName = "Embed";
+  static constexpr auto kFields = field_names("table");
+  Weight table;
+};
+
+// (x [n, w], state [embeddings, w], i32 rows [n]): x, but where rows[i] >= 0 that row of the state replaces x[i],
+// or is added to it.
+struct OverlayRows {
+  static constexpr std::string_view kName = "OverlayRows";
+  static constexpr auto kFields = field_names("add");
+  bool add = false;
+};
+
+// (x [n, w], state [embeddings, w], i32 rows [n]) -> order: state[rows[i]] = x[i].
+struct WriteRows {
+  static constexpr std::string_view kName = "WriteRows";
+  static constexpr auto kFields = field_names();
+};
+
+// Normalises the last axis, multiplies by `gain` and adds `shift`, if there is one.
+struct Norm {
+  static constexpr std::string_view kName = "Norm";
+  static constexpr auto kFields = field_names("kind", "epsilon", "gain", "shift");
+  NormKind kind = NormKind::rms;
+  float epsilon = 0;
+  Weight gain;
+  Weight shift;
+};
+
+// (i32 positions [axes, n]) -> cos and sin, each f32 [n, pairs], of float(positions[axis[j]][i]) * frequencies[j].
+struct RopeTables {
+  static constexpr std::string_view kName = "RopeTables";
+  static constexpr auto kFields = field_names("frequencies", "axis");
+  std::vector<float> frequencies;
+  std::vector<int> axis;
+};
+
+// Fused. (x [..., head size], cos, sin [..., table_width]): turns the first `rotated_width` channels and copies the
+// rest. Tables hold one value a pair or one a channel, and broadcast over x's leading axes (graph/rope_layout.h).
+struct Rope {
+  static constexpr std::string_view kName = "Rope";
+  static constexpr auto kFields = field_names("pairing", "rotated_width", "table_width");
+  Pairing pairing = Pairing::rotate_half;
+  std::int64_t rotated_width = 0;
+  std::int64_t table_width = 0;
+};
+
+// (x [tokens, kv heads * head size] in any such shape, i32 slots [tokens]) -> order.
+// A slot is page * page size + offset.
+struct CacheWrite {
+  static constexpr std::string_view kName = "CacheWrite";
+  static constexpr auto kFields = field_names("layer", "part");
+  int layer = 0;
+  CachePart part = CachePart::keys;
+};
+
+// (q [tokens, heads, head size], keys written, values written, i32 sequences [sequences, 4], i32 pages [pages])
+// -> [tokens, heads, head size]. Causal; every key and value is read from the cache. q is rounded to `precision`.
+// Slots past a sequence's end may hold NaN.
+struct PagedAttention {
+  static constexpr std::string_view kName = "PagedAttention";
+  static constexpr auto kFields = field_names("cache_group", "layer", "kv_heads", "scale", "precision");
+  int cache_group = 0;
+  int layer = 0;
+  int kv_heads = 1;
+  float scale = 1;
+  DType precision = DType::f32;
+};
+
+// (q, k, v [n, heads, head size], i32 segments [m, 2]) -> [n, heads, head size]. Each row attends to its whole
+// segment. q, k and v are rounded to `precision`.
+struct SegmentAttention {
+  static constexpr std::string_view kName = "SegmentAttention";
+  static constexpr auto kFields = field_names("scale", "precision");
+  float scale = 1;
+  DType precision = DType::f32;
+};
+
+// A run of a Linear's columns, which is one dense output [n, width]; or, if cached, an order edge.
+struct Section {
+  static constexpr auto kFields = field_names("width", "rotated", "cache");
+  std::int64_t width = 0;
+  bool rotated = false;
+  std::optional<CacheWrite> cache{};
+};
+
+// x [n, columns] times the transpose of `weight`. In order:
+//   1. prologue: `norm`, then division by `scale`, then rounding to `precision`;
+//   2. the product, accumulated in f32, plus bias / `scale`;
+//   3. if `precision` is f16, rounding to it, overflow included; then multiplication by `scale`;
+//   4. `activation`; if `gated`, only on the first half of the columns, which then multiplies the second half;
+//   5. `rope` on each head of the rotated sections, with f32 tables [n, rotated_width / 2];
+//   6. the residual, if that input is present.
+// Every back end runs 2 and 3 with `scale` and `bias`; it may decline the rest. A Linear with an activation or a
+// residual has one section, neither rotated nor cached.
+struct Linear {
+  static constexpr std::string_view kName = "Linear";
+  static constexpr auto kFields = field_names("weight", "precision", "norm", "scale", "bias", "activation", "gated",
+                                              "rope", "head_size", "sections");
+  // Positions among the node's inputs. There are always five; unused ones are absent.
+  enum Operand : std::uint8_t { kX, kResidual, kCos, kSin, kSlots, kOperands };
+
+  Weight weight;
+  DType precision = DType::f32;
+  std::optional<Norm> norm{};
+  float scale = 1;
+  Weight bias{};
+  Activation activation = Activation::none;
+  bool gated = false;
+  std::optional<Rope> rope{};
+  std::int64_t head_size = 0;  // set with `rope`
+  std::vector<Section> sections{};
+};
+
+// (i32 history state [slots, vocabulary], i32 slot [1], i32 entries [entries, 2]) -> order.
+// Clears the slot's row, then writes each HistoryEntry (graph/sampling.h). Tokens are distinct.
+struct SetHistory {
+  static constexpr std::string_view kName = "SetHistory";
+  static constexpr auto kFields = field_names();
+};
+
+// Draws one token a row; graph/sampling.h has the records and the rules. Ids from `usable_tokens` on are padding.
+struct Sample {
+  static constexpr std::string_view kName = "Sample";
+  static constexpr auto kFields = field_names("usable_tokens");
+  enum Operand : std::uint8_t {
+    kLogits,      // f32 [rows, vocabulary]; may be overwritten
+    kRows,        // i32 [rows, words of SampleRow]
+    kBiases,      // i32 [entries, words of TokenBias]
+    kMasks,       // i32 [masks, ceil(vocabulary / 32)]; bit t % 32 of word t / 32 allows token t
+    kHistory,     // i32 state [slots, vocabulary]
+    kLastTokens,  // i32 state [slots]
+  };
+  std::int64_t usable_tokens = 0;
+};
+
+}  // namespace op
+
+using Op =
+    std::variant<op::Input, op::State, op::Parameter, op::Constant, op::Add, op::Multiply, op::Negate, op::Activate,
+                 op::Convert, op::Reshape, op::Transpose, op::Broadcast, op::Slice, op::Split, op::VariadicSplit,
+                 op::Concat, op::Gather, op::Embed, op::OverlayRows, op::WriteRows, op::Norm, op::RopeTables, op::Rope,
+                 op::CacheWrite, op::PagedAttention, op::SegmentAttention, op::Linear, op::SetHistory, op::Sample>;
+
+std::string_view name_of(const Op& operation);
+
+}  // namespace windlass

@@ -1,0 +1,86 @@
+// A checkpoint, opened: what it is, and its equations as graphs of primitives.
+#pragma once
+
+#include <filesystem>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "graph/backend.h"
+#include "model_runner/media.h"
+
+namespace windlass {
+
+// The names by which a model's graphs and the runner meet.
+namespace port {
+// Inputs of the text graph, all i32.
+inline constexpr const char* kTokens = "tokens";                 // [tokens]; -1 - slot reads the slot's last token
+inline constexpr const char* kPositions = "positions";           // [ModelInfo::position_axes, tokens]
+inline constexpr const char* kSlots = "cache_slots";             // [tokens]
+inline constexpr const char* kSequences = "sequences";           // [sequences, 4]: SequenceRow
+inline constexpr const char* kPages = "pages";                   // [pages]
+inline constexpr const char* kLogitRows = "logit_rows";          // [rows]: which tokens reach the output head
+inline constexpr const char* kEmbeddingRows = "embedding_rows";  // [tokens], -1 for text; [cells] in the vision graph
+// States.
+inline constexpr const char* kLastTokens = "last_tokens";  // i32 [slots]
+inline constexpr const char* kLogits = "logits";           // f32 [rows, vocabulary]: the text graph's one output
+}  // namespace port
+
+// From generation_config.json.
+struct SamplingDefaults {
+  float temperature = 1;
+  float top_p = 1;
+  int top_k = 0;
+  float min_p = 0;
+  float repetition_penalty = 1;
+};
+
+struct VisionInfo {
+  int max_batch_cells = 0;  // bounds the cells, windows and frames of any VisionBatch
+  int max_media_tokens = 0;
+  int patches_per_cell = 0;
+  std::size_t bytes_per_embedding = 0;  // over all the states that hold embeddings
+  std::int64_t parameters = 0;
+};
+
+struct ModelInfo {
+  std::string family;  // config.json's model_type
+  int vocabulary = 0;
+  int max_positions = 0;
+  int position_axes = 1;
+  DType weight_type = DType::f32;
+  CacheShape cache;
+  std::vector<TokenId> eos_tokens;  // of config.json and generation_config.json together
+  SamplingDefaults sampling;
+  std::optional<VisionInfo> vision;
+};
+
+struct ModelOptions {
+  std::optional<DType> dtype;    // empty keeps weights as stored
+  bool dummy_weights = false;    // seeded random weights; only config.json is needed
+  std::string processor_kwargs;  // a JSON object, or empty
+  int max_media_tokens = 0;      // if not 0, the Processor refuses media that needs more
+};
+
+class Model {
+ public:
+  virtual ~Model() = default;
+  virtual const ModelInfo& info() const = 0;
+  // Null for a text-only model.
+  virtual std::shared_ptr<const Processor> processor() const = 0;
+  // `precision` is what Linears and attention round their inputs to.
+  virtual Graph text_graph(DType precision) const = 0;
+  // Only if info().vision is set. Its outputs are writes to the states that the text graph reads embeddings from.
+  virtual Graph vision_graph(DType precision) const = 0;
+};
+
+// Reads configs and tensor headers, but no weights. Throws, naming the file, tensor or setting at fault.
+std::unique_ptr<Model> load_model(const std::filesystem::path& folder, const ModelOptions& options = {});
+
+// f16 weights always multiply in f16, so that both back ends overflow alike; otherwise the back end chooses.
+inline DType precision_on(const Backend& backend, const ModelInfo& model) {
+  return model.weight_type == DType::f16 ? DType::f16 : backend.precision_for(model.weight_type);
+}
+
+}  // namespace windlass

@@ -1,0 +1,41 @@
+// How one request wants its tokens chosen.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <span>
+#include <vector>
+
+#include "graph/sampling.h"
+
+namespace windlass {
+
+// Bounds `logit_bias`, and separately the stop tokens, of one request.
+inline constexpr int kMaxTokenBiases = 1024;
+
+struct SamplingParams {
+  float temperature = 1;
+  float top_p = 1;
+  int top_k = 0;  // 0 keeps all
+  float min_p = 0;
+  float repetition_penalty = 1;
+  float frequency_penalty = 0;
+  float presence_penalty = 0;
+  std::vector<TokenBias> logit_bias;  // distinct tokens
+  std::uint64_t seed = 0;
+  std::optional<int> top_logprobs;  // set to get logprobs, with this many alternatives
+};
+
+// Limits one sequence's tokens, as a grammar does. The engine's thread calls it; masks are computed elsewhere,
+// while the model runs.
+class TokenConstraint {
+ public:
+  virtual ~TokenConstraint() = default;
+  // Takes the sampled token and starts on the next mask. Returns at once.
+  virtual void advance(TokenId token) = 0;
+  // Waits for the mask of the next token: ceil(vocabulary / 32) words, in which bit t % 32 of word t / 32 allows
+  // token t. Empty if the constraint has failed, which fails the request.
+  virtual std::span<const std::uint32_t> mask() = 0;
+};
+
+}  // namespace windlass

@@ -1,0 +1,80 @@
+// The engine: one thread that turns requests into steps. Every method is thread-safe and returns at once.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <stdexcept>
+
+#include "graph/compiler.h"
+#include "model_runner/model.h"
+#include "scheduler/request.h"
+
+namespace windlass {
+
+// Unset options are chosen to suit the device.
+struct EngineOptions {
+  std::optional<int> max_model_len;  // unset: the model's, shrunk to what the KV pool holds
+  std::optional<int> max_num_seqs;
+  std::optional<int> max_num_batched_tokens;
+  std::optional<std::size_t> kv_cache_memory_bytes;
+  double gpu_memory_utilization = 0.9;
+  bool enable_prefix_caching = true;
+  int max_queued_requests = 1024;
+  int usable_tokens = 0;  // the tokenizer's size, past which ids are never sampled; 0 means the whole vocabulary
+  PassOptions passes;
+};
+
+struct EngineLimits {
+  int max_model_len = 0;
+  int max_num_seqs = 0;
+  int max_num_batched_tokens = 0;
+  int page_size = 0;
+  std::int64_t pages = 0;
+};
+
+struct EngineCounters {
+  std::int64_t running = 0;
+  std::int64_t waiting = 0;
+  std::int64_t pages_in_use = 0;  // held by a request, not merely cached
+  std::int64_t steps = 0;
+  std::int64_t preemptions = 0;
+  std::int64_t prompt_tokens = 0;
+  std::int64_t generated_tokens = 0;
+  std::int64_t prefix_queried_tokens = 0;
+  std::int64_t prefix_hit_tokens = 0;
+  std::int64_t media_encoded = 0;  // images and videos that went through the tower
+};
+
+// The queue is full, or the engine has stopped.
+class EngineUnavailable : public std::runtime_error {
+ public:
+  using std::runtime_error::runtime_error;
+};
+
+using RequestId = std::uint64_t;
+
+class Engine {
+ public:
+  // Compiles the model, packs its weights and sizes the KV pool. Throws, with the sizes, if they do not fit.
+  Engine(const Model& model, std::unique_ptr<Backend> backend, const EngineOptions& options);
+  // Cancels what is still running.
+  ~Engine();
+
+  const EngineLimits& limits() const;
+  const DeviceInfo& device() const;
+  EngineCounters counters() const;
+  // False once the engine has failed for good, or has work and makes no progress.
+  bool healthy() const;
+
+  // Throws InvalidInput if the request can never run, and EngineUnavailable if it cannot now.
+  RequestId submit(Request request);
+  // Ends one choice, or all, by the next step. Does nothing to one that has ended.
+  void cancel(RequestId request, std::optional<int> choice = {});
+
+ private:
+  class Loop;
+  std::unique_ptr<Loop> loop_;
+};
+
+}  // namespace windlass

@@ -1,0 +1,50 @@
+// What the engine is asked, and what it answers.
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "model_runner/media.h"
+#include "model_runner/sampling_params.h"
+
+namespace windlass {
+
+enum class FinishReason : std::uint8_t { stop, length, cancelled, error };
+
+struct ScoredToken {
+  TokenId token = 0;
+  // Only if logprobs were asked for. They precede bias, penalties and filtering.
+  float logprob = 0;
+  int rank = 0;
+  std::vector<TokenLogprob> top{};
+};
+
+// One step's news of one choice. Every choice ends with exactly one event that has `finish` set.
+struct Event {
+  int choice = 0;
+  std::vector<ScoredToken> tokens{};         // a stop token is included, with FinishReason::stop
+  std::vector<ScoredToken> prompt_tokens{};  // if asked for: all but the prompt's first, in choice 0's first event
+  int cached_tokens = 0;                     // prompt tokens that the prefix cache supplied
+  std::optional<FinishReason> finish{};
+  std::string error{};
+};
+
+struct Request {
+  std::vector<TokenId> prompt;
+  std::vector<MediaSpan> media;
+  SamplingParams sampling;
+  int choices = 1;
+  int max_tokens = 16;               // at least 1; the end of the context also ends a choice
+  int min_tokens = 0;                // stop tokens are banned until then
+  std::vector<TokenId> stop_tokens;  // the caller adds the model's EOS ids, unless they are to be ignored
+  std::optional<int> prompt_top_logprobs;
+  std::string cache_salt;
+  std::vector<std::shared_ptr<TokenConstraint>> constraints;  // none, or one a choice
+  // Called on the engine's thread: it must neither block nor throw.
+  std::function<void(Event)> on_event;
+};
+
+}  // namespace windlass

@@ -1,0 +1,39 @@
+// The flags that `serve`, `bench step` and `graph` share: which model, on which device, run how.
+#pragma once
+
+#include <filesystem>
+#include <memory>
+#include <string>
+
+#include "model_runner/model.h"
+#include "scheduler/engine.h"
+
+namespace CLI {
+class App;
+}
+
+namespace windlass {
+
+struct DeviceOptions {
+  std::string device = "auto";  // auto, cpu, gpu[:N] or opencl[:N]
+  std::string gpu_tier = "auto";
+  int threads = 0;
+};
+
+struct ModelFlags {
+  std::string model;  // a folder or a Hugging Face name
+  ModelOptions loading;
+  DeviceOptions device;
+  EngineOptions engine;
+};
+
+// Adds MODEL and the shared flags, each also a WINDLASS_* variable and a key of --config FILE.
+void add_model_flags(CLI::App& command, ModelFlags& flags);
+
+// The model's folder, downloaded first if it is a hub name. With dummy weights, no weights are fetched.
+std::filesystem::path resolve_model(const ModelFlags& flags);
+
+// The one factory that names the back ends. Throws if the device is missing.
+std::unique_ptr<Backend> make_backend(const DeviceOptions& options);
+
+}  // namespace windlass
