@@ -1,0 +1,1 @@
+windlass_tests(model_runner windlass_model_runner)
