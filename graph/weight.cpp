@@ -1,0 +1,104 @@
+#include "graph/weight.h"
+
+#include <algorithm>
+#include <cstring>
+
+#include "graph/graph.h"
+
+namespace windlass {
+namespace {
+
+class ValuesSource final : public WeightSource {
+ public:
+  explicit ValuesSource(std::vector<float> values) : values_(std::move(values)) {}
+  DType stored_type() const override { return DType::f32; }
+  void read(std::int64_t first, std::int64_t count, void* to) const override {
+    std::memcpy(to, values_.data() + first, count * sizeof(float));
+  }
+
+ private:
+  std::vector<float> values_;
+};
+
+void read_converted(const WeightSource& source, std::int64_t first, std::int64_t count, DType held, DType type,
+                    std::byte* to) {
+  const DType stored = source.stored_type();
+  if (stored == held && held == type) return source.read(first, count, to);
+
+  constexpr std::int64_t kChunk = 8192;
+  std::array<float, kChunk> as_stored;
+  std::array<float, kChunk> as_held;
+  for (std::int64_t done = 0; done < count; done += kChunk) {
+    const std::int64_t size = std::min(kChunk, count - done);
+    source.read(first + done, size, as_stored.data());
+    convert(as_stored.data(), stored, as_held.data(), held, size);
+    convert(as_held.data(), held, to + done * size_of(type), type, size);
+  }
+}
+
+}  // namespace
+
+std::string to_string(const Encoding& encoding) { return std::string(name_of(encoding.type)); }
+
+Weight::Weight(std::string name, std::int64_t rows, std::int64_t columns, Encoding encoding,
+               std::shared_ptr<const WeightSource> source)
+    : name_(std::move(name)),
+      rows_(rows),
+      columns_(columns),
+      encoding_(encoding),
+      parts_{{std::move(source), 0, rows}} {}
+
+Weight Weight::from_values(std::string name, std::int64_t rows, std::int64_t columns, Encoding encoding,
+                           std::vector<float> values) {
+  if (std::ssize(values) != rows * columns) throw GraphError(name + ": the values do not fill the shape");
+  return {std::move(name), rows, columns, encoding, std::make_shared<ValuesSource>(std::move(values))};
+}
+
+Weight Weight::stack(std::span<const Weight> weights) {
+  Weight stacked = weights.front();
+  for (const Weight& next : weights.subspan(1)) {
+    if (next.columns_ != stacked.columns_ || next.encoding_ != stacked.encoding_) {
+      throw GraphError(next.name_ + " differs from " + stacked.name_ + " in columns or encoding");
+    }
+    if (next.name_ != stacked.name_) stacked.name_ += " + " + next.name_;
+    stacked.rows_ += next.rows_;
+    stacked.parts_.insert(stacked.parts_.end(), next.parts_.begin(), next.parts_.end());
+  }
+  return stacked;
+}
+
+Weight Weight::slice_rows(std::int64_t first, std::int64_t count) const {
+  if (first < 0 || count < 1 || first + count > rows_) {
+    throw GraphError(name_ + " has " + std::to_string(rows_) + " rows, not " + std::to_string(count) + " from row " +
+                     std::to_string(first));
+  }
+  Weight slice = *this;
+  slice.rows_ = count;
+  slice.parts_.clear();
+  std::int64_t part_begin = 0;
+  for (const Part& part : parts_) {
+    const std::int64_t begin = std::max(first, part_begin);
+    const std::int64_t end = std::min(first + count, part_begin + part.rows);
+    if (begin < end) slice.parts_.push_back({part.source, part.first_row + begin - part_begin, end - begin});
+    part_begin += part.rows;
+  }
+  return slice;
+}
+
+void Weight::read_rows(std::int64_t first, std::int64_t count, DType type, void* to) const {
+  if (count == 0) return;
+  auto* next = static_cast<std::byte*>(to);
+  const Weight wanted = slice_rows(first, count);
+  for (const Part& part : wanted.parts_) {
+    read_converted(*part.source, part.first_row * columns_, part.rows * columns_, encoding_.type, type, next);
+    next += part.rows * columns_ * size_of(type);
+  }
+}
+
+std::vector<float> Weight::read_floats() const {
+  std::vector<float> values(rows_ * columns_);
+  read_rows(0, rows_, DType::f32, values.data());
+  return values;
+}
+
+}  // namespace windlass
