@@ -1,0 +1,13 @@
+find_package(OpenCL REQUIRED)
+
+file(GLOB kernels CONFIGURE_DEPENDS kernels/*)
+set(embedded ${CMAKE_CURRENT_BINARY_DIR}/kernel_files.cpp)
+add_custom_command(
+  OUTPUT ${embedded}
+  COMMAND ${CMAKE_COMMAND} -DFOLDER=${CMAKE_CURRENT_SOURCE_DIR}/kernels -DOUTPUT=${embedded}
+          -P ${CMAKE_CURRENT_SOURCE_DIR}/embed_kernels.cmake
+  DEPENDS ${kernels} embed_kernels.cmake)
+
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
+add_library(windlass_gpu STATIC ${sources} ${embedded})
+target_link_libraries(windlass_gpu PUBLIC windlass_graph PRIVATE OpenCL::OpenCL Threads::Threads ${CMAKE_DL_LIBS})

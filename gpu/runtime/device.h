@@ -1,0 +1,89 @@
+// One OpenCL device with its queue, memory and kernels.
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <memory>
+#include <stdexcept>
+#include <string>
+
+#include "gpu/runtime/buffer.h"
+#include "graph/dtype.h"
+
+namespace windlass::gpu {
+
+// Each tier may use the instructions of those before it. All share one layout of weights and cache, so that a back end
+// can drop a tier at any time.
+enum class Tier : std::uint8_t { portable, mma, wgmma };
+
+// A kernel that the driver refused. The message holds the build log.
+class BuildError : public std::runtime_error {
+ public:
+  using std::runtime_error::runtime_error;
+};
+
+struct KernelSpec {
+  std::string file;  // under gpu/kernels; it may #include its neighbours
+  std::string name;
+  // Macros. Kernels that agree in everything but their name share one build.
+  std::map<std::string, std::int64_t> defines{};
+  // The macro GROUP, and the work-group size. In the portable tier it is halved until the device accepts it.
+  int group_size = 256;
+  // The macro TIER: the instructions the source uses. For wgmma, "//@" in inline PTX is removed before assembly.
+  Tier tier = Tier::portable;
+};
+
+class Kernel;
+
+// Builds the kernel if that has not happened yet.
+int group_size(Kernel& kernel);
+
+// A type as kernels name it: F32, F16, BF16, I32 or U8 in common.cl.
+constexpr std::int32_t code_of(DType type) { return static_cast<std::int32_t>(type); }
+
+struct DeviceTraits {
+  std::string name;
+  bool is_gpu = false;
+  bool shares_host_memory = false;
+  int units = 1;  // compute units
+  int max_group_size = 1;
+  std::size_t local_bytes = 0;  // as reported; the wgmma tier may declare 227 KiB
+  std::size_t memory_bytes = 0;
+  std::size_t max_buffer_bytes = 0;
+  Tier best_tier = Tier::portable;
+};
+
+struct Driver;
+
+class Device {
+ public:
+  // `index` counts as list_opencl_devices() does.
+  explicit Device(int index);
+  ~Device();
+
+  const DeviceTraits& traits() const;
+  Tier tier() const { return tier_; }
+  void set_tier(Tier tier) { tier_ = tier; }
+
+  // Zero-filled and resident. If it does not fit, the error names `purpose` and the sizes.
+  Buffer allocate(std::size_t bytes, const std::string& purpose);
+  std::size_t allocated_bytes() const;
+  // Both wait for everything enqueued before them.
+  void write(Region to, Bytes bytes);
+  void read(Region from, std::span<std::byte> to);
+  void finish();
+
+  // The same spec gives the same kernel, which lives as long as the device. It is built by build_kernels() or at its
+  // first launch.
+  Kernel& kernel(const KernelSpec& spec);
+  // Builds every kernel named so far, in parallel. Throws BuildError.
+  void build_kernels();
+
+  Driver& driver() { return *driver_; }
+
+ private:
+  std::unique_ptr<Driver> driver_;
+  Tier tier_ = Tier::portable;
+};
+
+}  // namespace windlass::gpu
