@@ -1,0 +1,33 @@
+// A checkpoint's tensors, as lazy weights.
+#pragma once
+
+#include <filesystem>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "graph/weight.h"
+
+namespace windlass {
+
+using TensorShape = std::vector<std::int64_t>;
+
+// Thread-safe.
+class Checkpoint {
+ public:
+  virtual ~Checkpoint() = default;
+  // The type of most of its elements.
+  virtual DType type() const = 0;
+  // Whether any tensor lies under this dotted name.
+  virtual bool has_module(const std::string& name) const = 0;
+  // The same source for the same name. Throws CheckpointError if the tensor is missing or has another shape.
+  virtual std::shared_ptr<const WeightSource> tensor(const std::string& name, const TensorShape& shape) const = 0;
+};
+
+// Reads the headers of model.safetensors, or of the shards that its index names. Throws CheckpointError.
+std::unique_ptr<Checkpoint> open_safetensors(const std::filesystem::path& folder);
+
+// Has whatever tensor is asked for: random values, seeded by its name, of a size that keeps activations near 1.
+std::unique_ptr<Checkpoint> make_dummy_checkpoint(DType type);
+
+}  // namespace windlass

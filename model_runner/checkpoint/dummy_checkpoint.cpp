@@ -1,0 +1,112 @@
+// A tensor is a chain of short runs copied from hashed places in one small pool of random values. So it is made as
+// fast as memory is written, and any part of it can be read alone.
+#include <algorithm>
+#include <cmath>
+#include <cstring>
+#include <map>
+#include <mutex>
+#include <numeric>
+
+#include "model_runner/checkpoint/checkpoint.h"
+
+namespace windlass {
+namespace {
+
+constexpr std::int64_t kPoolPlaces = 1 << 16;  // stays in a core's L2 cache
+constexpr std::int64_t kRun = 251;             // prime, so that runs do not line up with rows
+
+using Pool = std::vector<std::byte>;
+
+// The finaliser of SplitMix64.
+std::uint64_t mix(std::uint64_t bits) {
+  bits = (bits ^ (bits >> 30)) * 0xbf58476d1ce4e5b9;
+  bits = (bits ^ (bits >> 27)) * 0x94d049bb133111eb;
+  return bits ^ (bits >> 31);
+}
+
+struct Distribution {
+  float mean = 0;
+  float deviation = 0;
+
+  auto operator<=>(const Distribution&) const = default;
+};
+
+Distribution distribution_for(const std::string& name, const TensorShape& shape) {
+  if (shape.size() == 1) return name.ends_with(".bias") ? Distribution{0, 0.02F} : Distribution{1, 0.05F};
+  const auto columns = std::accumulate(shape.begin() + 1, shape.end(), std::int64_t{1}, std::multiplies());
+  return {0, 1 / std::sqrt(static_cast<float>(columns))};
+}
+
+// Bell-shaped, as trained weights are: the sum of four uniform draws.
+std::shared_ptr<const Pool> make_pool(Distribution distribution, DType type) {
+  std::vector<float> values(kPoolPlaces + kRun);
+  for (std::size_t i = 0; i < values.size(); ++i) {
+    const std::uint64_t bits = mix(i + 1);
+    float sum = 0;
+    for (int shift = 0; shift < 64; shift += 16) sum += static_cast<float>(bits >> shift & 0xffff) / 0xffff - 0.5F;
+    values[i] = distribution.mean + distribution.deviation * std::sqrt(3.0F) * sum;
+  }
+  // Every row would share the pool's own mean, which wide matrices would amplify.
+  const double excess = std::accumulate(values.begin(), values.end(), 0.0) / values.size() - distribution.mean;
+  for (float& value : values) value -= excess;
+
+  auto pool = std::make_shared<Pool>(values.size() * size_of(type));
+  convert(values.data(), DType::f32, pool->data(), type, values.size());
+  return pool;
+}
+
+class RandomTensor final : public WeightSource {
+ public:
+  RandomTensor(const std::string& name, std::shared_ptr<const Pool> pool, DType type)
+      : pool_(std::move(pool)), type_(type) {
+    for (const unsigned char letter : name) seed_ = mix(seed_ + letter);
+  }
+
+  DType stored_type() const override { return type_; }
+
+  void read(std::int64_t first, std::int64_t count, void* to) const override {
+    const std::size_t size = size_of(type_);
+    for (std::int64_t done = 0; done < count;) {
+      const std::int64_t within = (first + done) % kRun;
+      const std::int64_t length = std::min(kRun - within, count - done);
+      const std::uint64_t place = mix(seed_ + (first + done) / kRun) % kPoolPlaces;
+      std::memmove(static_cast<std::byte*>(to) + done * size, pool_->data() + (place + within) * size, length * size);
+      done += length;
+    }
+  }
+
+ private:
+  std::shared_ptr<const Pool> pool_;
+  DType type_;
+  std::uint64_t seed_ = 0;
+};
+
+class DummyCheckpoint final : public Checkpoint {
+ public:
+  explicit DummyCheckpoint(DType type) : type_(type) {}
+
+  DType type() const override { return type_; }
+  bool has_module(const std::string& /*name*/) const override { return true; }
+
+  std::shared_ptr<const WeightSource> tensor(const std::string& name, const TensorShape& shape) const override {
+    const std::scoped_lock lock(mutex_);
+    const Distribution distribution = distribution_for(name, shape);
+    auto& pool = pools_[distribution];
+    if (!pool) pool = make_pool(distribution, type_);
+    auto& source = tensors_[name];
+    if (!source) source = std::make_shared<RandomTensor>(name, pool, type_);
+    return source;
+  }
+
+ private:
+  DType type_;
+  mutable std::mutex mutex_;
+  mutable std::map<Distribution, std::shared_ptr<const Pool>> pools_;
+  mutable std::map<std::string, std::shared_ptr<const WeightSource>> tensors_;
+};
+
+}  // namespace
+
+std::unique_ptr<Checkpoint> make_dummy_checkpoint(DType type) { return std::make_unique<DummyCheckpoint>(type); }
+
+}  // namespace windlass

@@ -1,0 +1,180 @@
+#include <fcntl.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cerrno>
+#include <map>
+#include <optional>
+#include <system_error>
+
+#include "model_runner/checkpoint/checkpoint.h"
+#include "model_runner/checkpoint/config.h"
+
+namespace windlass {
+namespace {
+
+constexpr std::uint64_t kMaxHeaderBytes = 100'000'000;  // the format's own limit
+
+// Read with pread, not mapped: nothing stays resident, and a file that shrinks is an error instead of a SIGBUS.
+class File {
+ public:
+  explicit File(const std::filesystem::path& path)
+      : name_(path), descriptor_(open(path.c_str(), O_RDONLY | O_CLOEXEC)) {
+    if (descriptor_ < 0) fail();
+  }
+  File(const File&) = delete;
+  File& operator=(const File&) = delete;
+  ~File() { close(descriptor_); }
+
+  const std::string& name() const { return name_; }
+  std::int64_t size() const { return lseek(descriptor_, 0, SEEK_END); }
+
+  void read(std::int64_t offset, std::size_t bytes, void* to) const {
+    for (std::size_t done = 0; done < bytes;) {
+      const ssize_t count = pread(descriptor_, static_cast<char*>(to) + done, bytes - done, offset + done);
+      if (count == 0) throw CheckpointError(name_ + " is truncated");
+      if (count < 0 && errno != EINTR) fail();
+      done += std::max<ssize_t>(count, 0);
+    }
+  }
+
+ private:
+  [[noreturn]] void fail() const {
+    const std::string reason = std::generic_category().message(errno);
+    throw CheckpointError("cannot read " + name_ + ": " + reason);
+  }
+
+  std::string name_;
+  int descriptor_;
+};
+
+class FileRange final : public WeightSource {
+ public:
+  FileRange(std::shared_ptr<const File> file, std::int64_t offset, DType type)
+      : file_(std::move(file)), offset_(offset), type_(type) {}
+
+  DType stored_type() const override { return type_; }
+  void read(std::int64_t first, std::int64_t count, void* to) const override {
+    file_->read(offset_ + first * size_of(type_), count * size_of(type_), to);
+  }
+
+ private:
+  std::shared_ptr<const File> file_;
+  std::int64_t offset_;
+  DType type_;
+};
+
+struct StoredTensor {
+  Config entry;
+  TensorShape shape;
+  std::int64_t elements = 0;
+  std::shared_ptr<const WeightSource> source;  // null for a type that is not read, which matters only if it is needed
+};
+using Tensors = std::map<std::string, StoredTensor>;
+
+std::optional<DType> float_type(const std::string& name) {
+  if (name == "BF16") return DType::bf16;
+  if (name == "F16") return DType::f16;
+  if (name == "F32") return DType::f32;
+  return {};
+}
+
+std::string describe(const TensorShape& shape) {
+  std::string text;
+  for (const std::int64_t size : shape) text += (text.empty() ? "" : ", ") + std::to_string(size);
+  return "[" + text + "]";
+}
+
+std::string read_header(const File& file) {
+  std::uint64_t length = 0;
+  file.read(0, sizeof length, &length);
+  if (std::string_view(reinterpret_cast<const char*>(&length), sizeof length) == "version ") {
+    throw CheckpointError(file.name() + " is a Git LFS pointer, not the weights: run `git lfs pull`");
+  }
+  if (length > kMaxHeaderBytes) throw CheckpointError(file.name() + " is not a safetensors file");
+  std::string header(length, '\0');
+  file.read(sizeof length, length, header.data());
+  return header;
+}
+
+StoredTensor locate(const Config& entry, const std::shared_ptr<const File>& file, std::int64_t data_offset) {
+  StoredTensor tensor{entry, entry.get<TensorShape>("shape")};
+  const auto range = entry.get<std::vector<std::int64_t>>("data_offsets");
+  if (range.size() != 2 || range[0] < 0 || range[1] < range[0]) entry.refuse("data_offsets", "is not a range");
+  if (data_offset + range[1] > file->size()) entry.refuse("data_offsets", "lies past the end: the file is truncated");
+
+  if (const std::optional<DType> type = float_type(entry.get<std::string>("dtype"))) {
+    double bytes = size_of(*type);  // a double cannot wrap round
+    for (const std::int64_t size : tensor.shape) bytes *= static_cast<double>(size);
+    if (bytes != static_cast<double>(range[1] - range[0])) entry.refuse("shape", "does not match its data_offsets");
+    tensor.elements = (range[1] - range[0]) / size_of(*type);
+    tensor.source = std::make_shared<FileRange>(file, data_offset + range[0], *type);
+  }
+  return tensor;
+}
+
+Tensors read_file(const std::filesystem::path& path) {
+  const auto file = std::make_shared<const File>(path);
+  const std::string text = read_header(*file);
+  const Config header = Config::parse(text, file->name());
+  Tensors tensors;
+  for (const std::string& name : header.keys()) {
+    if (name != "__metadata__") tensors[name] = locate(header.child(name), file, sizeof(std::uint64_t) + text.size());
+  }
+  return tensors;
+}
+
+Tensors read_shards(const std::filesystem::path& index) {
+  const Config places = Config::read(index).child("weight_map");
+  std::map<std::string, Tensors> shards;
+  Tensors tensors;
+  for (const std::string& name : places.keys()) {
+    const auto shard = places.get<std::string>(name);
+    if (shard.find('/') != std::string::npos) places.refuse(name, "must be a file in the same folder");
+    if (!shards.contains(shard)) shards[shard] = read_file(index.parent_path() / shard);
+    if (!tensors.insert(shards[shard].extract(name)).inserted) places.refuse(name, "does not hold that tensor");
+  }
+  return tensors;
+}
+
+class Safetensors final : public Checkpoint {
+ public:
+  Safetensors(std::string name, Tensors tensors) : name_(std::move(name)), tensors_(std::move(tensors)) {}
+
+  DType type() const override {
+    std::map<DType, std::int64_t> elements{{DType::f32, 0}};
+    for (const auto& [name, tensor] : tensors_) {
+      if (tensor.source) elements[tensor.source->stored_type()] += tensor.elements;
+    }
+    return std::ranges::max_element(elements, {}, [](const auto& entry) { return entry.second; })->first;
+  }
+
+  bool has_module(const std::string& name) const override {
+    const auto next = tensors_.lower_bound(name + ".");
+    return next != tensors_.end() && next->first.starts_with(name + ".");
+  }
+
+  std::shared_ptr<const WeightSource> tensor(const std::string& name, const TensorShape& shape) const override {
+    const auto found = tensors_.find(name);
+    if (found == tensors_.end()) throw CheckpointError(name_ + " lacks the tensor " + name);
+    const StoredTensor& tensor = found->second;
+    if (!tensor.source) tensor.entry.refuse("dtype", "is not supported: weights must be BF16, F16 or F32");
+    if (tensor.shape != shape) tensor.entry.refuse("shape", "should be " + describe(shape) + ", by config.json");
+    return tensor.source;
+  }
+
+ private:
+  std::string name_;
+  Tensors tensors_;
+};
+
+}  // namespace
+
+std::unique_ptr<Checkpoint> open_safetensors(const std::filesystem::path& folder) {
+  const std::filesystem::path single = folder / "model.safetensors";
+  const std::filesystem::path index = folder / "model.safetensors.index.json";
+  if (exists(single) || !exists(index)) return std::make_unique<Safetensors>(single, read_file(single));
+  return std::make_unique<Safetensors>(index, read_shards(index));
+}
+
+}  // namespace windlass

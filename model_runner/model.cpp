@@ -1,0 +1,136 @@
+#include "model_runner/model.h"
+
+#include <algorithm>
+
+#include "model_runner/models/families.h"
+
+namespace windlass {
+namespace {
+
+// transformers 5 nests both processors' settings in processor_config.json. Earlier, each had a file, and videos
+// without one took the images'.
+Settings read_settings(const std::filesystem::path& folder, const ModelOptions& options) {
+  Settings settings{.config = Config::read(folder / "config.json"), .max_media_tokens = options.max_media_tokens};
+  const Config nested = Config::read_if_present(folder / "processor_config.json");
+  const auto processor = [&](const char* key, const char* file) {
+    return nested.has(key) ? nested.child(key) : Config::read_if_present(folder / file);
+  };
+  settings.image_processor = processor("image_processor", "preprocessor_config.json");
+  settings.video_processor = processor("video_processor", "video_preprocessor_config.json");
+  if (settings.video_processor.empty()) settings.video_processor = settings.image_processor;
+  if (!options.processor_kwargs.empty()) {
+    settings.processor_kwargs = Config::parse(options.processor_kwargs, "--mm-processor-kwargs");
+  }
+  return settings;
+}
+
+DType declared_type(const Config& config) {
+  const Config text = text_settings(config);
+  const std::string key = text.has("dtype") ? "dtype" : "torch_dtype";
+  const auto name = text.get<std::string>(key, "bfloat16");
+  if (name == "bfloat16") return DType::bf16;
+  if (name == "float16") return DType::f16;
+  if (name == "float32") return DType::f32;
+  text.refuse(key, "is not supported: choose one with --dtype");
+}
+
+std::vector<TokenId> read_eos_tokens(const Config& config, const Config& generation, int vocabulary) {
+  std::vector<TokenId> tokens;
+  for (const Config& source : {generation, config, config.child("text_config")}) {
+    for (const std::int64_t token : source.get<std::vector<std::int64_t>>("eos_token_id", {})) {
+      if (token >= 0 && token < vocabulary && std::ranges::count(tokens, token) == 0) tokens.push_back(token);
+    }
+  }
+  return tokens;
+}
+
+SamplingDefaults read_sampling_defaults(const Config& generation) {
+  const auto within = [&](const char* key, double fallback, int most) {
+    const double value = generation.get(key, fallback);
+    if (value < 0 || value > most) generation.refuse(key, "must be from 0 to " + std::to_string(most));
+    return static_cast<float>(value);
+  };
+  const auto top_k = std::clamp<std::int64_t>(generation.get<std::int64_t>("top_k", 0), 0, Config::kMaxSize);
+  return {.temperature = within("temperature", 1, 100),
+          .top_p = within("top_p", 1, 1),
+          .top_k = static_cast<int>(top_k),
+          .min_p = within("min_p", 0, 1),
+          .repetition_penalty = static_cast<float>(generation.positive("repetition_penalty", 1))};
+}
+
+std::int64_t linear_parameters(const Graph& graph) {
+  std::int64_t total = 0;
+  for (const NodePtr& node : graph.nodes()) {
+    if (const auto* linear = node->as<op::Linear>()) total += linear->weight.rows() * linear->weight.columns();
+  }
+  return total;
+}
+
+class CheckpointModel final : public Model {
+ public:
+  CheckpointModel(const std::filesystem::path& folder, const Settings& settings, const ModelOptions& options)
+      : architecture_(read_architecture(settings)) {
+    checkpoint_ = options.dummy_weights
+                      ? make_dummy_checkpoint(options.dtype ? *options.dtype : declared_type(settings.config))
+                      : open_safetensors(folder);
+    const DecoderConfig& config = architecture_.decoder.config;
+    const Config generation = Config::read_if_present(folder / "generation_config.json");
+    const DType type = options.dtype.value_or(checkpoint_->type());
+    info_ = {.family = settings.config.get<std::string>("model_type"),
+             .vocabulary = config.vocabulary,
+             .max_positions = config.max_positions,
+             .position_axes = config.position_axes,
+             .weight_type = type,
+             .cache = {config.layers, config.kv_heads, config.head_size, type},
+             .eos_tokens = read_eos_tokens(settings.config, generation, config.vocabulary),
+             .sampling = read_sampling_defaults(generation)};
+
+    // Building a graph looks up each of its tensors, so a broken checkpoint fails here.
+    text_graph(type);
+    if (const auto& tower = architecture_.tower) {
+      info_.vision = tower->info;
+      info_.vision->bytes_per_embedding = sizeof(float) * tower->levels * config.hidden;
+      info_.vision->parameters = linear_parameters(vision_graph(type));
+    }
+  }
+
+  const ModelInfo& info() const override { return info_; }
+
+  std::shared_ptr<const Processor> processor() const override {
+    return architecture_.tower ? architecture_.tower->processor : nullptr;
+  }
+
+  Graph text_graph(DType precision) const override {
+    const int levels = architecture_.tower ? architecture_.tower->levels : 0;
+    return build_text_graph(architecture_.decoder, root(precision), levels);
+  }
+
+  Graph vision_graph(DType precision) const override {
+    const std::vector<Value> levels = architecture_.tower.value().embeddings(root(precision));
+    const Value rows = input(port::kEmbeddingRows, {DType::i32, {Symbol::cells}});
+    std::vector<Output> outputs;
+    for (int level = 0; level < std::ssize(levels); ++level) {
+      const Value table = embedding_state(level, architecture_.decoder.config.hidden, precision);
+      outputs.push_back(
+          {"level_" + std::to_string(level), write_rows(levels[level], table, rows), Output::Kind::effect});
+    }
+    // Level 0 comes from the last block. Writing the others first lets their blocks' outputs go.
+    std::ranges::rotate(outputs, outputs.begin() + 1);
+    return {"vision", std::move(outputs)};
+  }
+
+ private:
+  Module root(DType precision) const { return {*checkpoint_, {info_.weight_type}, precision}; }
+
+  Architecture architecture_;
+  std::unique_ptr<Checkpoint> checkpoint_;
+  ModelInfo info_;
+};
+
+}  // namespace
+
+std::unique_ptr<Model> load_model(const std::filesystem::path& folder, const ModelOptions& options) {
+  return std::make_unique<CheckpointModel>(folder, read_settings(folder, options), options);
+}
+
+}  // namespace windlass

@@ -1,0 +1,47 @@
+#include "model_runner/models/families.h"
+
+namespace windlass {
+namespace {
+
+struct Family {
+  const char* model_type;
+  Architecture (*read)(const Settings&);
+};
+
+// clang-format off
+constexpr Family kFamilies[] = {
+    {"glm", glm},
+    {"glm4", glm4},
+    {"llama", llama},
+    {"qwen2", qwen2},
+    {"qwen3", qwen3},
+};
+// clang-format on
+
+const Family& find_family(const Config& config) {
+  const auto model_type = config.get<std::string>("model_type");
+  std::string known;
+  for (const Family& family : kFamilies) {
+    if (model_type == family.model_type) return family;
+    known += (known.empty() ? "" : ", ") + std::string(family.model_type);
+  }
+  config.refuse("model_type", "is not supported. The families are " + known);
+}
+
+}  // namespace
+
+Architecture read_architecture(const Settings& settings) {
+  const Config& config = settings.config;
+  const Family& family = find_family(config);
+  for (const std::string& name : config.get<std::vector<std::string>>("architectures", {})) {
+    if (!name.ends_with("ForCausalLM") && !name.ends_with("ForConditionalGeneration")) {
+      config.refuse("architectures", "is not supported: the model must generate text");
+    }
+  }
+  if (const Config text = text_settings(config); text.has("quantization_config")) {
+    text.refuse("quantization_config", "is not supported: weights must be bf16, f16 or f32");
+  }
+  return family.read(settings);
+}
+
+}  // namespace windlass

@@ -1,0 +1,46 @@
+// The model families. Each reads its settings and gives its equations.
+#pragma once
+
+#include <optional>
+
+#include "model_runner/model.h"
+#include "model_runner/models/decoder.h"
+
+namespace windlass {
+
+// A checkpoint's JSON files, and the user's options.
+struct Settings {
+  Config config;
+  Config image_processor;
+  Config video_processor;
+  Config processor_kwargs;
+  int max_media_tokens = 0;
+};
+
+struct Tower {
+  std::shared_ptr<const Processor> processor;
+  VisionInfo info;  // but for the bytes and parameters, which follow from the graph
+  int levels = 1;
+  // For each level, [cells, the decoder's width].
+  std::function<std::vector<Value>(const Module& root)> embeddings;
+};
+
+struct Architecture {
+  Decoder decoder;
+  std::optional<Tower> tower{};
+};
+
+Architecture llama(const Settings& settings);
+Architecture qwen2(const Settings& settings);
+Architecture qwen3(const Settings& settings);
+Architecture glm(const Settings& settings);
+Architecture glm4(const Settings& settings);
+
+// Decoders that vision families borrow.
+Decoder qwen2_decoder(const Config& config, MRope mrope);
+Decoder qwen3_decoder(const Config& config, MRope mrope);
+
+// Of the family that `model_type` names. Throws CheckpointError if there is none.
+Architecture read_architecture(const Settings& settings);
+
+}  // namespace windlass

@@ -1,0 +1,56 @@
+// Layers that take their weights from a checkpoint, by name.
+#pragma once
+
+#include <initializer_list>
+#include <string>
+#include <vector>
+
+#include "graph/build.h"
+#include "model_runner/checkpoint/checkpoint.h"
+#include "model_runner/checkpoint/config.h"
+
+namespace windlass {
+
+// A dotted name in a checkpoint, such as model.layers.3.mlp, and the types to hold and multiply its weights in.
+class Module {
+ public:
+  Module(const Checkpoint& checkpoint, Encoding encoding, DType precision)
+      : checkpoint_(&checkpoint), encoding_(encoding), precision_(precision) {}
+
+  Module operator[](const std::string& name) const;
+  Module operator[](int index) const { return (*this)[std::to_string(index)]; }
+  // The first of these that the checkpoint has, or else the first: layouts name one module differently.
+  Module first_of(std::initializer_list<const char*> names) const;
+
+  // Its `weight`, with all axes after the first joined.
+  Weight matrix(const TensorShape& shape) const;
+  // Vectors are small, so they are never narrowed.
+  Weight gain(std::int64_t length) const { return vector("weight", length); }
+  Weight bias(std::int64_t length) const { return vector("bias", length); }
+  DType precision() const { return precision_; }
+
+ private:
+  Weight vector(const std::string& name, std::int64_t length) const;
+
+  const Checkpoint* checkpoint_;
+  Encoding encoding_;
+  DType precision_;
+  std::string name_;
+};
+
+enum class Bias : bool { no, yes };
+
+Value linear(const Value& x, const Module& w, std::int64_t width, Bias bias);
+// The parts, each `width` wide, of a projection that the checkpoint stores fused.
+std::vector<Value> linear_parts(const Value& x, const Module& w, int parts, std::int64_t width, Bias bias);
+Value rms_norm(const Value& x, const Module& w, float epsilon);
+Value layer_norm(const Value& x, const Module& w, float epsilon);
+
+// down_proj(activation(gate_proj(x)) * up_proj(x))
+Value gated_mlp(const Value& x, const Module& w, std::int64_t width, Activation activation, Bias bias);
+
+// From `hidden_act`.
+Activation read_activation(const Config& config, Activation fallback);
+Bias read_bias(const Config& config, const std::string& key, Bias fallback);
+
+}  // namespace windlass
