@@ -7,10 +7,7 @@
 
 #include "model_runner/model.h"
 #include "scheduler/engine.h"
-
-namespace CLI {
-class App;
-}
+#include "server/command_line.h"
 
 namespace windlass {
 
@@ -22,13 +19,14 @@ struct DeviceOptions {
 
 struct ModelFlags {
   std::string model;  // a folder or a Hugging Face name
+  std::string revision = "main";
   ModelOptions loading;
   DeviceOptions device;
   EngineOptions engine;
 };
 
-// Adds MODEL and the shared flags, each also a WINDLASS_* variable and a key of --config FILE.
-void add_model_flags(CLI::App& command, ModelFlags& flags);
+// Adds MODEL and the shared flags.
+void add_model_flags(Command& command, ModelFlags& flags);
 
 // The model's folder, downloaded first if it is a hub name. With dummy weights, no weights are fetched.
 std::filesystem::path resolve_model(const ModelFlags& flags);

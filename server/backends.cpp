@@ -1,0 +1,43 @@
+// The one file of the server that names the back ends.
+#include <algorithm>
+
+#include "gpu/opencl_backend.h"
+#include "ops/cpu_backend.h"
+#include "server/log.h"
+#include "server/model_flags.h"
+
+namespace windlass {
+namespace {
+
+std::unique_ptr<Backend> open_opencl(int index, const DeviceOptions& options) {
+  return make_opencl_backend({.device = index, .tier = options.gpu_tier, .warn = log_warning});
+}
+
+// Real GPUs come first in the list, so one index serves both kinds.
+std::int64_t count_devices(bool real_gpus_only) {
+  return std::ranges::count_if(list_opencl_devices(),
+                               [&](const OpenClDevice& device) { return device.is_gpu || !real_gpus_only; });
+}
+
+}  // namespace
+
+std::unique_ptr<Backend> make_backend(const DeviceOptions& options) {
+  const std::string& device = options.device;
+  if (device == "auto" && count_devices(true) > 0) return open_opencl(0, options);
+  if (device == "auto" || device == "cpu") return make_cpu_backend({.threads = options.threads});
+
+  const std::size_t colon = device.find(':');
+  const std::string kind = device.substr(0, colon);
+  if (kind != "gpu" && kind != "opencl") {
+    throw std::invalid_argument("--device: '" + device + "' is not auto, cpu, gpu[:N] or opencl[:N]");
+  }
+  const int index = colon == std::string::npos ? 0 : parse_as<int>(device.substr(colon + 1));
+  const std::int64_t count = count_devices(kind == "gpu");
+  if (index < 0 || index >= count) {
+    throw std::runtime_error("--device " + device + ": this machine has " + std::to_string(count) +
+                             (kind == "gpu" ? " GPUs" : " OpenCL devices") + "; `windlass devices` lists them");
+  }
+  return open_opencl(index, options);
+}
+
+}  // namespace windlass

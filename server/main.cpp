@@ -1,0 +1,18 @@
+#include "server/command_line.h"
+
+namespace windlass {
+
+// Each is defined in its own file, under commands/ or bench/.
+
+namespace {
+
+Command all_commands() {
+  Command root("windlass", "Windlass serves language and vision-language models.");
+  Command bench = root.subcommand("bench", "Measure a server or a model");
+  return root;
+}
+
+}  // namespace
+}  // namespace windlass
+
+int main(int argc, char** argv) { return windlass::all_commands().run(argc, argv, WINDLASS_VERSION); }

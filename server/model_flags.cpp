@@ -1,0 +1,64 @@
+#include "server/model_flags.h"
+
+#include <map>
+
+#include "server/hub/hub.h"
+#include "server/log.h"
+
+namespace windlass {
+namespace {
+
+void add_loading_flags(Command& command, ModelOptions& loading) {
+  static const std::map<std::string, std::optional<DType>> kTypes = {
+      {"auto", std::nullopt}, {"float32", DType::f32}, {"bfloat16", DType::bf16}, {"float16", DType::f16}};
+  const auto set_type = [&loading](const std::string& name) { loading.dtype = kTypes.at(name); };
+  const auto set_format = [&loading](const std::string& name) { loading.dummy_weights = name == "dummy"; };
+  command.option<std::string>("--dtype", set_type, "Convert the weights; auto keeps them as stored")
+      .one_of({"auto", "float32", "bfloat16", "float16"});
+  command.option<std::string>("--load-format", set_format, "dummy makes seeded random weights from config.json")
+      .one_of({"auto", "safetensors", "dummy"});
+  command.option("--mm-processor-kwargs", loading.processor_kwargs,
+                 "A JSON object with min_pixels, max_pixels or do_image_splitting");
+}
+
+void add_device_flags(Command& command, DeviceOptions& device) {
+  command.option("--device", device.device, "auto, cpu, gpu[:N] (a real GPU) or opencl[:N] (any OpenCL device)");
+  command.option("--gpu-tier", device.gpu_tier, "Which GPU kernels to use; auto takes the fastest");
+  command.option("--threads", device.threads, "CPU threads; 0 is one for each usable core").within(0, 4096);
+}
+
+void add_engine_flags(Command& command, EngineOptions& engine) {
+  command.option("--max-model-len", engine.max_model_len, "Most tokens in a prompt and its reply").at_least(2);
+  command.option("--max-num-seqs", engine.max_num_seqs, "Most sequences in a step").at_least(1);
+  command.option("--max-num-batched-tokens", engine.max_num_batched_tokens, "Most tokens in a step").at_least(1);
+  command.option("--kv-cache-memory-bytes", engine.kv_cache_memory_bytes, "Size of the KV cache, such as 4G")
+      .at_least(1);
+  command.option("--gpu-memory-utilization", engine.gpu_memory_utilization, "Share of the GPU's total memory to use")
+      .within(0.01, 1);
+  command.flag("--no-enable-prefix-caching", engine.enable_prefix_caching, "Never reuse a prompt's prefix", false);
+  command.option("--max-queued-requests", engine.max_queued_requests, "Waiting requests, past which comes a 429")
+      .at_least(1);
+  command.option("--disable-pass", engine.passes.disabled, "Skip a compiler pass; `windlass graph` lists them");
+  command
+      .option("--activations-scale-factor", engine.passes.activations_scale_factor,
+              "In float16, Linears run scaled down by this")
+      .within(1, 65504);
+}
+
+}  // namespace
+
+void add_model_flags(Command& command, ModelFlags& flags) {
+  command.option("MODEL", flags.model, "A folder, or a Hugging Face name").required();
+  command.option("--revision", flags.revision, "The branch, tag or commit of a Hugging Face name");
+  add_loading_flags(command, flags.loading);
+  add_device_flags(command, flags.device);
+  add_engine_flags(command, flags.engine);
+  command.option<std::string>("--log-level", set_log_level, "The least severe messages to log")
+      .one_of({"info", "warning", "error", "off"});
+}
+
+std::filesystem::path resolve_model(const ModelFlags& flags) {
+  return find_model(flags.model, {.revision = flags.revision, .weights = !flags.loading.dummy_weights});
+}
+
+}  // namespace windlass

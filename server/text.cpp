@@ -1,0 +1,45 @@
+#include "server/text.h"
+
+#include <openssl/rand.h>
+
+#include <algorithm>
+#include <array>
+
+namespace windlass {
+
+std::string_view trim_left(std::string_view text) {
+  return text.substr(std::min(text.find_first_not_of(kWhitespace), text.size()));
+}
+
+std::string_view trim_right(std::string_view text) { return text.substr(0, text.find_last_not_of(kWhitespace) + 1); }
+
+std::string replace_all(std::string_view text, std::string_view from, std::string_view to) {
+  std::string result;
+  for (std::size_t at = text.find(from); at != std::string_view::npos; at = text.find(from)) {
+    result.append(text.substr(0, at)).append(to);
+    text.remove_prefix(at + from.size());
+  }
+  return result.append(text);
+}
+
+std::string to_hex(std::span<const unsigned char> bytes) {
+  constexpr std::string_view kDigits = "0123456789abcdef";
+  std::string text;
+  for (const unsigned char byte : bytes) text += {kDigits[byte / 16], kDigits[byte % 16]};
+  return text;
+}
+
+std::string random_id(std::string_view prefix) {
+  std::array<unsigned char, 12> bytes{};
+  RAND_bytes(bytes.data(), bytes.size());
+  return std::string(prefix) + to_hex(bytes);
+}
+
+std::size_t partial_match(std::string_view text, std::string_view pattern) {
+  for (std::size_t length = std::min(text.size(), pattern.size() - 1); length > 0; --length) {
+    if (text.ends_with(pattern.substr(0, length))) return length;
+  }
+  return 0;
+}
+
+}  // namespace windlass
