@@ -1,13 +1,17 @@
 // The engine: one thread that turns requests into steps. Every method is thread-safe and returns at once.
 #pragma once
 
+#include <chrono>
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <optional>
 #include <stdexcept>
+#include <string>
 
 #include "graph/compiler.h"
 #include "model_runner/model.h"
+#include "scheduler/counters.h"
 #include "scheduler/request.h"
 
 namespace windlass {
@@ -18,11 +22,14 @@ struct EngineOptions {
   std::optional<int> max_num_seqs;
   std::optional<int> max_num_batched_tokens;
   std::optional<std::size_t> kv_cache_memory_bytes;
+  std::optional<std::size_t> embedding_cache_bytes;  // raised to what the largest image or video needs
   double gpu_memory_utilization = 0.9;
   bool enable_prefix_caching = true;
   int max_queued_requests = 1024;
   int usable_tokens = 0;  // the tokenizer's size, past which ids are never sampled; 0 means the whole vocabulary
   PassOptions passes;
+  std::optional<std::chrono::milliseconds> step_timeout;  // a step that takes longer counts as a stall
+  std::function<void(const std::string&)> warn;           // told of a shrunk context, a failed step and a stall
 };
 
 struct EngineLimits {
@@ -33,26 +40,11 @@ struct EngineLimits {
   std::int64_t pages = 0;
 };
 
-struct EngineCounters {
-  std::int64_t running = 0;
-  std::int64_t waiting = 0;
-  std::int64_t pages_in_use = 0;  // held by a request, not merely cached
-  std::int64_t steps = 0;
-  std::int64_t preemptions = 0;
-  std::int64_t prompt_tokens = 0;
-  std::int64_t generated_tokens = 0;
-  std::int64_t prefix_queried_tokens = 0;
-  std::int64_t prefix_hit_tokens = 0;
-  std::int64_t media_encoded = 0;  // images and videos that went through the tower
-};
-
 // The queue is full, or the engine has stopped.
 class EngineUnavailable : public std::runtime_error {
  public:
   using std::runtime_error::runtime_error;
 };
-
-using RequestId = std::uint64_t;
 
 class Engine {
  public:

@@ -1,6 +1,7 @@
 // What the engine is asked, and what it answers.
 #pragma once
 
+#include <cstdint>
 #include <functional>
 #include <memory>
 #include <optional>
@@ -11,6 +12,8 @@
 #include "model_runner/sampling_params.h"
 
 namespace windlass {
+
+using RequestId = std::uint64_t;
 
 enum class FinishReason : std::uint8_t { stop, length, cancelled, error };
 
@@ -43,7 +46,7 @@ struct Request {
   std::optional<int> prompt_top_logprobs;
   std::string cache_salt;
   std::vector<std::shared_ptr<TokenConstraint>> constraints;  // none, or one a choice
-  // Called on the engine's thread: it must neither block nor throw.
+  // Called on the engine's threads, one event at a time: it must neither block nor throw.
   std::function<void(Event)> on_event;
 };
 

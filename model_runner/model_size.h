@@ -1,0 +1,22 @@
+// How much a model weighs and how much work it does, read from its graphs with no weights loaded.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include "model_runner/model.h"
+
+namespace windlass {
+
+struct ModelSize {
+  std::size_t weight_bytes = 0;         // every matrix, the tower's too; tied ones count once
+  std::size_t step_bytes = 0;           // the matrices that one text step reads in full
+  std::int64_t token_products = 0;      // multiply-adds of the Linears, for each token
+  std::int64_t logit_row_products = 0;  // the same for each row of logits
+  std::int64_t cell_products = 0;       // the same for each embedding that the tower makes
+  std::int64_t attention_products = 0;  // multiply-adds for each pair of a token and a cached one
+};
+
+ModelSize measure(const Model& model);
+
+}  // namespace windlass

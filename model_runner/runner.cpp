@@ -1,0 +1,74 @@
+#include "model_runner/runner.h"
+
+#include <algorithm>
+
+namespace windlass {
+namespace {
+
+Extents extents_of(const PlanBounds& bounds, const ModelInfo& model, int page_size) {
+  Extents extents;
+  extents[Symbol::tokens] = bounds.tokens;
+  extents[Symbol::sequences] = extents[Symbol::slots] = bounds.sequences;
+  extents[Symbol::pages] = bounds.sequences * ceil_div(bounds.context, page_size);
+  extents[Symbol::rows] = bounds.logit_rows;
+  if (model.vision) {
+    extents[Symbol::embeddings] = bounds.embedding_rows;
+    extents[Symbol::cells] = extents[Symbol::windows] = extents[Symbol::frames] =
+        std::min({model.vision->max_batch_cells, bounds.context, bounds.embedding_rows});
+  }
+  return extents;
+}
+
+int usable_tokens(const ModelInfo& model, const RunnerOptions& options) {
+  return options.usable_tokens > 0 ? std::min(options.usable_tokens, model.vocabulary) : model.vocabulary;
+}
+
+}  // namespace
+
+Runner::Runner(const Model& model, Backend& backend, const RunnerOptions& options)
+    : backend_(backend),
+      bounds_(extents_of(options.bounds, model.info(), backend.device().page_size)),
+      inputs_(model.info().position_axes, backend.device().page_size),
+      sampler_(backend, model.info().vocabulary, usable_tokens(model.info(), options), bounds_) {
+  const DType precision = precision_on(backend, model.info());
+  text_ = backend.compile(optimise(model.text_graph(precision), backend, options.passes).graph, bounds_);
+  if (!model.info().vision) return;
+  const Graph tower = optimise(model.vision_graph(precision), backend, options.passes).graph;
+  vision_ = backend.compile(tower, bounds_);
+  vision_stages_ = tower.stage_count();
+}
+
+void Runner::submit(const Plan& plan) {
+  sampler_.flush();
+  for (const History& history : plan.histories) sampler_.set_history(history);
+  for (const VisionSlice& slice : plan.vision) encode(slice);
+  if (!plan.chunks.empty()) text_->enqueue(inputs_.build(plan, bounds_));
+  sampler_.submit(plan);
+}
+
+void Runner::encode(const VisionSlice& slice) {
+  const VisionBatch& batch = *slice.batch;
+  vision_rows_.clear();
+  for (const std::int32_t embedding : batch.rows) vision_rows_.push_back(slice.rows[embedding]);
+  vision_inputs_.assign({{port::kEmbeddingRows, bytes_of(vision_rows_)}});
+  for (const VisionBatch::Input& input : batch.inputs) vision_inputs_.push_back({input.name, input.bytes});
+
+  Run run{.extents = bounds_, .inputs = vision_inputs_, .first_stage = slice.first_stage, .end_stage = slice.end_stage};
+  run.extents[Symbol::cells] = std::ssize(batch.rows);
+  run.extents[Symbol::windows] = batch.windows;
+  run.extents[Symbol::frames] = batch.frames;
+  vision_->enqueue(run);
+}
+
+void Runner::restart() {
+  backend_.finish();
+  sampler_.abandon();
+
+  const std::array<std::int32_t, 1> zero{};
+  const SequencePositions positions;
+  const SamplingParams params;
+  submit({.chunks = {{.count = 1, .tokens = zero, .pages = zero, .positions = &positions, .draw = {&params}}}});
+  collect();
+}
+
+}  // namespace windlass

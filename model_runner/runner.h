@@ -1,0 +1,59 @@
+// Runs plans on a back end: vision slices, the forward program, then sampling.
+#pragma once
+
+#include <algorithm>
+#include <memory>
+#include <span>
+#include <vector>
+
+#include "graph/compiler.h"
+#include "model_runner/model.h"
+#include "model_runner/plan.h"
+#include "model_runner/sampler.h"
+#include "model_runner/step_inputs.h"
+
+namespace windlass {
+
+struct RunnerOptions {
+  PlanBounds bounds;
+  int usable_tokens = 0;  // ids from here on are never sampled; 0 means the whole vocabulary
+  PassOptions passes{};
+};
+
+class Runner {
+ public:
+  // Optimises and compiles the model. The caller then allocates the back end's KV cache.
+  Runner(const Model& model, Backend& backend, const RunnerOptions& options);
+
+  // Steps that may be in flight. A third could not have its grammar masks, which follow from the first one's tokens.
+  int depth() const { return std::min(backend_.device().depth, 2); }
+
+  // Starts a step.
+  void submit(const Plan& plan);
+  // Waits for the oldest step. For each of its chunks come the scored tokens and then the draw, whose token may be
+  // kConstraintFailed. Valid until the next call.
+  std::span<const SampleResult> collect() { return sampler_.collect(); }
+  int in_flight() const { return sampler_.in_flight(); }
+
+  // Drops the steps in flight and runs one token through slot 0 and page 0. Throws if the device cannot.
+  void restart();
+
+  // Zero for a text-only model.
+  int vision_stages() const { return vision_stages_; }
+
+ private:
+  void encode(const VisionSlice& slice);
+
+  Backend& backend_;
+  Extents bounds_;
+  std::unique_ptr<Program> text_;
+  StepInputs inputs_;
+  Sampler sampler_;
+
+  std::unique_ptr<Program> vision_;
+  int vision_stages_ = 0;
+  std::vector<NamedBytes> vision_inputs_;
+  std::vector<std::int32_t> vision_rows_;
+};
+
+}  // namespace windlass

@@ -1,0 +1,21 @@
+// A snapshot of what the engine holds and has done.
+#pragma once
+
+#include <cstdint>
+
+namespace windlass {
+
+struct EngineCounters {
+  std::int64_t running = 0;
+  std::int64_t waiting = 0;
+  std::int64_t pages_in_use = 0;  // held by a request, not merely cached
+  std::int64_t steps = 0;
+  std::int64_t preemptions = 0;
+  std::int64_t prompt_tokens = 0;
+  std::int64_t generated_tokens = 0;
+  std::int64_t prefix_queried_tokens = 0;
+  std::int64_t prefix_hit_tokens = 0;
+  std::int64_t media_encoded = 0;  // images and videos that went through the tower
+};
+
+}  // namespace windlass

@@ -1,0 +1,33 @@
+// Who waits for which request. Thread-safe, so that they can be told of a stall while the engine's thread is stuck.
+#pragma once
+
+#include <functional>
+#include <mutex>
+#include <string>
+#include <unordered_map>
+#include <vector>
+
+#include "scheduler/scheduler.h"
+
+namespace windlass {
+
+class Listeners {
+ public:
+  // Takes the request's `on_event`.
+  void add(RequestId id, Request& request);
+  // Drops the events of requests that end_all has answered.
+  void deliver(std::vector<Delivery> deliveries);
+  // Gives every unfinished choice its last event, and returns their requests.
+  std::vector<RequestId> end_all(FinishReason reason, const std::string& error = {});
+
+ private:
+  struct Listener {
+    std::function<void(Event)> on_event;
+    std::vector<int> unfinished;
+  };
+
+  std::mutex mutex_;
+  std::unordered_map<RequestId, Listener> listeners_;
+};
+
+}  // namespace windlass

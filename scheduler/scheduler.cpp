@@ -1,0 +1,200 @@
+// How sequences begin, take their results and end.
+#include "scheduler/scheduler.h"
+
+#include <algorithm>
+#include <numeric>
+
+#include "model_runner/sampler.h"
+
+namespace windlass {
+namespace {
+
+constexpr const char* kNonFiniteError =
+    "the model's logits are not finite (NaN or infinity), which usually means that float16 overflowed: serve it with "
+    "--dtype bfloat16 or float32, or with a larger --activations-scale-factor";
+constexpr const char* kConstraintError = "the output cannot be continued under its grammar";
+
+ScoredToken scored_token(const SampleResult& result, std::optional<int> top_logprobs) {
+  if (!top_logprobs) return {.token = result.token};
+  return {.token = result.token,
+          .logprob = result.logprob,
+          .rank = result.rank,
+          .top = {result.top.begin(), result.top.begin() + *top_logprobs}};
+}
+
+}  // namespace
+
+Scheduler::Scheduler(const SchedulerOptions& options)
+    : options_(options),
+      pool_(options.pages, options.idle_pages),
+      embeddings_(options.bounds.embedding_rows, options.tower_stages),
+      free_slots_(options.bounds.sequences) {
+  std::iota(free_slots_.rbegin(), free_slots_.rend(), 0);
+}
+
+void Scheduler::add(RequestId id, Request request) {
+  std::vector<TokenId>& stops = request.stop_tokens;
+  std::ranges::sort(stops);
+  stops.erase(std::unique(stops.begin(), stops.end()), stops.end());
+
+  Job& job = jobs_[id];
+  job.id = id;
+  job.request = std::move(request);
+  job.positions = SequencePositions(options_.position_axes, job.request.media);
+  job.final_length =
+      job.prompt_length() + std::min(job.request.max_tokens, options_.bounds.context - job.prompt_length());
+  job.unretired = job.request.choices;
+  for (int choice = 0; choice < job.request.choices; ++choice) job.choices.push_back({.job = &job, .choice = choice});
+
+  // With prefix caching off, choices still share the prompt's pages, under a salt that no other request has.
+  job.shares_pages = options_.prefix_caching || job.request.choices > 1;
+  Sequence& first = job.choices.front();
+  first.start(PageKeys(options_.prefix_caching ? job.request.cache_salt : std::to_string(id), options_.page_size));
+  first.scoring = job.request.prompt_top_logprobs.has_value();
+  waiting_.push_back(&first);
+  ++queued_;
+}
+
+void Scheduler::cancel(RequestId id, std::optional<int> choice) {
+  const auto found = jobs_.find(id);
+  if (found == jobs_.end()) return;
+  std::vector<Sequence>& choices = found->second.choices;
+  for (Sequence& sequence : choices) {
+    if (choice.value_or(sequence.choice) == sequence.choice) end(sequence, {.finish = FinishReason::cancelled});
+  }
+  if (choice == 0) fork(choices.front());
+  retire_ended();
+}
+
+// The other choices run next, in order, while the first one's pages are still there to share.
+void Scheduler::fork(const Sequence& first) {
+  std::vector<Sequence>& choices = first.job->choices;
+  for (auto sequence = choices.rbegin(); sequence != choices.rend(); ++sequence) {
+    if (sequence->state != Sequence::State::unforked) continue;
+    sequence->start(first.keys);
+    waiting_.insert(first.job->admitted ? waiting_.begin() : std::ranges::find(waiting_, &first) + 1, &*sequence);
+  }
+}
+
+void Scheduler::publish_pages(Sequence& sequence) {
+  if (!sequence.job->shares_pages) return;
+  const int full = std::min(sequence.computed, static_cast<int>(sequence.tokens.size())) / options_.page_size;
+  for (int& index = sequence.published; index < full; ++index) {
+    pool_.publish(sequence.pages[index], sequence.keys.key(index, sequence.tokens, sequence.job->request.media));
+  }
+}
+
+void Scheduler::record(std::span<const SampleResult> results) {
+  for (const Planned& chunk : in_flight_.front()) {
+    const int rows = chunk.scored + (chunk.draws ? 1 : 0);
+    // What was drawn past a stop is discarded.
+    if (chunk.sequence->state != Sequence::State::ended) record(chunk, results.first(rows));
+    results = results.subspan(rows);
+  }
+  in_flight_.pop_front();
+  ++recorded_;
+  ++counters_.steps;
+  retire_ended();
+}
+
+void Scheduler::record(const Planned& chunk, std::span<const SampleResult> results) {
+  Sequence& sequence = *chunk.sequence;
+  Job& job = *sequence.job;
+  if (std::ranges::any_of(results, &SampleResult::non_finite)) {
+    for (const Sequence& choice : job.choices) {
+      for (const PageId page : choice.pages) pool_.evict(page);
+    }
+    fail(job, kNonFiniteError);
+    return;
+  }
+  for (const SampleResult& result : results.first(chunk.scored)) {
+    sequence.prompt_scores.push_back(scored_token(result, job.request.prompt_top_logprobs));
+  }
+  if (!chunk.draws) return;
+  if (results.back().token == kConstraintFailed) {
+    fail(job, kConstraintError);
+  } else {
+    append_token(sequence, results.back());
+  }
+}
+
+void Scheduler::append_token(Sequence& sequence, const SampleResult& result) {
+  const Job& job = *sequence.job;
+  const Request& request = job.request;
+  sequence.tokens.push_back(result.token);
+  sequence.scoring = false;
+  publish_pages(sequence);
+  ++counters_.generated_tokens;
+
+  Event event{.choice = sequence.choice,
+              .tokens = {scored_token(result, request.sampling.top_logprobs)},
+              .prompt_tokens = std::exchange(sequence.prompt_scores, {}),
+              .cached_tokens = job.cached_tokens};
+  if (std::ranges::binary_search(request.stop_tokens, result.token)) {
+    event.finish = FinishReason::stop;
+  } else if (std::ssize(sequence.tokens) == job.final_length) {
+    event.finish = FinishReason::length;
+  }
+  if (event.finish) {
+    end(sequence, std::move(event));
+    return;
+  }
+  if (!request.constraints.empty()) request.constraints[sequence.choice]->advance(result.token);
+  events_.push_back({job.id, std::move(event)});
+}
+
+void Scheduler::fail_steps(const std::string& error) {
+  for (Sequence* sequence : running_) fail(*sequence->job, error);
+  recorded_ += std::ssize(in_flight_);
+  in_flight_.clear();
+  retire_ended();
+  pool_.evict_all();
+  embeddings_.invalidate();
+}
+
+void Scheduler::fail(Job& job, const std::string& error) {
+  for (Sequence& sequence : job.choices) end(sequence, {.finish = FinishReason::error, .error = error});
+}
+
+void Scheduler::end(Sequence& sequence, Event last) {
+  if (sequence.state == Sequence::State::ended) return;
+  sequence.state = Sequence::State::ended;
+  ended_.push_back(&sequence);
+  last.choice = sequence.choice;
+  last.cached_tokens = sequence.job->cached_tokens;
+  events_.push_back({sequence.job->id, std::move(last)});
+}
+
+void Scheduler::release(Sequence& sequence) {
+  pool_.release(sequence.pages);
+  sequence.pages.clear();
+  if (sequence.slot >= 0) free_slots_.push_back(std::exchange(sequence.slot, -1));
+  if (sequence.embeddings != nullptr) embeddings_.release(*std::exchange(sequence.embeddings, nullptr));
+  sequence.computed = 0;
+  sequence.next_span = 0;
+}
+
+// Frees what ended sequences hold, once no step in flight names them.
+void Scheduler::retire_ended() {
+  std::erase_if(ended_, [&](Sequence* sequence) {
+    if (sequence->last_step > recorded_) return false;
+    if (std::erase(running_, sequence) == 0) std::erase(waiting_, sequence);
+    release(*sequence);
+    Job& job = *sequence->job;
+    if (--job.unretired > 0) return true;
+    if (!job.admitted) --queued_;
+    jobs_.erase(RequestId{job.id});
+    return true;
+  });
+}
+
+EngineCounters Scheduler::counters() const {
+  EngineCounters counters = counters_;
+  counters.running = std::ranges::count(running_, Sequence::State::running, &Sequence::state);
+  counters.waiting = std::ssize(waiting_);
+  counters.pages_in_use = pool_.held();
+  counters.media_encoded = embeddings_.encoded();
+  return counters;
+}
+
+}  // namespace windlass

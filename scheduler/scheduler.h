@@ -1,0 +1,128 @@
+// The scheduler proper: requests in, plans out; results in, events out. It has no tensors, threads or clock.
+//
+// Its one rule is that each sequence's computed tokens catch up with its known tokens, within a step's budget. Prefill,
+// chunking, decode and resuming after preemption are all that rule.
+#pragma once
+
+#include <cstdint>
+#include <deque>
+#include <optional>
+#include <span>
+#include <string>
+#include <unordered_map>
+#include <utility>
+#include <vector>
+
+#include "model_runner/plan.h"
+#include "scheduler/counters.h"
+#include "scheduler/embedding_cache.h"
+#include "scheduler/page_pool.h"
+#include "scheduler/sequence.h"
+
+namespace windlass {
+
+struct SchedulerOptions {
+  PlanBounds bounds;     // with no more sequences than tokens or logit rows, and a context that the pool holds
+  int paced_tokens = 0;  // the smaller budget of a step that streams are waiting on
+  int page_size = 16;
+  std::int64_t pages = 0;
+  std::int64_t idle_pages = 0;  // see PagePool
+  bool prefix_caching = true;
+  int position_axes = 1;
+  int tower_stages = 0;
+  double cells_per_token = 1;  // a step may also encode this many image cells for each token of its budget
+};
+
+struct Delivery {
+  RequestId request = 0;
+  Event event;
+};
+
+class Scheduler {
+ public:
+  explicit Scheduler(const SchedulerOptions& options);
+
+  // The request must have passed check_request.
+  void add(RequestId id, Request request);
+  void cancel(RequestId id, std::optional<int> choice = {});
+
+  // The next step, valid until the next call of any method. Unless it is empty, it is now in flight. If it is, only
+  // recording a step or adding a request can make work.
+  const Plan& plan();
+  // Takes the results of the oldest step in flight.
+  void record(std::span<const SampleResult> results);
+  // The steps in flight are lost: fails the running requests, and forgets all that is cached.
+  void fail_steps(const std::string& error);
+
+  // The events since the last call.
+  std::vector<Delivery> take_events() { return std::exchange(events_, {}); }
+
+  bool idle() const { return jobs_.empty() && in_flight_.empty(); }
+  // Requests that have never run.
+  int queued() const { return queued_; }
+  EngineCounters counters() const;
+
+ private:
+  // A chunk, as it is remembered until its results arrive.
+  struct Planned {
+    Sequence* sequence = nullptr;
+    int scored = 0;
+    bool draws = false;
+  };
+  // What the step being planned has left.
+  struct Budget {
+    int tokens = 0;
+    int logit_rows = 0;
+    double cells = 0;
+    bool may_acquire_embeddings = true;  // false once an older sequence found no room, so that none overtakes it
+
+    bool spent() const { return tokens == 0 || logit_rows == 0; }
+  };
+
+  // Planning, in scheduler_plan.cpp.
+  std::int64_t missing_pages(const Sequence& sequence) const;
+  std::int64_t missing_pages() const;
+  void preempt_youngest();
+  void open_budget();
+  bool admit(Sequence& sequence);
+  void share_prefix(Sequence& sequence);
+  void count_admission(Job& job, int cached_tokens);
+  void advance(Sequence& sequence);
+  int place_embeddings(Sequence& sequence, int count);
+  bool embeddings_ready(Sequence& sequence, const MediaSpan& span);
+
+  // The rest of a sequence's life, in scheduler.cpp.
+  void publish_pages(Sequence& sequence);
+  void fork(const Sequence& first);
+  void record(const Planned& chunk, std::span<const SampleResult> results);
+  void append_token(Sequence& sequence, const SampleResult& result);
+  void end(Sequence& sequence, Event last);
+  void fail(Job& job, const std::string& error);
+  void release(Sequence& sequence);
+  void retire_ended();
+
+  StepNumber next_step() const { return recorded_ + std::ssize(in_flight_) + 1; }
+
+  SchedulerOptions options_;
+  PagePool pool_;
+  EmbeddingCache embeddings_;
+  std::vector<int> free_slots_;
+
+  std::unordered_map<RequestId, Job> jobs_;
+  std::deque<Sequence*> waiting_;
+  std::vector<Sequence*> running_;  // oldest first
+  std::vector<Sequence*> ended_;
+  int queued_ = 0;
+
+  Plan plan_;
+  Budget budget_;
+  int planned_tokens_ = 0;
+  std::vector<Planned> planned_;
+  std::deque<std::vector<Planned>> in_flight_;
+  StepNumber recorded_ = 0;
+
+  std::vector<Delivery> events_;
+  EngineCounters counters_;
+};
+
+}  // namespace windlass

@@ -1,0 +1,171 @@
+// The policy: which tokens go into the next step.
+#include <algorithm>
+
+#include "model_runner/sampler.h"
+#include "scheduler/scheduler.h"
+
+namespace windlass {
+
+// Streams come first, then unfinished prompts, then new ones. The youngest yield pages, so the oldest always advances.
+const Plan& Scheduler::plan() {
+  plan_.clear();
+  const bool crowded = missing_pages() > pool_.available();
+  // Steps in flight may free pages, and a sequence can be preempted only when none names it.
+  if (crowded && !in_flight_.empty()) return plan_;
+  while (missing_pages() > pool_.available()) preempt_youngest();
+  for (Sequence* sequence : running_) {
+    while (missing_pages(*sequence) > 0) sequence->pages.push_back(pool_.allocate());
+  }
+
+  open_budget();
+  for (Sequence* sequence : running_) {
+    if (sequence->backlog() == 1) advance(*sequence);
+  }
+  for (Sequence* sequence : running_) {
+    if (sequence->backlog() > 1) advance(*sequence);
+  }
+  // Admitting after a preemption would only preempt again.
+  while (!crowded && !budget_.spent() && !waiting_.empty() && admit(*waiting_.front())) {
+    waiting_.pop_front();
+    advance(*running_.back());
+  }
+
+  if (!plan_.empty()) in_flight_.push_back(std::exchange(planned_, {}));
+  return plan_;
+}
+
+std::int64_t Scheduler::missing_pages(const Sequence& sequence) const {
+  return sequence.backlog() > 0 ? ceil_div(sequence.known, options_.page_size) - std::ssize(sequence.pages) : 0;
+}
+
+std::int64_t Scheduler::missing_pages() const {
+  std::int64_t pages = 0;
+  for (const Sequence* sequence : running_) pages += missing_pages(*sequence);
+  return pages;
+}
+
+void Scheduler::preempt_youngest() {
+  Sequence& victim = *running_.back();
+  running_.pop_back();
+  release(victim);
+  victim.state = Sequence::State::waiting;
+  victim.prompt_scores.clear();
+  waiting_.push_front(&victim);
+  ++counters_.preemptions;
+}
+
+void Scheduler::open_budget() {
+  const auto streams = static_cast<int>(std::ranges::count_if(running_, [](const Sequence* sequence) {
+    return sequence->backlog() > 0 && sequence->known > sequence->job->prompt_length();
+  }));
+  // However many streams there are, prompts get half of the step.
+  const int paced = std::min(std::max(options_.paced_tokens, 2 * streams), options_.bounds.tokens);
+  const int tokens = streams > 0 ? paced : options_.bounds.tokens;
+  budget_ = {.tokens = tokens, .logit_rows = options_.bounds.logit_rows, .cells = tokens * options_.cells_per_token};
+  planned_tokens_ = 0;
+}
+
+// Gives the sequence pages for all its known tokens at once, so that only decoding can run out of them.
+bool Scheduler::admit(Sequence& sequence) {
+  if (free_slots_.empty()) return false;
+  share_prefix(sequence);
+  // One spare page for each running sequence keeps a newcomer from being preempted at once.
+  if (missing_pages(sequence) + std::ssize(running_) > pool_.available()) {
+    release(sequence);
+    return false;
+  }
+  sequence.published = static_cast<int>(sequence.pages.size());
+  sequence.computed = sequence.published * options_.page_size;
+  while (missing_pages(sequence) > 0) sequence.pages.push_back(pool_.allocate());
+  sequence.slot = free_slots_.back();
+  free_slots_.pop_back();
+  sequence.state = Sequence::State::running;
+  running_.push_back(&sequence);
+
+  Job& job = *sequence.job;
+  if (!job.admitted) count_admission(job, sequence.computed);
+  if (is_penalised(job.request.sampling)) {
+    plan_.histories.push_back({.slot = sequence.slot,
+                               .prompt = job.request.prompt,
+                               .generated = std::span(sequence.tokens).subspan(job.prompt_length())});
+  }
+  return true;
+}
+
+// The last token is always computed, since its logits are wanted.
+void Scheduler::share_prefix(Sequence& sequence) {
+  if (!sequence.job->shares_pages || sequence.scoring) return;
+  for (int index = 0; index < (sequence.known - 1) / options_.page_size; ++index) {
+    const auto page = pool_.share(sequence.keys.key(index, sequence.tokens, sequence.job->request.media));
+    if (!page) break;
+    sequence.pages.push_back(*page);
+  }
+}
+
+void Scheduler::count_admission(Job& job, int cached_tokens) {
+  job.admitted = true;
+  job.cached_tokens = cached_tokens;
+  --queued_;
+  counters_.prompt_tokens += job.prompt_length();
+  if (options_.prefix_caching) counters_.prefix_queried_tokens += job.prompt_length();
+  counters_.prefix_hit_tokens += cached_tokens;
+}
+
+// By as many tokens as the budget and the vision tower allow.
+void Scheduler::advance(Sequence& sequence) {
+  if (budget_.spent()) return;
+  int count = std::min(sequence.backlog(), budget_.tokens);
+  if (sequence.scoring) count = std::min(count, budget_.logit_rows);
+  count = place_embeddings(sequence, count);
+  if (count == 0) return;
+
+  const Chunk& chunk = plan_.chunks.emplace_back(sequence.chunk(count));
+  const bool draws = chunk.draw.params != nullptr;
+  planned_.push_back({.sequence = &sequence, .scored = static_cast<int>(chunk.scored.size()), .draws = draws});
+  planned_tokens_ += count;
+  budget_.tokens -= count;
+  budget_.logit_rows -= chunk.logit_rows();
+
+  sequence.last_step = next_step();
+  sequence.computed += count;
+  // A step writes its keys and values before it attends, so even its own later chunks can share these pages.
+  publish_pages(sequence);
+  if (draws && sequence.known++ == sequence.job->prompt_length()) fork(sequence);
+}
+
+// Points the media tokens among the next `count` at their embeddings, and returns how many tokens precede the first
+// whose embedding is not ready. A sequence holds one image at a time, so any number of them fit the cache.
+int Scheduler::place_embeddings(Sequence& sequence, int count) {
+  const std::vector<MediaSpan>& spans = sequence.job->request.media;
+  const int begin = sequence.computed;
+  const int end = begin + count;
+  for (; sequence.next_span < spans.size() && spans[sequence.next_span].offset < end; ++sequence.next_span) {
+    const MediaSpan& span = spans[sequence.next_span];
+    const int span_end = span.offset + span.grid.tokens();
+    if (span_end <= begin) continue;  // the prefix cache supplied it
+    const int first = std::max(begin, span.offset);
+    if (!embeddings_ready(sequence, span)) return first - begin;
+
+    EmbeddingCache::Entry& entry = *sequence.embeddings;
+    entry.last_step = next_step();
+    plan_.embeddings.push_back(
+        {.first_token = planned_tokens_ + first - begin,
+         .rows = std::span(entry.rows).subspan(span.first_row + first - span.offset, std::min(end, span_end) - first)});
+    if (span_end > end) break;
+    const bool last_tile = span.first_row + span.grid.tokens() == std::ssize(entry.rows);
+    if (last_tile) embeddings_.release(*std::exchange(sequence.embeddings, nullptr));
+  }
+  return count;
+}
+
+bool Scheduler::embeddings_ready(Sequence& sequence, const MediaSpan& span) {
+  if (sequence.embeddings == nullptr && budget_.may_acquire_embeddings) {
+    sequence.embeddings = embeddings_.acquire(span.media, recorded_);
+    budget_.may_acquire_embeddings = sequence.embeddings != nullptr;
+  }
+  if (sequence.embeddings == nullptr) return false;
+  if (!sequence.embeddings->ready) embeddings_.encode(plan_, next_step(), budget_.cells);
+  return sequence.embeddings->ready;
+}
+
+}  // namespace windlass

@@ -1,0 +1,33 @@
+#include "scheduler/sequence.h"
+
+#include <algorithm>
+
+namespace windlass {
+
+// The final token is never fed back.
+int Sequence::backlog() const { return state != State::ended && known < job->final_length ? known - computed : 0; }
+
+void Sequence::start(const PageKeys& prompt_keys) {
+  state = State::waiting;
+  tokens = job->request.prompt;
+  known = job->prompt_length();
+  keys = prompt_keys;
+}
+
+Chunk Sequence::chunk(int count) const {
+  const Request& request = job->request;
+  Chunk result{.slot = slot, .past = computed, .count = count, .pages = pages, .positions = &job->positions};
+  if (computed < std::ssize(tokens)) result.tokens = std::span(tokens).subspan(computed, count);
+  if (scoring && computed + 1 < job->prompt_length()) {
+    result.scored = std::span(tokens).subspan(computed + 1, std::min(count, job->prompt_length() - computed - 1));
+    result.scored_top_logprobs = *request.prompt_top_logprobs;
+  }
+  if (computed + count == known) {
+    result.draw = {.params = &request.sampling, .choice = choice};
+    if (known - job->prompt_length() < request.min_tokens) result.draw.banned = request.stop_tokens;
+    if (!request.constraints.empty()) result.draw.constraint = request.constraints[choice];
+  }
+  return result;
+}
+
+}  // namespace windlass

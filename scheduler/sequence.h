@@ -1,0 +1,67 @@
+// What the scheduler knows of a request, and of each of its choices.
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <vector>
+
+#include "model_runner/plan.h"
+#include "scheduler/embedding_cache.h"
+#include "scheduler/page_keys.h"
+#include "scheduler/request.h"
+
+namespace windlass {
+
+struct Job;
+
+struct Sequence {
+  enum class State : std::uint8_t {
+    unforked,  // a later choice, which waits for the first to compute the prompt, and then shares its pages
+    waiting,
+    running,  // it holds a slot and pages
+    ended,    // it has had its last event, but a step in flight may still name it
+  };
+
+  Job* job = nullptr;
+  int choice = 0;
+  State state = State::unforked;
+
+  std::vector<TokenId> tokens{};  // the prompt, then the generated tokens that have been recorded
+  int known = 0;                  // those, and the draws in flight
+  int computed = 0;               // tokens whose KV is in the cache once the planned steps have run
+  StepNumber last_step = 0;       // the last to name it
+
+  int slot = -1;
+  std::vector<PageId> pages{};
+  PageKeys keys{};
+  int published = 0;  // pages offered to the prefix cache
+
+  std::size_t next_span = 0;                    // the first media span that is not wholly computed
+  EmbeddingCache::Entry* embeddings = nullptr;  // that span's, once acquired
+
+  bool scoring = false;  // it still owes the prompt's logprobs
+  std::vector<ScoredToken> prompt_scores{};
+
+  // Tokens to compute before the next draw.
+  int backlog() const;
+  // Takes the prompt, and the keys of its pages that `prompt_keys` has computed.
+  void start(const PageKeys& prompt_keys);
+  // Its next `count` tokens, as they stand before `computed` moves past them.
+  Chunk chunk(int count) const;
+};
+
+struct Job {
+  RequestId id = 0;
+  Request request;
+  SequencePositions positions;
+  int final_length = 0;  // a sequence ends when it has this many tokens
+  bool shares_pages = false;
+  bool admitted = false;
+  int cached_tokens = 0;
+  std::vector<Sequence> choices;
+  int unretired = 0;
+
+  int prompt_length() const { return static_cast<int>(request.prompt.size()); }
+};
+
+}  // namespace windlass
