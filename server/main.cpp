@@ -3,12 +3,14 @@
 namespace windlass {
 
 // Each is defined in its own file, under commands/ or bench/.
+void add_bench_step_command(Command& bench);
 
 namespace {
 
 Command all_commands() {
   Command root("windlass", "Windlass serves language and vision-language models.");
   Command bench = root.subcommand("bench", "Measure a server or a model");
+  add_bench_step_command(bench);
   return root;
 }
 

@@ -1,0 +1,258 @@
+#include "server/bench/step_bench.h"
+
+#include <algorithm>
+#include <numeric>
+#include <random>
+
+#include "graph/build.h"
+#include "model_runner/model_size.h"
+#include "model_runner/runner.h"
+#include "scheduler/sizing.h"
+#include "server/bench/picture_size.h"
+#include "server/bench/statistics.h"
+
+namespace windlass {
+namespace {
+
+using Pictures = std::vector<std::shared_ptr<const Media>>;
+
+int largest(const std::vector<int>& values) { return values.empty() ? 0 : std::ranges::max(values); }
+
+Pictures random_pictures(const Model& model, const std::vector<std::string>& sizes) {
+  if (!sizes.empty() && !model.processor()) throw std::runtime_error("--image: this model takes no images");
+  Pictures pictures;
+  std::minstd_rand random;
+  for (const std::string& text : sizes) {
+    const PictureSize size = parse_picture_size(text);
+    Image image{size.height, size.width, std::vector<std::uint8_t>(std::size_t{3} * size.height * size.width)};
+    std::ranges::generate(image.rgb, [&] { return static_cast<std::uint8_t>(random() >> 8); });
+    pictures.push_back(model.processor()->process(image));
+  }
+  return pictures;
+}
+
+// Stands in for prefilling the contexts. Untouched host pages would all be one page of zeros, and zeros draw less
+// power.
+void fill_cache(Backend& backend, const CacheShape& shape, std::int64_t tokens) {
+  constexpr std::int64_t kTokensPerRun = 1024;
+  const std::int64_t width = shape.kv_heads * shape.head_size;
+  const Value x = input("x", {DType::f32, {Symbol::tokens, width}});
+  const Value slots = input(port::kSlots, {DType::i32, {Symbol::tokens}});
+  std::vector<Output> writes;
+  for (int layer = 0; layer < shape.layers; ++layer) {
+    for (const CachePart part : {CachePart::keys, CachePart::values}) {
+      writes.push_back({std::to_string(writes.size()), cache_write({layer, part}, x, slots), Output::Kind::effect});
+    }
+  }
+  Extents extents;
+  extents[Symbol::tokens] = kTokensPerRun;
+  const auto program = backend.compile(Graph("fill_cache", std::move(writes)), extents);
+
+  std::minstd_rand random;
+  std::vector<float> values(kTokensPerRun * width);
+  std::ranges::generate(values, [&] { return std::uniform_real_distribution<float>(-1, 1)(random); });
+  for (std::int64_t first = 0; first < tokens; first += kTokensPerRun) {
+    std::vector<std::int32_t> targets(std::min(kTokensPerRun, tokens - first));
+    std::iota(targets.begin(), targets.end(), first);
+    const std::array<NamedBytes, 2> inputs{
+        {{"x", std::as_bytes(std::span(values).first(targets.size() * width))}, {port::kSlots, bytes_of(targets)}}};
+    extents[Symbol::tokens] = std::ssize(targets);
+    program->enqueue({.extents = extents, .inputs = inputs});
+    backend.finish();
+  }
+}
+
+class StepBench {
+ public:
+  StepBench(const Model& model, Backend& backend, EngineOptions engine, const StepOptions& options,
+            const Pictures& pictures)
+      : info_(model.info()), size_(measure(model)), backend_(backend), options_(options) {
+    const int batch = largest(options.decode_batches);
+    const int decoded = batch > 0 ? largest(options.contexts) + options.decode_steps : 0;
+    const int prefilled = largest(options.prefill_lengths);
+    int context = std::max({decoded, prefilled, 2});
+    for (const auto& picture : pictures) context = std::max(context, picture->tokens());
+
+    engine.max_num_seqs = std::max({engine.max_num_seqs.value_or(1), batch, largest(options.prefill_batches)});
+    engine.max_model_len = std::min(context, info_.max_positions);
+    SchedulerOptions sizes = size_steps(info_, size_, backend, engine);
+    if (sizes.bounds.sequences < *engine.max_num_seqs) {
+      throw std::runtime_error("--max-num-batched-tokens is smaller than the batch");
+    }
+    bounds_ = sizes.bounds;
+    bounds_.context = context;
+    runner_.emplace(model, backend, RunnerOptions{bounds_, 0, engine.passes});
+
+    const std::int64_t pages = std::max(
+        {batch * pages_for(decoded), largest(options.prefill_batches) * pages_for(prefilled), std::int64_t{1}});
+    allocate(pages);
+    counting_.resize(std::max<std::int64_t>(pages, bounds_.embedding_rows));
+    std::iota(counting_.begin(), counting_.end(), 0);
+    std::minstd_rand random;
+    tokens_.resize(std::max(context, batch));
+    std::ranges::generate(tokens_, [&] { return static_cast<TokenId>(random() % info_.vocabulary); });
+  }
+
+  void fill_contexts() {
+    const std::int64_t pages =
+        largest(options_.decode_batches) * pages_for(largest(options_.contexts) + options_.decode_steps);
+    if (pages > 0) fill_cache(backend_, info_.cache, pages * backend_.device().page_size);
+  }
+
+  StepResult decode(int batch, int context) {
+    std::vector<Plan> plans(options_.decode_steps);
+    for (int step = 0; step < options_.decode_steps; ++step) {
+      for (int slot = 0; slot < batch; ++slot) {
+        Chunk& next = plans[step].chunks.emplace_back(chunk(slot, context + step, 1, context + options_.decode_steps));
+        next.draw = {.params = &options_.sampling, .choice = slot};
+        next.tokens = std::span(tokens_).subspan(slot, step == 0 ? 1 : 0);
+      }
+    }
+    const double cached = batch * (context + (options_.decode_steps + 1) / 2.0);
+    return time(plans, {.kind = "decode",
+                        .batch = batch,
+                        .length = context,
+                        .tokens = static_cast<double>(batch),
+                        .bytes = size_.step_bytes + cached * info_.cache.bytes_per_token(),
+                        .flops = text_flops(batch, batch, cached),
+                        .steps = options_.decode_steps});
+  }
+
+  // Packs the prompts into steps as the scheduler would.
+  StepResult prefill(int batch, int length) {
+    std::vector<Plan> plans;
+    int room = 0;
+    for (int slot = 0; slot < batch; ++slot) {
+      for (int past = 0; past < length;) {
+        if (room == 0) {
+          plans.emplace_back();
+          room = bounds_.tokens;
+        }
+        Chunk& next = plans.back().chunks.emplace_back(chunk(slot, past, std::min(room, length - past), length));
+        next.tokens = std::span(tokens_).subspan(past, next.count);
+        past += next.count;
+        room -= next.count;
+        if (past == length) next.draw = {.params = &options_.sampling, .choice = slot};
+      }
+    }
+    const double tokens = 1.0 * batch * length;
+    return time(plans, {.kind = "prefill",
+                        .batch = batch,
+                        .length = length,
+                        .tokens = tokens,
+                        .bytes = static_cast<double>(size_.step_bytes * plans.size()),
+                        .flops = text_flops(tokens, batch, tokens * (length + 1) / 2)});
+  }
+
+  StepResult vision(const std::shared_ptr<const Media>& media, const std::string& name) {
+    std::vector<Plan> plans(1);
+    for (const VisionBatch& batch : media->batches) {
+      plans[0].vision.push_back({media, &batch, counting_, 0, runner_->vision_stages()});
+    }
+    const double cells = media->tokens();
+    return time(plans, {.kind = "vision",
+                        .length = media->tokens(),
+                        .image = name,
+                        .tokens = cells,
+                        .bytes = static_cast<double>(info_.vision->parameters * size_of(info_.weight_type)),
+                        .flops = 2 * cells * size_.cell_products});
+  }
+
+ private:
+  std::int64_t pages_for(int tokens) const { return ceil_div(tokens, backend_.device().page_size); }
+
+  void allocate(std::int64_t pages) {
+    const std::size_t bytes = pages * backend_.device().page_size * info_.cache.bytes_per_token();
+    const MemoryInfo memory = backend_.memory();
+    if (memory.used + bytes > memory.total) {
+      throw std::runtime_error("these sizes need " + format_bytes(bytes) + " of KV cache beside " +
+                               format_bytes(memory.used) + " for the model, but " + backend_.device().name + " has " +
+                               format_bytes(memory.total));
+    }
+    backend_.allocate_cache(info_.cache, pages);
+    runner_->restart();
+  }
+
+  Chunk chunk(int slot, int past, int count, int final_length) const {
+    const std::int64_t pages = pages_for(final_length);
+    return {.slot = slot,
+            .past = past,
+            .count = count,
+            .pages = std::span(counting_).subspan(slot * pages, pages),
+            .positions = &positions_};
+  }
+
+  double text_flops(double tokens, double logit_rows, double attended_pairs) const {
+    return 2 * (tokens * size_.token_products + logit_rows * size_.logit_row_products +
+                attended_pairs * size_.attention_products);
+  }
+
+  void run(const std::vector<Plan>& plans) {
+    for (const Plan& plan : plans) {
+      runner_->submit(plan);
+      if (runner_->in_flight() == runner_->depth()) collect();
+    }
+    while (runner_->in_flight() > 0) collect();
+  }
+
+  void collect() {
+    if (std::ranges::any_of(runner_->collect(), &SampleResult::non_finite)) {
+      throw std::runtime_error("the logits are not finite, so the time would mean nothing");
+    }
+  }
+
+  StepResult time(const std::vector<Plan>& plans, StepResult result) {
+    for (int warmup = 0; warmup < options_.warmups; ++warmup) run(plans);
+    std::vector<double> times;
+    for (int repeat = 0; repeat < options_.repeats; ++repeat) {
+      const auto start = BenchClock::now();
+      run(plans);
+      times.push_back(seconds_since(start) / result.steps);
+    }
+    result.seconds = percentile(times, 50);
+    result.best_seconds = percentile(times, 0);
+    if (options_.profile) result.kernels = backend_.profile([&] { run(plans); });
+    std::ranges::sort(result.kernels, std::greater{}, &KernelTime::seconds);
+    return result;
+  }
+
+  const ModelInfo& info_;
+  const ModelSize size_;
+  Backend& backend_;
+  const StepOptions& options_;
+  PlanBounds bounds_;
+  std::optional<Runner> runner_;
+  std::vector<std::int32_t> counting_;  // 0, 1, 2, ...: pages and embedding rows
+  std::vector<TokenId> tokens_;
+  SequencePositions positions_;
+};
+
+}  // namespace
+
+double StepResult::limit_seconds(const DeviceLimits& limits) const {
+  if (limits.bytes_per_second <= 0 || limits.flops_per_second <= 0) return 0;
+  return std::max(bytes / limits.bytes_per_second, flops / limits.flops_per_second);
+}
+
+StepReport run_step_bench(const Model& model, Backend& backend, const EngineOptions& engine,
+                          const StepOptions& options) {
+  const Pictures pictures = random_pictures(model, options.image_sizes);
+  const auto start = BenchClock::now();
+  StepBench bench(model, backend, engine, options, pictures);
+  StepReport report{
+      .device = backend.device(), .weight_type = model.info().weight_type, .load_seconds = seconds_since(start)};
+
+  bench.fill_contexts();
+  for (const int context : options.contexts) {
+    for (const int batch : options.decode_batches) report.results.push_back(bench.decode(batch, context));
+  }
+  for (const int length : options.prefill_lengths) {
+    for (const int batch : options.prefill_batches) report.results.push_back(bench.prefill(batch, length));
+  }
+  for (std::size_t index = 0; index < pictures.size(); ++index) {
+    report.results.push_back(bench.vision(pictures[index], options.image_sizes[index]));
+  }
+  return report;
+}
+
+}  // namespace windlass

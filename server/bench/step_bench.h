@@ -1,0 +1,61 @@
+// Times decode, prefill and vision steps through the real runner, with no scheduler or server.
+#pragma once
+
+#include <functional>
+#include <string>
+#include <vector>
+
+#include "model_runner/model.h"
+#include "model_runner/sampling_params.h"
+#include "scheduler/engine.h"
+
+namespace windlass {
+
+struct StepOptions {
+  std::vector<int> decode_batches;
+  std::vector<int> contexts{1024};
+  std::vector<int> prefill_lengths;
+  std::vector<int> prefill_batches{1};
+  std::vector<std::string> image_sizes;
+  int decode_steps = 32;
+  int warmups = 1;
+  int repeats = 3;
+  bool profile = false;
+  SamplingParams sampling{.temperature = 0};
+};
+
+// Amounts and times are for one step of decode, or for one whole prefill or image.
+struct StepResult {
+  std::string kind;  // decode, prefill or vision
+  int batch = 1;
+  int length = 0;  // the context, the prompt or the image's tokens
+  std::string image{};
+  double tokens = 0;
+  double bytes = 0;  // the weights and KV that must be read
+  double flops = 0;
+  double seconds = 0;  // the median over the repeats
+  double best_seconds = 0;
+  std::vector<KernelTime> kernels{};
+  int steps = 1;  // of those in a repeat, which `kernels` sums over
+
+  // The time the device would take if it only read those bytes, or only multiplied. Zero if `limits` are unknown.
+  double limit_seconds(const DeviceLimits& limits) const;
+};
+
+struct StepReport {
+  std::string model;
+  DeviceInfo device;
+  DType weight_type = DType::f32;
+  double load_seconds = 0;
+  DeviceLimits limits;
+  std::vector<StepResult> results;
+};
+
+// Loads the model once. Leaves `model` and `limits` of the report to the caller.
+StepReport run_step_bench(const Model& model, Backend& backend, const EngineOptions& engine,
+                          const StepOptions& options);
+
+std::string step_report_text(const StepReport& report);
+std::string step_report_json(const StepReport& report);
+
+}  // namespace windlass
