@@ -12,9 +12,13 @@ struct Family {
 constexpr Family kFamilies[] = {
     {"glm", glm},
     {"glm4", glm4},
+    {"idefics3", idefics3},
     {"llama", llama},
     {"qwen2", qwen2},
+    {"qwen2_vl", qwen2_vl},
+    {"qwen2_5_vl", qwen2_5_vl},
     {"qwen3", qwen3},
+    {"qwen3_vl", qwen3_vl},
 };
 // clang-format on
 

@@ -35,6 +35,10 @@ Architecture qwen2(const Settings& settings);
 Architecture qwen3(const Settings& settings);
 Architecture glm(const Settings& settings);
 Architecture glm4(const Settings& settings);
+Architecture qwen2_vl(const Settings& settings);
+Architecture qwen2_5_vl(const Settings& settings);
+Architecture qwen3_vl(const Settings& settings);
+Architecture idefics3(const Settings& settings);
 
 // Decoders that vision families borrow.
 Decoder qwen2_decoder(const Config& config, MRope mrope);
