@@ -1,15 +1,13 @@
-// The paged KV cache. Each layer's keys, and its values, are a buffer of their own, so one page id serves all layers
-// and no buffer nears the device's limit. kernels/cache.cl has the layout inside one.
+// The paged KV cache. Each layer is a buffer of its own, so one page id serves all layers and no buffer nears the
+// device's limit. kernels/cache_layout.cl has the layout inside one.
 #pragma once
 
 #include <vector>
 
+#include "gpu/cache_layout.h"
 #include "gpu/runtime/device.h"
-#include "graph/backend.h"
 
 namespace windlass::gpu {
-
-inline constexpr int kPageSize = 16;
 
 class KvCache {
  public:
@@ -18,11 +16,11 @@ class KvCache {
 
   const CacheShape& shape() const { return shape_; }
   // Throws GraphError if the cache has no such layer.
-  Region part(int layer, CachePart part) const;
+  Region layer(int index) const;
 
  private:
   CacheShape shape_;
-  std::vector<Buffer> buffers_;
+  std::vector<Buffer> layers_;
 };
 
 }  // namespace windlass::gpu

@@ -6,13 +6,13 @@
 #define PAGE_TOKENS 16
 
 // The place of an element within a run of whole 8-token groups, `width` being a multiple of 8.
-static inline int block_index(int token, int channel, int width) {
+INLINE int block_index(int token, int channel, int width) {
   return (token & ~7) * width + (channel & ~7) * 8 + (token & 7) * 8 + (channel & 7);
 }
 
 // An element's index from the start of its layer. `part` is 0 for keys and 1 for values. The 8 channels from a
 // multiple of 8 are adjacent.
-static inline ulong cache_index(int slot, int part, int kv_head, int channel, int kv_heads, int head_size) {
+INLINE ulong cache_index(int slot, int part, int kv_head, int channel, int kv_heads, int head_size) {
   const int width = (head_size + 7) & ~7;
   const uint tile = ((uint)slot / PAGE_TOKENS * kv_heads + kv_head) * 2 + part;
   return (ulong)tile * (uint)(PAGE_TOKENS * width) + block_index((uint)slot % PAGE_TOKENS, channel, width);

@@ -59,9 +59,9 @@ class Recorder {
 // It is not called for a run in which the node has no elements. The node outlives it.
 using Step = std::function<void(Recorder&)>;
 
-Step plan_paged_attention(Planner& planner, const Node& node);
-Step plan_segment_attention(Planner& planner, const Node& node);
-Step plan_sample(Planner& planner, const Node& node);
-Step plan_set_history(Planner& planner, const Node& node);
+Step plan_paged_attention(Planner& planner, const NodePtr& node);
+Step plan_segment_attention(Planner& planner, const NodePtr& node);
+Step plan_sample(Planner& planner, const NodePtr& node);
+Step plan_set_history(Planner& planner, const NodePtr& node);
 
 }  // namespace windlass::gpu

@@ -1,0 +1,76 @@
+// What the attention kernels of every tier share.
+//
+// The host defines HEAD (the head size), PRECISION, Q_TYPE, KEY_TYPE, VALUE_TYPE, OUT_TYPE, TILED (the output's
+// layout) and PAGED (whether keys and values are in the cache, or dense like the queries).
+//
+// A row is one query head of one token. The rows of a KV head are numbered token * group + head, so that the query
+// heads that share its keys share a tile too.
+#include "cache_layout.cl"
+
+#define CHUNKS ((HEAD + 7) / 8)  // runs of 8 channels
+#define WIDTH (8 * CHUNKS)
+#define NARROW_ROWS 8  // in the tiles whose keys may be split over work-groups
+
+// Some rows and some keys of one sequence, for each KV head. steps/attention_tiles.h has the host's side.
+typedef struct __attribute__((aligned(16))) {
+  int first_row, end_row;
+  int reach;   // token t sees the keys before t + reach
+  int origin;  // where the sequence's pages begin in the page list, or its keys among dense ones
+  int first_key, end_key;
+  int first_split, splits;  // the adjacent tiles that share these rows
+} AttentionTile;
+
+typedef struct {
+  global const void *q, *keys, *values;  // in the cache, the last two are both the layer
+  global const int* pages;
+  global const AttentionTile* tiles;
+  global void* out;
+  global float* partials;
+  global uint* counters;
+  int kv_heads, group;
+  int items;    // tiles * kv_heads
+  float scale;  // positive, and to base 2
+} Attention;
+
+#define ATTENTION_PARAMETERS                                                                                        \
+  REGION(q), REGION(keys), REGION(values), REGION(pages), REGION(tiles), REGION(out), REGION(partials),             \
+      REGION(counters), int kv_heads, int group, int items, float scale
+#define ATTENTION_ARGUMENTS                                                                                         \
+  {AT(const void, q), AT(const void, keys), AT(const void, values), AT(const int, pages),                           \
+   AT(const AttentionTile, tiles), AT(void, out), AT(float, partials), AT(uint, counters), kv_heads, group, items, \
+   scale}
+
+// Below any score, yet finite after scaling, so that a row with no keys so far yields no NaN.
+#define NO_SCORE (-1e30f)
+
+INLINE int token_of(const Attention* a, int row) { return PAGED ? (uint)row / (uint)a->group : row; }
+INLINE int head_of(const Attention* a, int kv_head, int row) {
+  return PAGED ? (kv_head - token_of(a, row)) * a->group + row : kv_head;
+}
+INLINE int end_of_keys(const Attention* a, const AttentionTile* tile, int row) {
+  return PAGED ? min(tile->end_key, token_of(a, row) + tile->reach) : tile->end_key;
+}
+
+INLINE ulong query_index(const Attention* a, int kv_head, int row) {
+  return ((ulong)token_of(a, row) * (a->kv_heads * a->group) + head_of(a, kv_head, row)) * HEAD;
+}
+
+INLINE ulong output_index(const Attention* a, int kv_head, int row, int channel) {
+  return matrix_index(TILED, token_of(a, row), head_of(a, kv_head, row) * HEAD + channel,
+                      a->kv_heads * a->group * HEAD);
+}
+
+// Where a key starts. Its chunks are CHUNK_STRIDE apart, and its value is VALUE_OFFSET further on.
+INLINE ulong key_index(const Attention* a, const AttentionTile* tile, int kv_head, int key) {
+  if (!PAGED) return ((ulong)(tile->origin + key) * a->kv_heads + kv_head) * HEAD;
+  const int page = a->pages[tile->origin + (uint)key / PAGE_TOKENS];
+  return cache_index(page * PAGE_TOKENS + (uint)key % PAGE_TOKENS, 0, kv_head, 0, a->kv_heads, HEAD);
+}
+#define CHUNK_STRIDE (PAGED ? 64 : 8)
+#define VALUE_OFFSET (PAGED ? PAGE_TOKENS * WIDTH : 0)
+
+// A split's result for a row: its WIDTH channels, not yet divided, then its largest scaled score and total weight.
+#define PARTIAL_FLOATS (WIDTH + 4)
+INLINE global float* partial_of(const Attention* a, int tile, int kv_head, int row_in_tile) {
+  return a->partials + ((tile * a->kv_heads + kv_head) * NARROW_ROWS + row_in_tile) * PARTIAL_FLOATS;
+}

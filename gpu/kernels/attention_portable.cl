@@ -1,0 +1,184 @@
+// Flash attention in plain OpenCL C, for tiles of ROWS rows: NARROW_ROWS when decoding, more otherwise.
+//
+// Keys come in blocks of GROUP. For scores, a work-item has one key and all rows; for values, it has 8 channels of
+// 8 rows. Either way it reads 8 elements at a time straight from memory, and uses each at least 8 times.
+#include "attention.cl"
+
+#define PARTS (GROUP / ROWS)                     // work-items that share a row's softmax
+#define KEY_LANES (GROUP / (CHUNKS * ROWS / 8))  // and those that share 8 channels of 8 rows
+#define SCORE_STRIDE (ROWS + 4)                  // padded, to spread a column over the banks
+#if KEY_LANES < 1 || PARTS < 1
+#error "this device's work-groups are too small for this head size"
+#endif
+
+typedef struct {
+  float8 queries[CHUNKS][ROWS];
+  float4 scores[GROUP * SCORE_STRIDE / 4];  // [key][row]; at the end, each work-item's sums
+  ulong keys[GROUP];
+  float folded[PARTS][ROWS];
+  float rescale[ROWS], largest[ROWS];
+} Shared;
+
+INLINE float8 load_chunk(int type, global const void* from, ulong index, int chunk) {
+  if (HEAD % 8 == 0) return load8(type, from, index);
+  float values[8];
+  for (int i = 0; i < 8; ++i) values[i] = chunk * 8 + i < HEAD ? load1(type, from, index + i) : 0;
+  return vload8(0, values);
+}
+
+INLINE float8 load_rounded(int type, global const void* from, ulong index, int chunk) {
+  const float8 x = load_chunk(type, from, index, chunk);
+  return type == PRECISION ? x : (float8)(round4_to(PRECISION, x.lo), round4_to(PRECISION, x.hi));
+}
+
+// The cache is read as it is.
+INLINE float8 load_key_or_value(int type, global const void* from, ulong key, int chunk) {
+  const ulong index = key + chunk * CHUNK_STRIDE;
+  return PAGED ? load_chunk(type, from, index, chunk) : load_rounded(type, from, index, chunk);
+}
+
+INLINE void store_quad(const Attention* a, int kv_head, int row, int channel, float4 x) {
+  if (HEAD % 8 == 0) {
+    store4(OUT_TYPE, a->out, output_index(a, kv_head, row, channel), x);
+    return;
+  }
+  const float values[4] = {x.x, x.y, x.z, x.w};
+  for (int i = 0; i < 4 && channel + i < HEAD; ++i) {
+    store1(OUT_TYPE, a->out, output_index(a, kv_head, row, channel + i), values[i]);
+  }
+}
+
+INLINE void score_key(const Attention* a, ulong key, local Shared* shared) {
+  float sums[ROWS];
+  UNROLL for (int row = 0; row < ROWS; ++row) sums[row] = 0;
+#pragma unroll IN_FLIGHT
+  for (int chunk = 0; chunk < CHUNKS; ++chunk) {
+    const float8 k = load_key_or_value(KEY_TYPE, a->keys, key, chunk);
+    UNROLL for (int row = 0; row < ROWS; ++row) {
+      const float8 q = shared->queries[chunk][row];
+      const float low = mad(q.s3, k.s3, mad(q.s2, k.s2, mad(q.s1, k.s1, mad(q.s0, k.s0, sums[row]))));
+      sums[row] = mad(q.s7, k.s7, mad(q.s6, k.s6, mad(q.s5, k.s5, mad(q.s4, k.s4, low))));
+    }
+  }
+  UNROLL for (int i = 0; i < ROWS / 4; ++i) {
+    shared->scores[get_local_id(0) * (SCORE_STRIDE / 4) + i] =
+        (float4)(sums[4 * i], sums[4 * i + 1], sums[4 * i + 2], sums[4 * i + 3]) * a->scale;
+  }
+}
+
+// Turns a block's scores into weights; its row sees the first `seen` keys. `total` is this work-item's share.
+INLINE void weigh_scores(int seen, float* largest, float* total, local Shared* shared) {
+  const int row = get_local_id(0) % ROWS, part = get_local_id(0) / ROWS;
+  local float* scores = (local float*)shared->scores + row;
+  float peak = *largest;
+  for (int key = part; key < min(seen, GROUP); key += PARTS) peak = fmax(peak, scores[key * SCORE_STRIDE]);
+  shared->folded[part][row] = peak;
+  barrier(CLK_LOCAL_MEM_FENCE);
+  for (int i = 0; i < PARTS; ++i) peak = fmax(peak, shared->folded[i][row]);
+  const float rescale = exp2(*largest - peak);
+  float sum = *total * rescale;
+  for (int key = part; key < GROUP; key += PARTS) {
+    const float weight = key < seen ? exp2(scores[key * SCORE_STRIDE] - peak) : 0;
+    scores[key * SCORE_STRIDE] = weight;
+    sum += weight;
+  }
+  if (part == 0) shared->rescale[row] = rescale;
+  *largest = peak;
+  *total = sum;
+}
+
+INLINE void add_values(const Attention* a, int count, float8 sums[8], local const Shared* shared) {
+  const int thread = get_local_id(0), lane = thread % KEY_LANES, chunk = thread / KEY_LANES % CHUNKS;
+  const int first_row = thread / (KEY_LANES * CHUNKS) * 8;
+  if (first_row >= ROWS) return;
+  UNROLL for (int i = 0; i < 8; ++i) sums[i] *= shared->rescale[first_row + i];
+#pragma unroll IN_FLIGHT
+  for (int key = lane; key < count; key += KEY_LANES) {
+    const float8 v = load_key_or_value(VALUE_TYPE, a->values, shared->keys[key] + VALUE_OFFSET, chunk);
+    UNROLL for (int i = 0; i < 2; ++i) {
+      const float4 weights = shared->scores[(key * SCORE_STRIDE + first_row) / 4 + i];
+      sums[4 * i] += weights.x * v, sums[4 * i + 1] += weights.y * v;
+      sums[4 * i + 2] += weights.z * v, sums[4 * i + 3] += weights.w * v;
+    }
+  }
+}
+
+// Adds up the key lanes' sums for one row of each eight, and writes them out.
+INLINE void finish_rows(const Attention* a, const AttentionTile* tile, int index, int kv_head, int row_in_eight,
+                        local const Shared* shared) {
+  for (int i = get_local_id(0); i < ROWS / 8 * 2 * CHUNKS; i += GROUP) {
+    const int quad = i % (2 * CHUNKS), row = i / (2 * CHUNKS) * 8 + row_in_eight;
+    if (tile->first_row + row >= tile->end_row) continue;
+    float4 sum = 0;
+    for (int lane = 0; lane < KEY_LANES; ++lane) sum += shared->scores[(i / 2 * KEY_LANES + lane) * 2 + i % 2];
+    float total = 0;
+    for (int part = 0; part < PARTS; ++part) total += shared->folded[part][row];
+    if (tile->splits == 1) {
+      store_quad(a, kv_head, tile->first_row + row, 4 * quad, sum / total);
+    } else {
+      global float4* partial = (global float4*)partial_of(a, index, kv_head, row);
+      partial[quad] = sum;
+      if (quad == 0) partial[WIDTH / 4] = (float4)(shared->largest[row], total, 0, 0);
+    }
+  }
+}
+
+KERNEL attend(ATTENTION_PARAMETERS) {
+  local Shared shared;
+  const Attention a = ATTENTION_ARGUMENTS;
+  const int thread = get_local_id(0), index = get_group_id(0) / kv_heads, kv_head = get_group_id(0) % kv_heads;
+  const AttentionTile tile = a.tiles[index];
+  for (int i = thread; i < ROWS * CHUNKS; i += GROUP) {
+    const int chunk = i % CHUNKS, row = min(tile.first_row + i / CHUNKS, tile.end_row - 1);
+    shared.queries[chunk][i / CHUNKS] = load_rounded(Q_TYPE, a.q, query_index(&a, kv_head, row) + chunk * 8, chunk);
+  }
+
+  const int row_end = end_of_keys(&a, &tile, tile.first_row + thread % ROWS);
+  float largest = NO_SCORE, total = 0;
+  float8 sums[8];
+  UNROLL for (int i = 0; i < 8; ++i) sums[i] = 0;
+  for (int first = tile.first_key; first < tile.end_key; first += GROUP) {
+    const ulong key = key_index(&a, &tile, kv_head, min(first + thread, tile.end_key - 1));
+    barrier(CLK_LOCAL_MEM_FENCE);
+    shared.keys[thread] = key;
+    if (first + thread < tile.end_key) score_key(&a, key, &shared);
+    barrier(CLK_LOCAL_MEM_FENCE);
+    weigh_scores(row_end - first, &largest, &total, &shared);
+    barrier(CLK_LOCAL_MEM_FENCE);
+    add_values(&a, min(GROUP, tile.end_key - first), sums, &shared);
+  }
+
+  shared.folded[thread / ROWS][thread % ROWS] = total;
+  if (thread < ROWS) shared.largest[thread] = largest;
+  NO_UNROLL for (int row = 0; row < 8; ++row) {
+    barrier(CLK_LOCAL_MEM_FENCE);
+    shared.scores[2 * thread] = sums[0].lo, shared.scores[2 * thread + 1] = sums[0].hi;
+    UNROLL for (int i = 0; i < 7; ++i) sums[i] = sums[i + 1];  // so that no register is indexed at run time
+    barrier(CLK_LOCAL_MEM_FENCE);
+    finish_rows(&a, &tile, index, kv_head, row, &shared);
+  }
+}
+
+// OpenCL 1.2 shows one work-group's writes to another only in a later launch. Split s of a tile merges its rows s,
+// s + splits and so on.
+KERNEL merge_splits(ATTENTION_PARAMETERS) {
+  const Attention a = ATTENTION_ARGUMENTS;
+  const int index = get_group_id(0) / kv_heads, kv_head = get_group_id(0) % kv_heads;
+  const AttentionTile tile = a.tiles[index];
+  for (int i = get_local_id(0);; i += GROUP) {
+    const int quad = i % (2 * CHUNKS), row = index - tile.first_split + i / (2 * CHUNKS) * tile.splits;
+    if (tile.first_row + row >= tile.end_row) return;
+    float largest = NO_SCORE, total = 0;
+    float4 sum = 0;
+#pragma unroll IN_FLIGHT
+    for (int split = 0; split < tile.splits; ++split) {
+      global const float4* partial = (global const float4*)partial_of(&a, tile.first_split + split, kv_head, row);
+      const float4 weights = partial[WIDTH / 4];
+      const float peak = fmax(largest, weights.x), before = exp2(largest - peak), own = exp2(weights.x - peak);
+      sum = sum * before + partial[quad] * own;
+      total = total * before + weights.y * own;
+      largest = peak;
+    }
+    store_quad(&a, kv_head, tile.first_row + row, 4 * quad, sum / total);
+  }
+}

@@ -1,0 +1,117 @@
+// op::PagedAttention and op::SegmentAttention.
+#include <algorithm>
+
+#include "gpu/steps/attention_kernels.h"
+#include "gpu/steps/host_records.h"
+
+namespace windlass::gpu {
+namespace {
+
+enum PagedOperand : std::uint8_t { kQueries, kKeysWritten, kValuesWritten, kSequences, kPages };
+enum SegmentOperand : std::uint8_t { kKeys = 1, kValues, kSegments };
+
+// Room for rounding each upload up to an alignment.
+constexpr std::size_t kUploadSlack = 1024;
+
+int heads_of(const Node& node) { return static_cast<int>(node.outputs[0].size(1)); }
+
+AttentionForm form_of(const Planner& planner, const Value& out, DType precision) {
+  return {.tiled = planner.is_tiled(out),
+          .head_size = static_cast<int>(out.type().width()),
+          .precision = precision,
+          .q = out.node->inputs[kQueries].dtype(),
+          .out = out.dtype()};
+}
+
+std::size_t upload_bytes(std::int64_t tiles) {
+  return static_cast<std::size_t>(tiles) * sizeof(AttentionTile) + kUploadSlack;
+}
+
+class PagedAttentionStep {
+ public:
+  PagedAttentionStep(Planner& planner, const Value& out)
+      : out_(out), op_(*out.node->as<op::PagedAttention>()), form_(form_of(planner, out, op_.precision)) {
+    form_.paged = true;
+    Device& device = planner.device();
+    choose_kernels(device, op_.precision);
+    // Another cache type brings other kernels, so this is for the smallest tiles that any has.
+    const TileShape smallest{.group = shape_.group, .wide_rows = kNarrowRows, .room = shape_.room};
+    const auto count = [&](const Value& value) { return value.shape().front().at(planner.bounds()); };
+    planner.reserve_upload(upload_bytes(most_tiles(count(out), count(out.node->inputs[kSequences]), smallest)));
+    planner.reserve_scratch(partial_bytes(form_.head_size) * shape_.room * op_.kv_heads);
+  }
+
+  void operator()(Recorder& recorder) {
+    const Node& node = *out_.node;
+    const Region layer = recorder.cache().layer(op_.layer);
+    follow_cache(recorder.device(), recorder.cache().shape());
+    const AttentionOperands operands{.q = recorder.region(node.inputs[kQueries]),
+                                     .keys = layer,
+                                     .values = layer,
+                                     .pages = recorder.region(node.inputs[kPages]),
+                                     .out = recorder.region(out_),
+                                     .kv_heads = op_.kv_heads,
+                                     .group = shape_.group,
+                                     .scale = op_.scale};
+    const PagedTiles tiles = tile_sequences(host_records<SequenceRow>(recorder, node, kSequences), shape_);
+    launch_attention(recorder, wide_, operands, tiles.wide);
+    launch_attention(recorder, narrow_, operands, tiles.narrow, tiles.split_tiles);
+  }
+
+ private:
+  void choose_kernels(Device& device, DType cache) {
+    form_.keys = form_.values = cache;
+    narrow_ = narrow_attention(device, form_);
+    wide_ = wide_attention(device, form_);
+    const int room = std::max(1, device.traits().units * narrow_.groups_per_unit / op_.kv_heads);
+    shape_ = {.group = heads_of(*out_.node) / op_.kv_heads,
+              .wide_rows = wide_.rows,
+              .room = shape_.room > 1 ? std::min(room, shape_.room) : room,
+              .split_keys = kNarrowKeys};
+  }
+
+  // The cache may be replaced after compiling, by one of another type.
+  void follow_cache(Device& device, const CacheShape& cache) {
+    if (cache.kv_heads != op_.kv_heads || cache.head_size != form_.head_size) {
+      throw GraphError("PagedAttention has " + std::to_string(op_.kv_heads) + " KV heads of " +
+                       std::to_string(form_.head_size) + ", but the cache has " + std::to_string(cache.kv_heads) +
+                       " of " + std::to_string(cache.head_size));
+    }
+    if (cache.type != form_.keys) choose_kernels(device, cache.type);
+  }
+
+  Value out_;
+  op::PagedAttention op_;
+  AttentionForm form_;
+  AttentionKernel narrow_;
+  AttentionKernel wide_;
+  TileShape shape_;
+};
+
+}  // namespace
+
+Step plan_paged_attention(Planner& planner, const NodePtr& node) { return PagedAttentionStep(planner, {node}); }
+
+Step plan_segment_attention(Planner& planner, const NodePtr& node) {
+  const auto& attention = *node->as<op::SegmentAttention>();
+  AttentionForm form = form_of(planner, {node}, attention.precision);
+  form.keys = node->inputs[kKeys].dtype();
+  form.values = node->inputs[kValues].dtype();
+  const AttentionKernel kernel = wide_attention(planner.device(), form);
+  const auto count = [&](std::size_t input) { return node->inputs[input].shape().front().at(planner.bounds()); };
+  planner.reserve_upload(upload_bytes(count(kQueries) / kernel.rows + count(kSegments)));
+
+  return [node, kernel, scale = attention.scale](Recorder& recorder) {
+    const AttentionOperands operands{.q = recorder.region(node->inputs[kQueries]),
+                                     .keys = recorder.region(node->inputs[kKeys]),
+                                     .values = recorder.region(node->inputs[kValues]),
+                                     .pages = {},
+                                     .out = recorder.region({node}),
+                                     .kv_heads = heads_of(*node),
+                                     .scale = scale};
+    const auto segments = host_records<SegmentRow>(recorder, *node, kSegments);
+    launch_attention(recorder, kernel, operands, tile_segments(segments, kernel.rows));
+  };
+}
+
+}  // namespace windlass::gpu

@@ -1,0 +1,52 @@
+// Chooses and launches the attention kernels for a device, a head size and a set of types.
+#pragma once
+
+#include "gpu/steps/attention_tiles.h"
+#include "gpu/steps/step.h"
+
+namespace windlass::gpu {
+
+// The macros of kernels/attention.cl.
+struct AttentionForm {
+  bool paged = false;
+  bool tiled = false;
+  int head_size = 0;
+  DType precision = DType::f32;
+  DType q = DType::f32;
+  DType keys = DType::f32;
+  DType values = DType::f32;
+  DType out = DType::f32;
+};
+
+struct AttentionKernel {
+  Kernel* kernel = nullptr;
+  int rows = 0;             // in a tile
+  int groups_per_unit = 1;  // that a compute unit runs at once
+  Kernel* merge = nullptr;  // a second launch for split tiles, if `kernel` does not merge them itself
+};
+
+AttentionKernel narrow_attention(Device& device, const AttentionForm& form);
+AttentionKernel wide_attention(Device& device, const AttentionForm& form);
+
+// The keys that a narrow kernel's work-group takes at a time.
+inline constexpr int kNarrowKeys = 128;
+
+// The scratch that one split tile needs for each KV head.
+std::size_t partial_bytes(int head_size);
+
+struct AttentionOperands {
+  Region q;
+  Region keys;
+  Region values;
+  Region pages;
+  Region out;
+  int kv_heads = 1;
+  int group = 1;
+  float scale = 1;
+};
+
+// The first `split_tiles` of the tiles are splits.
+void launch_attention(Recorder& recorder, const AttentionKernel& kernel, const AttentionOperands& operands,
+                      std::span<const AttentionTile> tiles, int split_tiles = 0);
+
+}  // namespace windlass::gpu

@@ -1,0 +1,49 @@
+// Cuts a step's attention into tiles of about equal work. kernels/attention.cl says what rows are.
+#pragma once
+
+#include <span>
+#include <vector>
+
+#include "graph/op.h"
+
+namespace windlass::gpu {
+
+// Kernels run it once for each KV head.
+struct AttentionTile {
+  std::int32_t first_row = 0;
+  std::int32_t end_row = 0;
+  std::int32_t reach = 0;   // token t sees the keys before t + reach
+  std::int32_t origin = 0;  // where the sequence's pages begin in the page list, or its keys among dense ones
+  std::int32_t first_key = 0;
+  std::int32_t end_key = 0;
+  std::int32_t first_split = 0;  // with `splits`, the adjacent tiles that share these rows
+  std::int32_t splits = 1;
+};
+
+inline constexpr int kNarrowRows = 8;
+// A sequence with more rows than this in a step is bound by arithmetic rather than by reading its keys.
+inline constexpr int kMostNarrowRows = 4 * kNarrowRows;
+// One work-group merges a tile's splits, so more would cost more than they save.
+inline constexpr int kMostSplits = 32;
+
+struct TileShape {
+  int group = 1;       // query heads for each KV head
+  int wide_rows = 1;   // in the tiles of prompts
+  int room = 1;        // narrow tiles that the device runs at once
+  int split_keys = 1;  // the keys that a work-group takes at a time; a split of fewer would be no faster
+};
+
+// Each list has its longest tiles first.
+struct PagedTiles {
+  std::vector<AttentionTile> narrow;
+  std::vector<AttentionTile> wide;
+  int split_tiles = 0;  // these come first in `narrow`, and number at most `room`
+};
+
+PagedTiles tile_sequences(std::span<const SequenceRow> sequences, const TileShape& shape);
+std::vector<AttentionTile> tile_segments(std::span<const SegmentRow> segments, int rows);
+
+// The most tiles that tile_sequences() can make.
+std::int64_t most_tiles(std::int64_t tokens, std::int64_t sequences, const TileShape& shape);
+
+}  // namespace windlass::gpu
