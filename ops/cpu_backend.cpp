@@ -1,0 +1,105 @@
+#include "ops/cpu_backend.h"
+
+#include <chrono>
+#include <cstdlib>
+#include <cstring>
+
+#include "graph/rope_layout.h"
+#include "ops/device.h"
+#include "ops/instruction_sets.h"
+#include "ops/machine.h"
+#include "ops/program.h"
+
+namespace windlass {
+namespace cpu {
+namespace {
+
+// `work` returns how much it did. The best of several tries, since a neighbour can only slow one down.
+template <class Work>
+double best_rate(Work work) {
+  constexpr int kTries = 8;
+  double best = 0;
+  for (int i = 0; i < kTries; ++i) {
+    const auto start = std::chrono::steady_clock::now();
+    const double amount = work();
+    best = std::max(best, amount / std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count());
+  }
+  return best;
+}
+
+class CpuBackend final : public Backend {
+ public:
+  CpuBackend(const Machine& machine, const InstructionSet& set, int threads)
+      : device_(*set.kernels, threads),
+        info_{.name = machine.name + ", " + std::to_string(threads) + (threads == 1 ? " thread" : " threads"),
+              .kernels = std::string(set.name),
+              .page_size = kPageTokens},
+        memory_(machine.memory) {}
+
+  const DeviceInfo& device() const override { return info_; }
+  MemoryInfo memory() const override { return {.total = memory_, .used = device_.used()}; }
+  bool supports(const Node& node) const override { return !node.as<op::Rope>() || rope_layout(node).has_value(); }
+
+  std::unique_ptr<Program> compile(const Graph& graph, const Extents& bounds) override {
+    return compile_program(device_, graph, bounds);
+  }
+  void allocate_cache(const CacheShape& shape, std::int64_t pages) override { device_.allocate_cache(shape, pages); }
+  void finish() override {}
+
+  DeviceLimits measure_limits() override { return {measure_bandwidth(), measure_arithmetic()}; }
+
+  std::vector<KernelTime> profile(const std::function<void()>& work) override {
+    std::map<std::string, KernelTime> times;
+    device_.times = &times;
+    const std::unique_ptr<Device, void (*)(Device*)> stop(&device_, [](Device* device) { device->times = nullptr; });
+    work();
+    std::vector<KernelTime> list;
+    list.reserve(times.size());
+    for (const auto& [name, time] : times) list.push_back({name, time.launches, time.seconds});
+    std::ranges::sort(list, std::greater(), &KernelTime::seconds);
+    return list;
+  }
+
+ private:
+  double measure_bandwidth() {
+    constexpr std::size_t kPiece = 1 << 20;
+    constexpr std::size_t kBeyondCaches = 1 << 30;
+    const std::size_t pieces = std::min(kBeyondCaches, memory_ / 8) / kPiece;
+    const Mapping block(pieces * kPiece, Mapping::Pages::huge);
+    device_.pool.for_each(pieces,
+                          [&](std::int64_t piece, int) { std::memset(block.data() + piece * kPiece, 0, kPiece); });
+    return best_rate([&] {
+      device_.pool.for_each(
+          pieces, [&](std::int64_t piece, int) { device_.kernels.read_memory(block.data() + piece * kPiece, kPiece); });
+      return static_cast<double>(block.size());
+    });
+  }
+
+  double measure_arithmetic() {
+    constexpr std::int64_t kRounds = 100'000;
+    constexpr std::int64_t kTasksPerThread = 100;
+    return best_rate([&] {
+      std::atomic<double> operations = 0;
+      device_.pool.for_each(kTasksPerThread * device_.pool.size(),
+                            [&](std::int64_t, int) { operations += device_.kernels.multiply_add(kRounds); });
+      return operations.load();
+    });
+  }
+
+  Device device_;
+  DeviceInfo info_;
+  std::size_t memory_;
+};
+
+}  // namespace
+}  // namespace cpu
+
+std::unique_ptr<Backend> make_cpu_backend(const CpuOptions& options) {
+  const char* forced = std::getenv("WINDLASS_ISA");
+  const cpu::InstructionSet set = cpu::choose_instruction_set(
+      options.instruction_set.empty() && forced != nullptr ? forced : options.instruction_set);
+  const cpu::Machine machine = cpu::describe_machine(cpu::read_container_limits());
+  return std::make_unique<cpu::CpuBackend>(machine, set, options.threads > 0 ? options.threads : machine.cores);
+}
+
+}  // namespace windlass

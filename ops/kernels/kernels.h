@@ -1,0 +1,107 @@
+// The kernels of one instruction set, as a table of functions. Threads, shapes and memory are the caller's business.
+//
+// Each output is one fixed sequence of floating-point operations. Tiles, tasks and threads decide only which outputs
+// are computed together, so a row's bits never depend on its neighbours.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include "graph/op.h"
+
+namespace windlass::cpu {
+
+inline constexpr int kPageTokens = 16;
+// Kernels may read this many bytes past the end of a page pool, and never use them.
+inline constexpr std::size_t kReadSlack = 256;
+
+// How a packed weight holds its values (ops/packed_weight.h).
+enum class PanelFormat : std::uint8_t { f32, f16, bf16 };
+
+// out[row][column] = the dot product of a row of x and a column of the panels.
+struct Product {
+  PanelFormat format = PanelFormat::f32;
+  const std::byte* x = nullptr;
+  std::int64_t x_stride = 0;  // in bytes
+  std::int64_t rows = 0;
+  std::int64_t depth = 0;  // padded
+  const std::byte* panels = nullptr;
+  std::int64_t panel_bytes = 0;
+  std::int64_t panel_count = 0;
+  float* out = nullptr;
+  std::int64_t out_stride = 0;
+};
+
+struct NormParameters {
+  NormKind kind = NormKind::rms;
+  float epsilon = 0;
+  const float* gain = nullptr;
+  const float* shift = nullptr;  // may be null
+};
+
+// Turns the first `rope.rotated_width` channels of adjacent heads, in place, all by the same angles.
+struct Rotation {
+  op::Rope rope;
+  const float* cos = nullptr;
+  const float* sin = nullptr;
+  std::int64_t heads = 0;
+  std::int64_t head_size = 0;
+};
+
+// One KV head of one sequence. A page holds keys as [channel][token] and values as [token][channel].
+struct PagedHead {
+  DType type = DType::f32;
+  int head_size = 0;
+  const std::byte* keys = nullptr;  // of page 0
+  const std::byte* values = nullptr;
+  std::int64_t page_stride = 0;  // in bytes
+  const std::int32_t* pages = nullptr;
+};
+
+// Queries that read the same KV head. Rows are `stride` floats apart, a whole number of tiles.
+struct Queries {
+  static constexpr int kMaxRows = 48;
+  static constexpr int kStrideStep = 64;
+
+  int rows = 0;
+  std::int64_t stride = 0;
+  const float* q = nullptr;
+  const std::int32_t* visible = nullptr;  // how many keys each row sees: at least one, and never fewer than before
+  float scale = 1;
+  float* out = nullptr;
+};
+
+struct Span {
+  float largest = 0;
+  float sum = 0;
+};
+
+// Unless said otherwise, an output may be one of the inputs, and nothing past `count` is touched.
+struct Kernels {
+  int panel_width;  // columns in a panel of a packed weight
+  int tile_rows;    // rows that `multiply` handles best together
+
+  void (*widen)(const void* from, DType type, float* to, std::int64_t count);
+  void (*narrow)(const float* from, void* to, DType type, std::int64_t count);
+  void (*round_to)(DType type, float* x, std::int64_t count);
+  void (*add)(const float* a, const float* b, float* out, std::int64_t count);
+  void (*multiply)(const float* a, const float* b, float* out, std::int64_t count);
+  void (*scale)(const float* x, float factor, float* out, std::int64_t count);
+  void (*activate)(Activation function, const float* x, float* out, std::int64_t count);
+  void (*normalise)(const NormParameters& norm, const float* x, float* out, std::int64_t count);
+  void (*rotate)(const Rotation& rotation, float* x);
+
+  void (*product)(const Product& product);
+  void (*attend)(const PagedHead& head, const Queries& queries);
+
+  bool (*all_finite)(const float* x, std::int64_t count);
+  float (*largest)(const float* x, std::int64_t count);
+  // out = exp((x - shift) * factor); returns the largest and the sum of these.
+  Span (*exponentiate)(const float* x, float shift, float factor, float* out, std::int64_t count);
+
+  // For measuring the machine. `read_memory` takes a multiple of 4 KiB; `multiply_add` returns the operations done.
+  void (*read_memory)(const std::byte* from, std::int64_t bytes);
+  double (*multiply_add)(std::int64_t rounds);
+};
+
+}  // namespace windlass::cpu

@@ -1,0 +1,92 @@
+// Activations times packed weights, in floating point.
+#pragma once
+
+#include "ops/kernels/tile.h"
+
+namespace windlass::cpu::WINDLASS_KERNELS {
+
+inline constexpr int kPanelWidth = 2 * kLanes;
+
+// A place in a product's panels and rows, and the memory to request while working there.
+struct TileSite {
+  const std::byte* x;
+  const std::byte* panel;
+  float* out;
+  const std::byte* ahead;
+  std::int64_t ahead_share;  // each tile of a panel requests one such part of the next
+};
+
+// `load(step, depth, vector)` reads from a step of a panel, which is two values deep.
+template <DType kType>
+struct PlainWeights {
+  static constexpr int kStepBytes = 2 * kPanelWidth * size_of(kType);
+
+  static Floats load(const std::byte* step, int depth, int vector) {
+    return load_as<kType>(step + (depth * kPanelWidth + vector * kLanes) * size_of(kType));
+  }
+};
+
+struct PairedBf16Weights {
+  static constexpr int kStepBytes = 2 * kVectorBytes;
+
+  static Floats load(const std::byte* step, int depth, int vector) {
+    const Ints pairs = load_ints(step + vector * kVectorBytes);
+    return as_floats(depth == 0 ? pairs << 16 : pairs & Ints(~0xffff));
+  }
+};
+
+template <class Weights>
+struct FloatTiles {
+  static constexpr int kMostRows = kTileRows;
+
+  template <int kRows, int kPanels>
+  [[gnu::noinline, gnu::flatten]] static void run(const Product& product, const TileSite& site) {
+    const std::int64_t stride = product.x_stride / std::int64_t{sizeof(float)};
+    const std::int64_t panel_bytes = product.panel_bytes;
+    const std::int64_t ahead_step = ceil_div(Weights::kStepBytes, site.ahead_share);
+    const auto* x = reinterpret_cast<const float*>(site.x);
+    const float* const end = x + product.depth;
+    const std::byte* ahead = site.ahead;
+    Tile<kRows, 2 * kPanels> tile;
+    tile.clear();
+    for (const std::byte* step = site.panel; x < end; x += 2, step += Weights::kStepBytes, ahead += ahead_step) {
+      if constexpr (kPanels == 1) __builtin_prefetch(ahead, 0, 2);
+      WINDLASS_UNROLL
+      for (int depth = 0; depth < 2; ++depth) {
+        tile.accumulate(x + depth, stride,
+                        [&](int vector) { return Weights::load(step + vector / 2 * panel_bytes, depth, vector % 2); });
+      }
+    }
+    tile.store(site.out, product.out_stride);
+  }
+};
+
+// Few rows wait on memory, and a core draws more from several streams than from one. Returns the panels done.
+template <class Tiles, int kRows, int kPanels>
+std::int64_t multiply_streams(const Product& product, std::int64_t panel) {
+  for (; panel + kPanels <= product.panel_count; panel += kPanels) {
+    const std::byte* weights = product.panels + panel * product.panel_bytes;
+    Tiles::template run<kRows, kPanels>(product, {product.x, weights, product.out + panel * kPanelWidth, weights, 1});
+  }
+  return panel;
+}
+
+template <class Tiles>
+void multiply_panels(const Product& product) {
+  std::int64_t panel = 0;
+  if (product.rows == 1) panel = multiply_streams<Tiles, 1, 2>(product, multiply_streams<Tiles, 1, 4>(product, 0));
+  if (product.rows == 2) panel = multiply_streams<Tiles, 2, 2>(product, 0);
+  const std::int64_t tiles = ceil_div(product.rows, Tiles::kMostRows);
+  const std::int64_t share = product.panel_bytes / tiles;
+  for (; panel < product.panel_count; ++panel) {
+    const std::byte* weights = product.panels + panel * product.panel_bytes;
+    const std::byte* ahead = weights + product.panel_bytes;
+    for_row_tiles<Tiles::kMostRows>(product.rows, [&](std::int64_t row, auto rows) {
+      float* out = product.out + row * product.out_stride + panel * kPanelWidth;
+      Tiles::template run<rows(), 1>(product, {product.x + row * product.x_stride, weights, out, ahead, tiles});
+      ahead += share;
+    });
+  }
+}
+
+}  // namespace windlass::cpu::WINDLASS_KERNELS
