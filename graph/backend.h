@@ -102,4 +102,9 @@ class Backend {
   }
 };
 
+// f16 weights always multiply in f16, so that every back end overflows alike; otherwise the back end chooses.
+inline DType precision_on(const Backend& backend, DType weights) {
+  return weights == DType::f16 ? DType::f16 : backend.precision_for(weights);
+}
+
 }  // namespace windlass

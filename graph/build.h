@@ -77,6 +77,9 @@ Value set_history(const Value& history, const Value& slot, const Value& entries)
 // i32 [rows, words of SampleResult]. Operands are in the order of op::Sample::Operand.
 Value sample(op::Sample attributes, std::vector<Value> operands);
 
+// The same computation, declared to give another float type. For a Norm, a Rope, attention or arithmetic.
+Value with_type(const Value& x, DType type);
+
 // The fused ops, for passes and kernel tests.
 Value fused_rope(op::Rope attributes, const Value& x, const Value& cos, const Value& sin,
                  std::optional<DType> type = {});

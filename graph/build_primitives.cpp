@@ -106,6 +106,12 @@ Value convert(const Value& x, DType type) {
   return node.value({type, x.shape()});
 }
 
+Value with_type(const Value& x, DType type) {
+  Node node = *x.node;
+  node.outputs[x.index].dtype = type;
+  return {std::make_shared<const Node>(std::move(node)), x.index};
+}
+
 Value reshape(const Value& x, Shape shape) {
   NodeBuilder node(op::Reshape{}, {x});
   node.require(same_element_count(x.shape(), shape), "as many elements as " + to_string(shape));

@@ -78,9 +78,8 @@ class Model {
 // Reads configs and tensor headers, but no weights. Throws, naming the file, tensor or setting at fault.
 std::unique_ptr<Model> load_model(const std::filesystem::path& folder, const ModelOptions& options = {});
 
-// f16 weights always multiply in f16, so that both back ends overflow alike; otherwise the back end chooses.
 inline DType precision_on(const Backend& backend, const ModelInfo& model) {
-  return model.weight_type == DType::f16 ? DType::f16 : backend.precision_for(model.weight_type);
+  return precision_on(backend, model.weight_type);
 }
 
 }  // namespace windlass

@@ -1,0 +1,1 @@
+windlass_tests(graph windlass_graph)

@@ -1,0 +1,178 @@
+#include <algorithm>
+#include <cmath>
+#include <numeric>
+
+#include "graph/conformance/trial.h"
+
+namespace windlass::conformance {
+namespace {
+
+struct Heads {
+  int query;
+  int kv;
+  int size;
+
+  float scale() const { return 1 / std::sqrt(static_cast<float>(size)); }
+};
+
+// Sequences that grow over shuffled pages, each of which first held NaN.
+class PagedSequences {
+ public:
+  PagedSequences(Trial& trial, Heads heads, DType type, const std::vector<int>& final_lengths)
+      : trial_(trial),
+        heads_(heads),
+        type_(type),
+        precision_(precision_on(trial.tested(), type)),
+        page_size_(trial.tested().device().page_size),
+        lengths_(final_lengths.size()) {
+    for (const int length : final_lengths) {
+      first_pages_.push_back(static_cast<int>(pages_.size()));
+      pages_.resize(pages_.size() + ceil_div(length, page_size_));
+    }
+    std::iota(pages_.begin(), pages_.end(), 0);
+    std::ranges::shuffle(pages_, trial.random());
+    trial.allocate_cache({kLayer + 1, heads.kv, heads.size, type}, std::ssize(pages_));
+
+    std::vector<std::int32_t> slots(pages_.size() * page_size_);
+    std::iota(slots.begin(), slots.end(), 0);
+    const Dim tokens = trial.size(Symbol::tokens, std::ssize(slots));
+    const Value poison = broadcast(scalar(std::numeric_limits<float>::quiet_NaN()), {tokens, heads.kv, heads.size});
+    trial.check(write(poison, poison, trial.integers({tokens}, slots)));
+  }
+
+  // Caches tokens without attending, which is what the reference is slow at.
+  void fill(const std::vector<int>& counts) {
+    const Step step = grow(counts);
+    trial_.check(write(random_heads(heads_.kv), random_heads(heads_.kv), step.slots));
+  }
+
+  void check_step(const std::vector<int>& counts) {
+    const Step step = grow(counts);
+    const std::vector<Value> written = write(random_heads(heads_.kv), random_heads(heads_.kv), step.slots);
+    trial_.check({attend(random_heads(heads_.query), written[0], written[1], step)}, type_);
+  }
+
+  // The layer as the passes leave it, if the back end takes that form.
+  void check_fused_step(const std::vector<int>& counts, const op::Rope& rope) {
+    constexpr std::int64_t kHidden = 128;
+    const Step step = grow(counts);
+    const std::int64_t q_width = heads_.query * heads_.size;
+    const std::int64_t kv_width = heads_.kv * heads_.size;
+    const op::Linear qkv{.weight = trial_.matrix(q_width + 2 * kv_width, kHidden, type_),
+                         .precision = precision_,
+                         .norm = trial_.norm(NormKind::rms, kHidden, type_),
+                         .bias = trial_.vector(q_width + 2 * kv_width, type_),
+                         .rope = rope,
+                         .head_size = heads_.size,
+                         .sections = {{q_width, true}, {kv_width, true, kKeys}, {kv_width, false, kValues}}};
+    const auto table = [&] { return trial_.floats({Symbol::tokens, rope.table_width}, DType::f32, 0.5F); };
+    const Value x = trial_.floats({Symbol::tokens, kHidden});
+    const auto parts = fused_linear(qkv, {.x = x, .angles = {table(), table()}, .slots = step.slots}, {precision_});
+    if (!trial_.tested().supports(*parts.front().node)) return;
+    const Value seen = with_type(attend(split_heads(parts[0], heads_.size), parts[1], parts[2], step), precision_);
+    trial_.check({linear(flatten(seen, 1), trial_.matrix(kHidden, q_width, type_), precision_)}, type_);
+  }
+
+ private:
+  static constexpr int kLayer = 1;
+  static constexpr op::CacheWrite kKeys{kLayer, CachePart::keys};
+  static constexpr op::CacheWrite kValues{kLayer, CachePart::values};
+
+  struct Step {
+    Value slots;
+    Value sequences;
+    Value pages;
+  };
+
+  Step grow(const std::vector<int>& counts) {
+    std::vector<std::int32_t> slots;
+    std::vector<SequenceRow> rows;
+    for (std::size_t s = 0; s < counts.size(); ++s) {
+      if (counts[s] > 0) rows.push_back({static_cast<int>(slots.size()), counts[s], lengths_[s], first_pages_[s]});
+      for (int i = 0; i < counts[s]; ++i, ++lengths_[s]) {
+        slots.push_back(pages_.at(first_pages_[s] + lengths_[s] / page_size_) * page_size_ + lengths_[s] % page_size_);
+      }
+    }
+    return {trial_.integers({trial_.size(Symbol::tokens, std::ssize(slots))}, slots),
+            trial_.integers({trial_.size(Symbol::sequences, std::ssize(rows)), 4}, rows),
+            trial_.integers({trial_.size(Symbol::pages, std::ssize(pages_))}, pages_)};
+  }
+
+  Value random_heads(int count) { return trial_.floats({Symbol::tokens, count, heads_.size}); }
+
+  static std::vector<Value> write(const Value& keys, const Value& values, const Value& slots) {
+    return {cache_write(kKeys, keys, slots), cache_write(kValues, values, slots)};
+  }
+
+  Value attend(const Value& q, const Value& keys, const Value& values, const Step& step) const {
+    return paged_attention({.layer = kLayer, .kv_heads = heads_.kv, .scale = heads_.scale(), .precision = precision_},
+                           q, keys, values, step.sequences, step.pages);
+  }
+
+  Trial& trial_;
+  Heads heads_;
+  DType type_;
+  DType precision_;
+  int page_size_;
+  std::vector<int> lengths_;
+  std::vector<int> first_pages_;
+  std::vector<std::int32_t> pages_;
+};
+
+void check_mixed_steps(Trial& trial, Heads heads, DType type) {
+  PagedSequences sequences(trial, heads, type, {160, 80, 8, 40});
+  sequences.check_step({150, 31, 1, 0});
+  sequences.check_step({1, 37, 1, 3});
+  sequences.check_step({1, 1, 1, 1});
+  sequences.check_step({0, 1, 0, 0});
+}
+
+void check_long_context(Trial& trial, DType type) {
+  PagedSequences sequences(trial, {7, 1, 128}, type, {2200, 700, 4});
+  sequences.fill({2100, 640, 0});
+  sequences.check_step({1, 0, 0});
+  sequences.check_step({1, 1, 1});
+  sequences.check_step({19, 1, 2});
+}
+
+void check_fused_layer(Trial& trial, Heads heads, const op::Rope& rope, DType type) {
+  PagedSequences sequences(trial, heads, type, {140, 30, 8});
+  for (const std::vector<int>& counts : {std::vector{130, 9, 0}, {1, 13, 1}, {1, 1, 1}, {1, 0, 0}}) {
+    sequences.check_fused_step(counts, rope);
+  }
+}
+
+void check_segments(Trial& trial, Heads heads, DType type) {
+  const DType precision = precision_on(trial.tested(), type);
+  const Shape shape{Dim(trial.size(Symbol::cells, 107).symbol, 4), heads.query, heads.size};
+  const Value windows = trial.integers({trial.size(Symbol::windows, 5), 2},
+                                       std::vector<SegmentRow>{{0, 64}, {64, 4}, {68, 48}, {116, 64}, {180, 248}});
+  const Value frames = trial.integers({trial.size(Symbol::frames, 1), 2}, std::vector<SegmentRow>{{0, 428}});
+  const Value k = trial.floats(shape, precision);
+  const Value v = trial.floats(shape, precision);
+  const op::SegmentAttention attributes{heads.scale(), precision};
+  const Value within_windows = segment_attention(attributes, trial.floats(shape), k, v, windows);
+  const Value within_frames = segment_attention(attributes, trial.floats(shape, precision), k, v, frames);
+  trial.check({within_windows, with_type(within_frames, precision)}, precision);
+}
+
+}  // namespace
+
+void add_attention_checks(Checks& checks) {
+  for (const DType type : kFloatTypes) {
+    const auto add = [&](const std::string& name, auto body, auto... arguments) {
+      checks.push_back({named("attention/" + name, type), [=](Trial& trial) { body(trial, arguments..., type); }});
+    };
+    add("paged/64", check_mixed_steps, Heads{9, 3, 64});
+    add("paged/80", check_mixed_steps, Heads{2, 2, 80});
+    add("paged/128", check_mixed_steps, Heads{16, 1, 128});
+    add("long_context", check_long_context);
+    add("fused/64", check_fused_layer, Heads{6, 2, 64}, op::Rope{Pairing::rotate_half, 64, 32});
+    add("fused/128", check_fused_layer, Heads{4, 2, 128}, op::Rope{Pairing::rotate_half, 128, 64});
+    add("fused/partial", check_fused_layer, Heads{2, 1, 128}, op::Rope{Pairing::interleaved, 64, 32});
+    add("segments/64", check_segments, Heads{2, 2, 64});
+    add("segments/80", check_segments, Heads{2, 2, 80});
+  }
+}
+
+}  // namespace windlass::conformance

@@ -1,0 +1,221 @@
+// The ops that hold weights, touch state or attend.
+#include <algorithm>
+#include <cmath>
+#include <numeric>
+
+#include "graph/reference/tensor.h"
+
+namespace windlass::reference {
+namespace {
+
+using Row = std::span<double>;
+
+double dot(std::span<const double> a, const auto* b) { return std::transform_reduce(a.begin(), a.end(), b, 0.0); }
+
+std::vector<float> values_or_zeros(const Weight& weight, std::int64_t size) {
+  return weight ? weight.read_floats() : std::vector<float>(size);
+}
+
+void round_all(DType type, Row values) {
+  for (double& value : values) value = rounded(type, value);
+}
+
+void normalise(const op::Norm& norm, Tensor& x) {
+  const std::vector<float> gain = norm.gain.read_floats();
+  const std::vector<float> shift = values_or_zeros(norm.shift, x.width());
+  for (std::int64_t r = 0; r < x.rows(); ++r) {
+    const Row row = x.row(r);
+    const double mean = norm.kind == NormKind::layer ? std::reduce(row.begin(), row.end()) / x.width() : 0;
+    for (double& value : row) value -= mean;
+    const double deviation = std::sqrt(dot(row, row.data()) / x.width() + norm.epsilon);
+    for (std::size_t i = 0; i < row.size(); ++i) row[i] = row[i] / deviation * gain[i] + shift[i];
+  }
+}
+
+void rotate(const op::Rope& rope, Row head, Row cos, Row sin) {
+  const std::int64_t pairs = rope.rotated_width / 2;
+  const bool adjacent = rope.pairing == Pairing::interleaved;
+  for (std::int64_t pair = 0; pair < pairs; ++pair) {
+    const std::int64_t first = adjacent ? 2 * pair : pair;
+    const std::int64_t second = first + (adjacent ? 1 : pairs);
+    const auto entry = [&](std::int64_t channel) { return rope.table_width == pairs ? pair : channel; };
+    const double a = head[first];
+    const double b = head[second];
+    head[first] = a * cos[entry(first)] - b * sin[entry(first)];
+    head[second] = b * cos[entry(second)] + a * sin[entry(second)];
+  }
+}
+
+void store(Cache& cache, const op::CacheWrite& where, std::int64_t slot, Row values) {
+  if (where.layer >= cache.shape.layers || slot < 0 || slot >= cache.pages * cache.page_size ||
+      std::ssize(values) != cache.shape.kv_heads * cache.shape.head_size) {
+    throw GraphError("CacheWrite: slot " + std::to_string(slot) + " or its row does not fit the cache");
+  }
+  std::vector<double>& row = cache.rows[{where.layer, where.part, slot}];
+  row.assign(values.begin(), values.end());
+  round_all(cache.shape.type, row);
+}
+
+// `head_of(part, i)` gives the i-th key or value.
+void attend(Row query, double scale, std::int64_t keys, auto head_of, Row out) {
+  std::vector<double> weights(keys);
+  for (std::int64_t i = 0; i < keys; ++i) weights[i] = scale * dot(query, head_of(CachePart::keys, i).data());
+  const double largest = std::ranges::max(weights);
+  double total = 0;
+  for (double& weight : weights) total += weight = std::exp(weight - largest);
+  for (std::int64_t i = 0; i < keys; ++i) {
+    const Row value = head_of(CachePart::values, i);
+    for (std::size_t c = 0; c < out.size(); ++c) out[c] += weights[i] / total * value[c];
+  }
+}
+
+Tensor rounded_copy(Tensor x, DType type) {
+  round_all(type, x.data);
+  return x;
+}
+
+// Steps 5 and 6 of op::Linear, for one row.
+void write_sections(const op::Linear& op, const Call& call, std::int64_t row, Row columns) {
+  using enum op::Linear::Operand;
+  for (int i = 0; i < std::ssize(op.sections); ++i) {
+    const op::Section& section = op.sections[i];
+    const Row values = columns.first(section.width);
+    columns = columns.subspan(section.width);
+    for (std::int64_t at = 0; section.rotated && at < section.width; at += op.head_size) {
+      rotate(*op.rope, values.subspan(at, op.head_size), call.in(kCos).row(row), call.in(kSin).row(row));
+    }
+    if (call.inputs[kResidual])
+      std::ranges::transform(values, call.in(kResidual).row(row), values.begin(), std::plus{});
+    if (section.cache) {
+      store(call.cache, *section.cache, call.in(kSlots).integer(row), values);
+    } else {
+      std::ranges::copy(values, call.out(i).row(row).begin());
+    }
+  }
+}
+
+}  // namespace
+
+void compute(const op::Embed& op, const Call& call) {
+  for (std::int64_t r = 0; r < call.out().rows(); ++r) {
+    const std::int64_t id = call.in().integer(r);
+    const Weight row = op.table.slice_rows(id < 0 ? call.in(1).integer(-1 - id) : id, 1);
+    std::ranges::copy(row.read_floats(), call.out().row(r).begin());
+  }
+}
+
+void compute(const op::OverlayRows& op, const Call& call) {
+  call.out().data = call.in().data;
+  for (std::int64_t r = 0; r < call.out().rows(); ++r) {
+    const std::int64_t from = call.in(2).integer(r);
+    if (from < 0) continue;
+    const Row row = call.out().row(r);
+    std::ranges::transform(row, call.in(1).row(from), row.begin(),
+                           [&](double x, double y) { return op.add ? x + y : y; });
+  }
+}
+
+void compute(const op::WriteRows&, const Call& call) {
+  for (std::int64_t r = 0; r < call.in().rows(); ++r) {
+    const Row row = call.in(1).row(call.in(2).integer(r));
+    std::ranges::copy(call.in().row(r), row.begin());
+    round_all(call.node.inputs[1].dtype(), row);
+  }
+}
+
+void compute(const op::Norm& op, const Call& call) {
+  call.out().data = call.in().data;
+  normalise(op, call.out());
+}
+
+void compute(const op::RopeTables& op, const Call& call) {
+  for (std::int64_t token = 0; token < call.out().rows(); ++token) {
+    for (std::size_t pair = 0; pair < op.frequencies.size(); ++pair) {
+      const double angle = static_cast<float>(call.in().row(op.axis[pair])[token]) * op.frequencies[pair];
+      call.out(0).row(token)[pair] = std::cos(angle);
+      call.out(1).row(token)[pair] = std::sin(angle);
+    }
+  }
+}
+
+void compute(const op::Rope& op, const Call& call) {
+  const auto leading = [](const Tensor& x) { return std::span(x.sizes).first(x.sizes.size() - 1); };
+  call.out().data = call.in().data;
+  for (std::int64_t head = 0; head < call.out().rows(); ++head) {
+    const std::int64_t table_row = broadcast_index(leading(call.in(1)), leading(call.in()), head);
+    rotate(op, call.out().row(head), call.in(1).row(table_row), call.in(2).row(table_row));
+  }
+}
+
+void compute(const op::CacheWrite& op, const Call& call) {
+  const std::int64_t tokens = call.in().sizes.front();
+  for (std::int64_t token = 0; token < tokens; ++token) {
+    store(call.cache, op, call.in(1).integer(token), call.in().part(token, std::ssize(call.in().data) / tokens));
+  }
+}
+
+void compute(const op::PagedAttention& op, const Call& call) {
+  Tensor q = rounded_copy(call.in(), op.precision);
+  const std::int64_t heads = q.sizes[1];
+  const std::int64_t page_size = call.cache.page_size;
+  for (std::int64_t s = 0; s < call.in(3).rows(); ++s) {
+    const auto sequence = call.in(3).record<SequenceRow>(s);
+    std::array<std::vector<Row>, 2> cached;
+    for (std::int64_t i = 0; i < sequence.past + sequence.tokens; ++i) {
+      const std::int64_t slot = call.in(4).integer(sequence.first_page + i / page_size) * page_size + i % page_size;
+      for (const CachePart part : {CachePart::keys, CachePart::values}) {
+        const auto found = call.cache.rows.find({op.layer, part, slot});
+        if (found == call.cache.rows.end())
+          throw GraphError("PagedAttention: slot " + std::to_string(slot) + " was never written");
+        cached[static_cast<std::size_t>(part)].emplace_back(found->second);
+      }
+    }
+    for (std::int64_t i = 0; i < sequence.tokens * heads; ++i) {
+      const std::int64_t kv_head = i % heads / (heads / op.kv_heads);
+      const auto head_of = [&](CachePart part, std::int64_t key) {
+        return cached[static_cast<std::size_t>(part)][key].subspan(kv_head * q.width(), q.width());
+      };
+      const std::int64_t row = sequence.first_token * heads + i;
+      attend(q.row(row), op.scale, sequence.past + i / heads + 1, head_of, call.out().row(row));
+    }
+  }
+}
+
+void compute(const op::SegmentAttention& op, const Call& call) {
+  Tensor q = rounded_copy(call.in(0), op.precision);
+  Tensor k = rounded_copy(call.in(1), op.precision);
+  Tensor v = rounded_copy(call.in(2), op.precision);
+  const std::int64_t heads = q.sizes[1];
+  for (std::int64_t s = 0; s < call.in(3).rows(); ++s) {
+    const auto segment = call.in(3).record<SegmentRow>(s);
+    for (std::int64_t row = segment.first * heads; row < (segment.first + segment.count) * heads; ++row) {
+      const auto head_of = [&](CachePart part, std::int64_t key) {
+        return (part == CachePart::keys ? k : v).row((segment.first + key) * heads + row % heads);
+      };
+      attend(q.row(row), op.scale, segment.count, head_of, call.out().row(row));
+    }
+  }
+}
+
+void compute(const op::Linear& op, const Call& call) {
+  Tensor x = call.in();
+  if (op.norm) normalise(*op.norm, x);
+  for (double& value : x.data) value = rounded(op.precision, value / op.scale);
+
+  const std::vector<float> weight = op.weight.read_floats();
+  const std::vector<float> bias = values_or_zeros(op.bias, op.weight.rows());
+  const DType stored = op.precision == DType::f16 ? DType::f16 : DType::f32;
+  const std::size_t width = bias.size() / (op.gated ? 2 : 1);
+  std::vector<double> columns(bias.size());
+  for (std::int64_t row = 0; row < x.rows(); ++row) {
+    for (std::size_t c = 0; c < columns.size(); ++c) {
+      columns[c] = rounded(stored, dot(x.row(row), &weight[c * x.width()]) + bias[c] / op.scale) * op.scale;
+    }
+    for (std::size_t c = 0; c < width; ++c) {
+      columns[c] = activated(op.activation, columns[c]) * (op.gated ? columns[width + c] : 1);
+    }
+    write_sections(op, call, row, columns);
+  }
+}
+
+}  // namespace windlass::reference
