@@ -63,7 +63,7 @@ bool is_penalised(const SamplingParams& params) {
 
 float keyed_uniform(std::uint64_t seed, int choice, int position) {
   const std::uint64_t key = static_cast<std::uint64_t>(choice) << 32 | static_cast<std::uint32_t>(position);
-  return static_cast<float>(mix(mix(seed) ^ mix(key)) >> 40) * 0x1p-24F;
+  return static_cast<float>(mix(mix(seed) + key) >> 40) * 0x1p-24F;
 }
 
 Sampler::Sampler(Backend& backend, int vocabulary, int usable_tokens, const Extents& bounds)

@@ -75,10 +75,4 @@ void EmbeddingCache::invalidate() {
   for (Entry& entry : entries_) entry.ready = false;
 }
 
-std::int64_t EmbeddingCache::held_rows() const {
-  std::int64_t rows = 0;
-  for (const Entry& entry : entries_) rows += entry.holders > 0 ? std::ssize(entry.rows) : 0;
-  return rows;
-}
-
 }  // namespace windlass

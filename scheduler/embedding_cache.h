@@ -41,7 +41,6 @@ class EmbeddingCache {
   void invalidate();
 
   std::int64_t encoded() const { return encoded_; }
-  std::int64_t held_rows() const;
 
  private:
   struct Encoding {

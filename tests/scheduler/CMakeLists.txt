@@ -1,0 +1,1 @@
+windlass_tests(scheduler windlass_scheduler)

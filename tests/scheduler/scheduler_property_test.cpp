@@ -1,0 +1,129 @@
+// Random workloads on random schedulers: bounds hold, pages are conserved, and every choice gets the right tokens.
+#include <gtest/gtest.h>
+
+#include <algorithm>
+#include <random>
+
+#include "tests/scheduler/simulation.h"
+
+namespace windlass::test {
+namespace {
+
+constexpr int kContext = 96;
+constexpr int kLargestImage = 18;
+
+class Workload {
+ public:
+  explicit Workload(int seed) : random_(seed) {}
+
+  int between(int least, int most) { return least + static_cast<int>(random_() % (most - least + 1)); }
+  bool one_in(int odds) { return between(1, odds) == 1; }
+
+  SchedulerOptions options() {
+    SchedulerOptions options{.page_size = 1 << between(0, 4)};
+    const int tokens = between(1, 40);
+    const int sequences = std::min(tokens, between(1, 8));
+    options.bounds = {tokens, sequences, between(sequences, tokens), kContext, kLargestImage * between(1, 3)};
+    options.paced_tokens = between(1, tokens);
+    options.pages = kContext / options.page_size * between(2, 5) / 2;
+    options.idle_pages = between(0, static_cast<int>(options.pages));
+    options.prefix_caching = !one_in(4);
+    options.position_axes = one_in(2) ? 1 : 3;
+    options.tower_stages = between(1, 4);
+    options.cells_per_token = one_in(2) ? 0.1 : 4;
+    return options;
+  }
+
+  // Prompts are made of a few recurring pieces, so that they share prefixes.
+  Request request() {
+    Request request{.choices = one_in(4) ? between(2, 5) : 1, .max_tokens = between(1, 60)};
+    for (int piece = between(1, 4); piece > 0; --piece) {
+      if (one_in(3)) {
+        append_image(request, simulated_image(between(0, 2), between(1, 2), 3, between(1, 3)));
+      } else {
+        request.prompt.insert(request.prompt.end(), one_in(2) ? 17 : between(1, 20), between(1, 2));
+      }
+    }
+    if (one_in(2)) request.stop_tokens = {between(0, 9), between(0, 9)};
+    if (one_in(4)) request.min_tokens = between(1, 10);
+    if (one_in(3)) request.sampling.repetition_penalty = 1.1F;
+    if (one_in(6)) request.prompt_top_logprobs = 0;
+    if (one_in(6)) request.cache_salt = "tenant";
+    return request;
+  }
+
+ private:
+  std::mt19937 random_;
+};
+
+struct Totals {
+  std::int64_t preemptions = 0;
+  std::int64_t hit_tokens = 0;
+  std::int64_t cut_short = 0;
+  std::int64_t computed_tokens = 0;
+  std::int64_t useful_tokens = 0;
+};
+
+void check_reply(const Reply& reply, Reply expected, bool may_be_cut_short, Totals& totals) {
+  ASSERT_TRUE(reply.finish);
+  if (reply.finish == FinishReason::cancelled || reply.finish == FinishReason::error) {
+    ASSERT_TRUE(may_be_cut_short);
+    ASSERT_LT(reply.tokens.size(), expected.tokens.size());
+    ++totals.cut_short;
+    expected.tokens.resize(reply.tokens.size());
+    expected.finish = reply.finish;
+    if (reply.tokens.empty()) expected.prompt_logprobs.clear();
+  }
+  EXPECT_EQ(reply.tokens, expected.tokens);
+  EXPECT_EQ(reply.finish, expected.finish);
+  EXPECT_EQ(reply.prompt_logprobs, expected.prompt_logprobs);
+}
+
+void run_workload(int seed, Totals& totals) {
+  SCOPED_TRACE("seed " + std::to_string(seed));
+  Workload workload(seed);
+  Simulation simulation(workload.options(), workload.between(1, 2));
+  const bool disturbed = workload.one_in(2);
+
+  std::map<RequestId, Request> requests;
+  while (requests.size() < 16 && !testing::Test::HasFatalFailure()) {
+    const Request request = workload.request();
+    const RequestId id = simulation.add(request);
+    requests.emplace(id, request);
+    for (int steps = workload.between(0, 12); steps > 0; --steps) {
+      simulation.step();
+      if (disturbed && workload.one_in(12)) {
+        simulation.scheduler.cancel(workload.between(1, static_cast<int>(id)),
+                                    workload.one_in(2) ? std::optional(workload.between(0, 1)) : std::nullopt);
+      }
+      if (disturbed && workload.one_in(200)) simulation.fail_steps();
+    }
+  }
+  simulation.run();
+
+  for (const auto& [id, request] : requests) {
+    totals.useful_tokens += std::ssize(request.prompt);
+    for (int choice = 0; choice < request.choices; ++choice) {
+      check_reply(simulation.reply(id, choice), simulation.expected(request, choice), disturbed, totals);
+      totals.useful_tokens += std::ssize(simulation.reply(id, choice).tokens);
+    }
+  }
+  const EngineCounters counters = simulation.scheduler.counters();
+  EXPECT_EQ(counters.pages_in_use + counters.running + counters.waiting + simulation.scheduler.queued(), 0);
+  totals.preemptions += counters.preemptions;
+  totals.hit_tokens += counters.prefix_hit_tokens;
+  totals.computed_tokens += simulation.computed_tokens;
+}
+
+TEST(SchedulerProperty, EveryChoiceGetsItsOwnTokensAndNothingLeaks) {
+  Totals totals;
+  for (int seed = 1; seed <= 300 && !HasFailure(); ++seed) run_workload(seed, totals);
+  EXPECT_GT(totals.preemptions, 500);
+  EXPECT_GT(totals.hit_tokens, 5000);
+  EXPECT_GT(totals.cut_short, 200);
+  // Even in pools this small, little is computed twice.
+  EXPECT_LT(totals.computed_tokens, totals.useful_tokens * 3 / 2);
+}
+
+}  // namespace
+}  // namespace windlass::test

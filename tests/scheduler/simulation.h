@@ -1,0 +1,75 @@
+// A scheduler on a simulated device, whose "model" hashes all that a real one would read. So a wrong page, embedding
+// row, position or history changes the tokens.
+#pragma once
+
+#include <deque>
+#include <map>
+#include <memory>
+#include <vector>
+
+#include "scheduler/scheduler.h"
+
+namespace windlass::test {
+
+inline constexpr int kSimulatedVocabulary = 50;
+
+// `tiles` grids of `height` x `width` cells, each a batch of its own.
+std::shared_ptr<const Media> simulated_image(int identity, int height, int width, int tiles = 1);
+// Appends each of its grids to the prompt, followed by one text token.
+void append_image(Request& request, const std::shared_ptr<const Media>& image);
+
+struct Reply {
+  std::vector<TokenId> tokens;
+  std::vector<float> prompt_logprobs;
+  std::optional<FinishReason> finish;
+  int cached_tokens = 0;
+  std::string error;
+};
+
+class Simulation {
+ public:
+  Simulation(const SchedulerOptions& options, int depth);
+
+  RequestId add(const Request& request);
+  // One turn of the engine's loop. Checks the plan against the bounds.
+  void step();
+  void run();
+
+  const Reply& reply(RequestId id, int choice = 0) { return replies_[{id, choice}]; }
+  // What the choice gets if nothing is shared, cut up or cancelled.
+  Reply expected(const Request& request, int choice) const;
+
+  Scheduler scheduler;
+  std::int64_t computed_tokens = 0;
+  int last_step_tokens = 0;
+  PageId highest_page = 0;
+  // The steps in flight are lost.
+  void fail_steps();
+
+ private:
+  struct Step {
+    std::vector<SampleResult> results;
+    std::map<int, const SequencePositions*> slots;
+  };
+
+  void execute(const Plan& plan);
+  void encode(const VisionSlice& slice);
+  void forward(const Plan& plan);
+  void take_events();
+  std::uint64_t read_context(const Chunk& chunk, int tokens) const;
+
+  SchedulerOptions options_;
+  int depth_;
+  RequestId last_id_ = 0;
+  std::map<std::pair<RequestId, int>, Reply> replies_;
+
+  std::vector<std::uint64_t> cache_;
+  std::vector<std::uint64_t> embeddings_;
+  std::vector<TokenId> last_tokens_;
+  std::vector<std::uint64_t> histories_;
+  const VisionBatch* tower_batch_ = nullptr;
+  int tower_stage_ = 0;
+  std::deque<Step> in_flight_;
+};
+
+}  // namespace windlass::test
