@@ -42,6 +42,16 @@ inline Floats fma(Floats a, Floats b, Floats c) {
 #endif
 }
 
+// Without this, GCC reorders a tile's sums and moves them between registers until some spill.
+template <class Batch>
+void pin(Batch& batch) {
+#if defined(__x86_64__)
+  asm("" : "+v"(batch.data));
+#else
+  asm("" : "+w"(batch.data));
+#endif
+}
+
 inline Floats load_bf16(const void* from) {
 #if defined(__AVX512F__)
   return as_floats(Ints(_mm512_cvtepu16_epi32(_mm256_loadu_si256(static_cast<const __m256i*>(from)))) << 16);

@@ -37,7 +37,10 @@ struct Tile {
     Floats loaded[kVectors];
     WINDLASS_UNROLL
     for (int vector = 0; vector < kVectors; ++vector) loaded[vector] = load(vector);
-    each([&](Floats& sum, int row, int vector) { sum = fma(Floats(x[row * stride]), loaded[vector], sum); });
+    each([&](Floats& sum, int row, int vector) {
+      sum = fma(Floats(x[row * stride]), loaded[vector], sum);
+      pin(sum);
+    });
   }
 };
 

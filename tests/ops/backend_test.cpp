@@ -1,0 +1,162 @@
+#include <gmock/gmock.h>
+
+#include <cstring>
+#include <numeric>
+#include <random>
+
+#include "graph/build.h"
+#include "graph/conformance/conformance.h"
+#include "ops/cpu_backend.h"
+#include "ops/instruction_sets.h"
+
+namespace windlass {
+namespace {
+
+constexpr std::int64_t kWidth = 100;
+constexpr std::int64_t kHeads = 7;
+constexpr std::int64_t kHeadSize = 80;
+constexpr std::int64_t kHidden = 75;
+constexpr int kTokens = 300;  // more than one span of keys
+constexpr int kPages = 20;    // for each sequence
+
+std::vector<float> random_values(std::int64_t count, unsigned seed, float deviation = 1) {
+  std::mt19937 random(seed);
+  std::normal_distribution<float> normal(0, deviation);
+  std::vector<float> values(count);
+  for (float& value : values) value = normal(random);
+  return values;
+}
+
+Weight random_weight(std::int64_t rows, std::int64_t columns, const Encoding& encoding) {
+  return Weight::from_values("w", rows, columns, encoding, random_values(rows * columns, rows + columns, 0.2F));
+}
+
+// A fused decoder layer, between an embedding and the same table as output head.
+Graph layer_graph(const Encoding& encoding) {
+  const auto list = [](const char* name, Shape shape) { return input(name, {DType::i32, std::move(shape)}); };
+  const Weight table = random_weight(kTokens, kWidth, encoding);
+  const op::Norm norm{.epsilon = 1e-6F, .gain = random_weight(kWidth, 1, {})};
+  const Value x = embed(table, list("ids", {Symbol::tokens}));
+  const Angles angles = rope_tables({random_values(kHeadSize / 2, 1), std::vector<int>(kHeadSize / 2)},
+                                    list("positions", {1, Symbol::tokens}));
+  const std::vector<Value> qkv = fused_linear({.weight = random_weight((kHeads + 2) * kHeadSize, kWidth, encoding),
+                                               .norm = norm,
+                                               .rope = op::Rope{Pairing::rotate_half, kHeadSize, kHeadSize / 2},
+                                               .head_size = kHeadSize,
+                                               .sections = {{kHeads * kHeadSize, true},
+                                                            {kHeadSize, true, op::CacheWrite{0, CachePart::keys}},
+                                                            {kHeadSize, false, op::CacheWrite{0, CachePart::values}}}},
+                                              {.x = x, .angles = angles, .slots = list("slots", {Symbol::tokens})});
+  const Value seen = paged_attention({.scale = 0.5F}, split_heads(qkv[0], kHeadSize), qkv[1], qkv[2],
+                                     list("sequences", {Symbol::sequences, 4}), list("pages", {2 * kPages}));
+  const Value y = fused_linear({.weight = random_weight(kWidth, kHeads * kHeadSize, encoding)},
+                               {.x = flatten(seen, 1), .residual = x})[0];
+  const Value gated = fused_linear({.weight = random_weight(2 * kHidden, kWidth, encoding),
+                                    .norm = norm,
+                                    .activation = Activation::silu,
+                                    .gated = true},
+                                   {.x = y})[0];
+  const Value z = fused_linear({.weight = random_weight(kWidth, kHidden, encoding)}, {.x = gated, .residual = y})[0];
+  return {"layer", {{"logits", linear(z, table, DType::f32)}}};
+}
+
+Extents extents_of(std::int64_t tokens, std::int64_t sequences) {
+  Extents extents;
+  extents[Symbol::tokens] = tokens;
+  extents[Symbol::sequences] = sequences;
+  return extents;
+}
+
+// The logits of one sequence, fed in chunks of up to `most`, behind up to `most_others` tokens of another.
+std::vector<std::byte> run_sequence(Backend& backend, const Encoding& encoding, int most, int most_others) {
+  backend.allocate_cache({1, 1, kHeadSize, encoding.type}, 2 * kPages);
+  const auto program = backend.compile(layer_graph(encoding), extents_of(2 * kTokens, 2));
+  std::mt19937 random(most);
+  std::vector<std::int32_t> pages(2 * kPages);
+  std::iota(pages.begin(), pages.end(), 0);
+  std::ranges::shuffle(pages, random);
+
+  std::vector<std::byte> logits;
+  for (int past = 0; past < kTokens;) {
+    const int count = most == kTokens ? most : std::min<int>(1 + random() % most, kTokens - past);
+    const int others = random() % (most_others + 1);
+    std::vector<SequenceRow> sequences{{others, count, past, 0}};
+    if (others > 0) sequences.insert(sequences.begin(), {0, others, 0, kPages});
+    std::vector<std::int32_t> positions;
+    std::vector<std::int32_t> slots;
+    for (const SequenceRow& row : sequences) {
+      for (int position = row.past; position < row.past + row.tokens; ++position) {
+        positions.push_back(position);
+        slots.push_back(pages[row.first_page + position / cpu::kPageTokens] * cpu::kPageTokens +
+                        position % cpu::kPageTokens);
+      }
+    }
+    const auto bytes = [](const auto& values) { return std::as_bytes(std::span(values)); };
+    const std::vector<NamedBytes> inputs{{"ids", bytes(positions)},
+                                         {"positions", bytes(positions)},
+                                         {"slots", bytes(slots)},
+                                         {"sequences", bytes(sequences)},
+                                         {"pages", bytes(pages)}};
+    program->enqueue({extents_of(others + count, std::ssize(sequences)), inputs});
+    const Bytes own = program->collect()[0].last(count * kTokens * sizeof(float));
+    logits.insert(logits.end(), own.begin(), own.end());
+    past += count;
+  }
+  return logits;
+}
+
+class EachInstructionSet : public testing::TestWithParam<cpu::InstructionSet> {
+ protected:
+  static std::unique_ptr<Backend> backend(int threads) {
+    return make_cpu_backend({threads, std::string(GetParam().name)});
+  }
+};
+
+TEST_P(EachInstructionSet, AgreesWithTheReference) {
+  const std::vector<CheckResult> results = check_conformance(*backend(3));
+  EXPECT_FALSE(results.empty());
+  for (const CheckResult& result : results) EXPECT_TRUE(result.passed()) << result.name << ": " << result.failure;
+}
+
+TEST_P(EachInstructionSet, GivesTheSameBitsWhateverTheChunksNeighboursAndThreads) {
+  for (const Encoding& encoding : {Encoding{DType::f32}, Encoding{DType::f16}, Encoding{DType::bf16}}) {
+    SCOPED_TRACE(to_string(encoding));
+    const std::vector<std::byte> whole = run_sequence(*backend(1), encoding, kTokens, 0);
+    EXPECT_TRUE(whole == run_sequence(*backend(2), encoding, 1, 0));
+    EXPECT_TRUE(whole == run_sequence(*backend(1), encoding, 3, 2));
+    EXPECT_TRUE(whole == run_sequence(*backend(5), encoding, 70, 40));
+  }
+}
+
+INSTANTIATE_TEST_SUITE_P(Cpu, EachInstructionSet, testing::ValuesIn(cpu::usable_instruction_sets()),
+                         [](const auto& set) { return std::string(set.param.name); });
+
+TEST(CpuBackend, NamesTheUsableInstructionSetsWhenGivenAnother) {
+  EXPECT_THAT([] { make_cpu_backend({.instruction_set = "mmx"}); },
+              testing::ThrowsMessage<std::runtime_error>(testing::HasSubstr("baseline")));
+}
+
+TEST(CpuBackend, PacksAWeightOnceAndFreesItWithItsLastProgram) {
+  const auto backend = make_cpu_backend({.threads = 1});
+  const Weight table = random_weight(1024, 512, {DType::bf16});
+  const std::size_t table_bytes = 1024 * 512 * 2;
+  const Value x = embed(table, input("ids", {DType::i32, {1}}));
+  const Graph graph("tied", {{"logits", linear(x, table, DType::f32)}});
+  auto first = backend->compile(graph, {});
+  auto second = backend->compile(graph, {});
+  const std::size_t with_programs = backend->memory().used;
+  first.reset();
+  second.reset();
+  EXPECT_NEAR(with_programs - backend->memory().used, table_bytes, table_bytes / 10);
+}
+
+TEST(CpuBackend, RefusesARunBeyondItsBounds) {
+  const auto backend = make_cpu_backend({.threads = 1});
+  const Graph graph("negate", {{"y", negate(input("x", {DType::f32, {Symbol::tokens}}))}});
+  const std::vector<float> x(5);
+  const std::vector<NamedBytes> inputs{{"x", std::as_bytes(std::span(x))}};
+  EXPECT_THROW(backend->compile(graph, extents_of(4, 0))->enqueue({extents_of(5, 0), inputs}), GraphError);
+}
+
+}  // namespace
+}  // namespace windlass
