@@ -18,6 +18,11 @@ std::string_view name_of(const Op& operation) {
   return std::visit([](const auto& attributes) { return attributes.kName; }, operation);
 }
 
+Value unreshaped(Value value) {
+  while (value.node->as<op::Reshape>()) value = Value(value.node->inputs.front());
+  return value;
+}
+
 Graph::Graph(std::string name, std::vector<Output> outputs)
     : name_(std::move(name)), outputs_(std::move(outputs)), stage_begins_{0} {
   std::unordered_set<const Node*> seen;

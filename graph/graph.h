@@ -47,6 +47,9 @@ struct Node {
 
 inline const TensorType& Value::type() const { return node->outputs[static_cast<std::size_t>(index)]; }
 
+// The value under any Reshapes.
+Value unreshaped(Value value);
+
 struct Output {
   enum class Kind : std::uint8_t {
     host,    // returned by Program::collect

@@ -5,11 +5,6 @@
 namespace windlass {
 namespace {
 
-Value owner_of(Value value) {
-  while (value.node->as<op::Reshape>()) value = Value(value.node->inputs.front());
-  return value;
-}
-
 // First fit among the blocks in use.
 class Arena {
  public:
@@ -40,7 +35,7 @@ Placement classify(const Graph& graph, const Value& value) {
   if (node.as<op::Constant>() || node.as<op::Parameter>()) return {.kind = literal, .owner = value};
   if (const auto* named = node.as<op::State>()) return {.kind = state, .owner = value, .state = named->name};
   for (const Output& output : graph.outputs()) {
-    if (output.kind == Output::Kind::state && owner_of(output.value) == value) {
+    if (output.kind == Output::Kind::state && unreshaped(output.value) == value) {
       return {.kind = state, .owner = value, .state = output.name};
     }
   }
@@ -50,10 +45,10 @@ Placement classify(const Graph& graph, const Value& value) {
 // For each value that owns its bytes, how many reads are to come. An output counts as one that never happens.
 std::map<Value, int> count_reads(const Graph& graph) {
   std::map<Value, int> reads;
-  for (const Output& output : graph.outputs()) ++reads[owner_of(output.value)];
+  for (const Output& output : graph.outputs()) ++reads[unreshaped(output.value)];
   for (const NodePtr& node : graph.nodes()) {
     for (const Value& input : node->inputs) {
-      if (input) ++reads[owner_of(input)];
+      if (input) ++reads[unreshaped(input)];
     }
   }
   return reads;

@@ -52,7 +52,7 @@ void check_norms(Trial& trial, DType type) {
     const Value x = trial.floats(shape, type, 300) + scalar(500, type);
     const op::Norm norm = trial.norm(NormKind::layer, x.type().width(), type);
     values.push_back(rms_norm(x, norm.gain, norm.epsilon));
-    values.push_back(layer_norm(x, norm.gain, norm.shift, norm.epsilon));
+    values.push_back(with_type(layer_norm(x, norm.gain, norm.shift, norm.epsilon), type));
   }
   trial.check(values, type);
 }

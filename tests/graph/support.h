@@ -1,9 +1,13 @@
 #pragma once
 
+#include <gtest/gtest.h>
+
 #include <algorithm>
 #include <functional>
 
 #include "graph/compiler.h"
+#include "graph/conformance/trial.h"
+#include "graph/dump.h"
 #include "graph/reference/reference_backend.h"
 
 namespace windlass {
@@ -40,5 +44,30 @@ int count_of(const Graph& graph) {
 inline const PassReport& report_of(const OptimisedGraph& optimised, std::string_view pass) {
   return *std::ranges::find(optimised.passes, pass, &PassReport::name);
 }
+
+// Builds graphs over random inputs, optimises them, and checks that they still compute the same.
+class PassTest : public testing::Test {
+ protected:
+  OptimisedGraph optimised(const std::vector<Value>& values, const PassOptions& options = {},
+                           DType precision = DType::f32) {
+    std::vector<Output> outputs;
+    outputs.reserve(values.size());
+    for (const Value& value : values) outputs.push_back({"output " + std::to_string(outputs.size()), value});
+    OptimisedGraph result = optimise(Graph("test", outputs), backend, options);
+    const auto before = trial.run(outputs).second;
+    const auto after = trial.run({result.graph.outputs().begin(), result.graph.outputs().end()}).first;
+    for (std::size_t i = 0; i < values.size(); ++i) {
+      const DType type = values[i].dtype();
+      EXPECT_EQ(result.graph.outputs()[i].value.type(), values[i].type());
+      const double tolerance = std::max(conformance::tolerance_of(type), conformance::tolerance_of(precision));
+      EXPECT_LE(conformance::relative_error(after[i], before[i], type, tolerance), 1) << to_text(result.graph);
+    }
+    return result;
+  }
+
+  AlteredBackend backend;
+  conformance::Trial trial{backend};
+  Dim tokens = trial.size(Symbol::tokens, 5);
+};
 
 }  // namespace windlass

@@ -1,0 +1,127 @@
+#include "graph/dump.h"
+
+#include <algorithm>
+#include <iomanip>
+#include <sstream>
+
+#include "graph/attributes.h"
+
+namespace windlass {
+namespace {
+
+// Drawings leave out what is unset and shorten long lists; text leaves out nothing.
+enum class Detail : std::uint8_t { full, brief };
+
+bool is_unset(const Attribute& attribute) {
+  using Variant = decltype(attribute.value);
+  return attribute.value == Variant{} || attribute.value == Variant{false} ||
+         attribute.value == Variant{std::string("none")};
+}
+
+std::string join(const Attribute::List& attributes, std::string_view separator, Detail detail);
+
+std::string format(const Attribute& attribute, Detail detail) {
+  constexpr std::size_t kLongestBriefList = 6;
+  std::ostringstream out;
+  if (!attribute.name.empty()) out << attribute.name << '=';
+  std::visit(
+      [&]<class T>(const T& value) {
+        if constexpr (std::is_same_v<T, std::monostate>) {
+          out << "none";
+        } else if constexpr (std::is_same_v<T, Weight>) {
+          out << value.name() << ':' << to_string(value.encoding()) << to_string(Shape{value.rows(), value.columns()});
+        } else if constexpr (std::is_same_v<T, Attribute::List>) {
+          const bool named = !value.empty() && !value.front().name.empty();
+          const bool shortened = detail == Detail::brief && value.size() > kLongestBriefList;
+          out << (named ? '{' : '[')
+              << (shortened ? std::to_string(value.size()) + " values" : join(value, ", ", detail))
+              << (named ? '}' : ']');
+        } else {
+          out << std::boolalpha << value;
+        }
+      },
+      attribute.value);
+  return out.str();
+}
+
+std::string join(const Attribute::List& attributes, std::string_view separator, Detail detail) {
+  std::string text;
+  for (const Attribute& attribute : attributes) {
+    if (detail == Detail::brief && is_unset(attribute)) continue;
+    text += std::string(text.empty() ? "" : separator) + format(attribute, detail);
+  }
+  return text;
+}
+
+bool is_past_first_layer(const NodePtr& node) {
+  return std::ranges::any_of(attributes_of(node->op), [](const Attribute& attribute) {
+    const auto* weight = std::get_if<Weight>(&attribute.value);
+    return weight != nullptr && weight->name().find(".1.") != std::string::npos;
+  });
+}
+
+// Left-aligned lines, broken at spaces so that boxes stay narrow.
+std::string dot_label(const Node& node) {
+  constexpr std::size_t kWidth = 56;
+  std::string label = std::string(name_of(node.op)) + "\\l";
+  std::istringstream lines(join(attributes_of(node.op), "\n", Detail::brief));
+  for (std::string line; std::getline(lines, line);) {
+    std::erase_if(line, [](char c) { return c == '"' || c == '\\'; });
+    for (std::size_t cut = 0;
+         line.size() > kWidth && (cut = line.rfind(' ', kWidth)) != std::string::npos && cut > 4;) {
+      label += "  " + line.substr(0, cut) + "\\l";
+      line = "   " + line.substr(cut);
+    }
+    label += "  " + line + "\\l";
+  }
+  return label;
+}
+
+}  // namespace
+
+ValueNames::ValueNames(const Graph& graph) {
+  for (const NodePtr& node : graph.nodes()) places_.emplace(node.get(), places_.size());
+}
+
+std::string ValueNames::operator()(const Value& value) const {
+  if (!value) return "_";
+  const std::string name = "%" + std::to_string(places_.at(value.node.get()));
+  return value.node->outputs.size() == 1 ? name : name + "." + std::to_string(value.index);
+}
+
+std::string to_text(const Graph& graph) {
+  const ValueNames name(graph);
+  std::ostringstream out;
+  for (const NodePtr& node : graph.nodes()) {
+    for (int i = 0; i < std::ssize(node->outputs); ++i) {
+      out << (i == 0 ? "" : ", ") << name({node, i}) << ": " << to_string(node->outputs[i]);
+    }
+    out << " = " << name_of(node->op) << '(';
+    for (std::size_t i = 0; i < node->inputs.size(); ++i) out << (i == 0 ? "" : ", ") << name(node->inputs[i]);
+    const std::string attributes = join(attributes_of(node->op), " ", Detail::full);
+    out << ')' << (attributes.empty() ? "" : " ") << attributes << '\n';
+  }
+  for (const Output& output : graph.outputs()) out << "output " << output.name << " = " << name(output.value) << '\n';
+  return out.str();
+}
+
+std::string first_layer_to_dot(const Graph& graph) {
+  const ValueNames name(graph);
+  const auto id = [&](const NodePtr& node) { return '"' + graph.name() + name({node, 0}) + '"'; };
+  std::ostringstream out;
+  out << "  subgraph " << std::quoted("cluster_" + graph.name()) << " {\n    label=" << std::quoted(graph.name())
+      << ";\n";
+  for (const NodePtr& node : graph.nodes()) {
+    if (is_past_first_layer(node)) break;
+    out << "    " << id(node) << " [label=\"" << dot_label(*node) << '"'
+        << (node->inputs.empty() ? ", style=dashed" : "") << "];\n";
+    for (const Value& input : node->inputs) {
+      if (input)
+        out << "    " << id(input.node) << " -> " << id(node) << " [label=\" " << to_string(input.type()) << "\"];\n";
+    }
+  }
+  out << "  }\n";
+  return out.str();
+}
+
+}  // namespace windlass

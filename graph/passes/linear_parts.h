@@ -1,0 +1,36 @@
+// A Linear node taken apart, to be changed and built again.
+#pragma once
+
+#include <optional>
+
+#include "graph/build.h"
+#include "graph/passes/rewriter.h"
+
+namespace windlass::passes {
+
+struct LinearParts {
+  op::Linear op;
+  LinearOperands operands;
+  std::vector<DType> types;
+
+  explicit LinearParts(const Node& node);
+
+  // Whether it is only a product and a bias.
+  bool has_no_epilogue() const;
+  std::vector<Value> build() const { return fused_linear(op, operands, types); }
+  // For a Linear of one section.
+  Value build_as(DType type) const { return fused_linear(op, operands, {type}).front(); }
+};
+
+// The one-section Linear that makes `value`, if nothing else reads that value. Declines if something does.
+std::optional<LinearParts> sole_linear(const Value& value, Rewriter& rewriter);
+
+// For Linear + bias, the Linear with that bias, declared in the sum's type. Otherwise absent.
+Value with_bias_folded(const Value& sum, Rewriter& rewriter);
+
+// Whether the rows of two Linears could be those of one: the same input, treated the same way.
+bool can_stack(const LinearParts& a, const LinearParts& b);
+// Appends the weights and bias of `from`.
+void stack(op::Linear& onto, const op::Linear& from);
+
+}  // namespace windlass::passes
