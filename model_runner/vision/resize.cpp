@@ -134,6 +134,10 @@ Image resize_height(const Image& image, int height, Filter filter) {
 Image resize(const Image& image, Size size, Filter filter) {
   if (size.width == image.width) return size.height == image.height ? image : resize_height(image, size.height, filter);
   if (size.height == image.height) return resize_width(image, size.width, filter);
+  // Each pass rounds, so their order shows in the result. This is Pillow 13's choice.
+  if (image.height - size.height > std::max(0, 2 * (image.width - size.width))) {
+    return resize_width(resize_height(image, size.height, filter), size.width, filter);
+  }
   return resize_height(resize_width(image, size.width, filter), size.height, filter);
 }
 

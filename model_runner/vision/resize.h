@@ -1,4 +1,4 @@
-// Antialiased resizing, equal to Pillow's in every bit.
+// Antialiased resizing, equal to Pillow 13's in every bit.
 #pragma once
 
 #include "model_runner/media.h"
