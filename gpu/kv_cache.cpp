@@ -18,4 +18,12 @@ Region KvCache::layer(int index) const {
   return layers_[static_cast<std::size_t>(index)].region();
 }
 
+Region KvCache::layer_for_rows(int index, std::int64_t width) const {
+  const Region region = layer(index);
+  if (width != std::int64_t{shape_.kv_heads} * shape_.head_size) {
+    throw GraphError("a row of " + std::to_string(width) + " does not fit the KV cache");
+  }
+  return region;
+}
+
 }  // namespace windlass::gpu

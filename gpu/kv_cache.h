@@ -17,6 +17,8 @@ class KvCache {
   const CacheShape& shape() const { return shape_; }
   // Throws GraphError if the cache has no such layer.
   Region layer(int index) const;
+  // The same, for a write. It also throws unless a token's keys are `width` wide.
+  Region layer_for_rows(int index, std::int64_t width) const;
 
  private:
   CacheShape shape_;

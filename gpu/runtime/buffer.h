@@ -16,6 +16,7 @@ struct Region {
   std::uint64_t offset = 0;
 
   explicit operator bool() const { return allocation != nullptr; }
+  bool operator==(const Region&) const = default;
   Region operator+(std::uint64_t bytes) const { return {allocation, offset + bytes}; }
 };
 

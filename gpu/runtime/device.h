@@ -8,13 +8,17 @@
 #include <string>
 
 #include "gpu/runtime/buffer.h"
-#include "graph/dtype.h"
+#include "graph/backend.h"
 
 namespace windlass::gpu {
 
 // Each tier may use the instructions of those before it. All share one layout of weights and cache, so that a back end
 // can drop a tier at any time.
 enum class Tier : std::uint8_t { portable, mma, wgmma };
+
+constexpr std::string_view tier_name(Tier tier) {
+  return tier == Tier::wgmma ? "wgmma" : tier == Tier::mma ? "mma" : "portable";
+}
 
 // A kernel that the driver refused. The message holds the build log.
 class BuildError : public std::runtime_error {
@@ -31,6 +35,9 @@ struct KernelSpec {
   int group_size = 256;
   // The macro TIER: the instructions the source uses. For wgmma, "//@" in inline PTX is removed before assembly.
   Tier tier = Tier::portable;
+  int max_registers = 0;  // for each work-item, outside the portable tier; 0 leaves it to the assembler
+
+  auto operator<=>(const KernelSpec&) const = default;
 };
 
 class Kernel;
@@ -72,18 +79,25 @@ class Device {
   void write(Region to, Bytes bytes);
   void read(Region from, std::span<std::byte> to);
   void finish();
+  // The pointer that kernels see. OpenCL does not promise that it lasts between launches, but NVIDIA's driver keeps it.
+  std::uint64_t address(Region region);
 
   // The same spec gives the same kernel, which lives as long as the device. It is built by build_kernels() or at its
   // first launch.
   Kernel& kernel(const KernelSpec& spec);
-  // Builds every kernel named so far, in parallel. Throws BuildError.
+  // Builds every kernel named so far that the tier allows, in parallel. Throws BuildError.
   void build_kernels();
+
+  // Calls `work`, and returns the time of the launches it made, longest first.
+  std::vector<KernelTime> profile(const std::function<void()>& work);
+  bool is_profiling() const;
 
   Driver& driver() { return *driver_; }
 
  private:
   std::unique_ptr<Driver> driver_;
   Tier tier_ = Tier::portable;
+  Buffer address_cell_;
 };
 
 }  // namespace windlass::gpu

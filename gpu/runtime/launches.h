@@ -26,6 +26,10 @@ class Launches {
     (push(arguments), ...);
   }
 
+  // Names the latest launch in profiles. One of several parts writes a 64-bit clock reading to `clock` as it starts,
+  // and after each part.
+  void describe(std::vector<std::string> parts, Region clock = {});
+
   // Enqueues them in order, and forgets them.
   void submit(Device& device);
   void clear();
@@ -35,6 +39,8 @@ class Launches {
     Kernel* kernel;
     Grid grid;
     std::size_t first_argument;
+    std::vector<std::string> parts{};
+    Region clock{};
   };
   struct Argument {
     const Allocation* allocation;
@@ -42,6 +48,7 @@ class Launches {
     std::size_t size;    // 0 for a buffer
   };
 
+  void enqueue(Driver& driver, Launch& launch, std::size_t end_argument);
   void push(const Region& region);
   void push_bytes(const void* value, std::size_t size);
   template <std::size_t N>

@@ -9,6 +9,9 @@
 
 namespace windlass::gpu {
 
+class Chain;
+class RowOrder;
+
 // What a node may ask for while its program is compiled.
 class Planner {
  public:
@@ -25,6 +28,8 @@ class Planner {
   virtual void reserve_upload(std::size_t bytes) = 0;
   // A copy of `bytes` that lives as long as the program.
   virtual Region constant(Bytes bytes) = 0;
+  virtual Region weight(const Weight& weight, const RowOrder& order) = 0;
+  virtual Chain& chain() = 0;
 };
 
 // What a step sees of one run.
@@ -39,7 +44,7 @@ class Recorder {
   virtual Region region(const Value& value) = 0;
   // The host's copy of a value that is an Input, or a Reshape of one; otherwise empty.
   virtual Bytes host_bytes(const Value& value) const = 0;
-  // Sends `bytes` along with this run's inputs, at no further cost in transfers.
+  // Sends `bytes` along with this run's inputs, at no further cost in transfers. Equal bytes are sent once.
   virtual Region upload(Bytes bytes) = 0;
   // Shared by all steps: it holds nothing from one to the next.
   virtual Region scratch() const = 0;
@@ -47,18 +52,24 @@ class Recorder {
   virtual Region counters() const = 0;
   static constexpr std::size_t kCounters = 65536;
 
+  // Phases added here run in order with launches.
+  virtual Chain& chain() = 0;
+
   template <class... Arguments>
   void launch(Kernel& kernel, Grid grid, const Arguments&... arguments) {
     launches().add(kernel, grid, arguments...);
   }
-
- protected:
   virtual Launches& launches() = 0;
 };
 
 // It is not called for a run in which the node has no elements. The node outlives it.
 using Step = std::function<void(Recorder&)>;
 
+// Empty for a node that needs no work.
+Step plan_step(Planner& planner, const NodePtr& node);
+
+Step plan_linear(Planner& planner, const NodePtr& node);
+Step plan_norm(Planner& planner, const NodePtr& node);
 Step plan_paged_attention(Planner& planner, const NodePtr& node);
 Step plan_segment_attention(Planner& planner, const NodePtr& node);
 Step plan_sample(Planner& planner, const NodePtr& node);

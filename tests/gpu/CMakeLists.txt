@@ -1,0 +1,1 @@
+windlass_tests(gpu windlass_gpu)

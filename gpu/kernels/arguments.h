@@ -1,0 +1,114 @@
+// The records that the host hands to kernels. Both C++ and OpenCL C read this file.
+#pragma once
+
+#ifdef __cplusplus
+#include <cstdint>
+namespace windlass::gpu::args {
+using Word64 = std::uint64_t;
+#else
+typedef ulong Word64;
+#endif
+
+// A Linear is up to three phases: Prepare makes its operand, a Product multiplies, and an Epilogue finishes.
+// Each lists the addresses it uses in `at`.
+
+enum { kPrepareFrom, kPrepareTo, kPrepareGain, kPrepareShift, kPrepareAddresses };
+enum { kNoNorm, kRmsNorm, kLayerNorm };
+
+typedef struct {
+  Word64 at[kPrepareAddresses];
+  int rows;
+  int width;
+  int from_type;
+  int to_type;
+  int tiled;  // whether `to` is, in which case its padding columns are cleared
+  int norm;
+  int has_shift;
+  int unused;
+  float epsilon;
+  float scale;  // divides the result
+} Prepare;
+
+// A product's tile is 128 packed weight rows by `token_tile` rows of x, and a unit of work is 64 columns of one tile.
+// Units are numbered tile by tile, and each work-group takes the next `share` of them. For each tile it touches, it
+// writes one array [token_tile][128] of partial sums.
+typedef struct {
+  int first_row;
+  int end_row;
+  int token_tile;
+  int token_blocks;  // tiles that share their weights; they are numbered together
+  int depth;         // units in a tile
+  int units;
+  int share;
+  int unused;
+} Shares;
+
+enum { kProductWeights, kProductOperand, kProductPartials, kProductAddresses };
+
+typedef struct {
+  Word64 at[kProductAddresses];
+  Shares shares;
+} Product;
+
+enum { kMaxSections = 3, kNotCached = -1 };
+enum { kNoRope, kRotateHalf, kInterleaved };
+enum { kNoActivation, kSilu, kGelu, kGeluTanh, kQuickGelu };
+enum { kBias, kResidual, kCos, kSin, kSlots, kFirstOutput, kEpilogueAddresses = kFirstOutput + kMaxSections };
+
+typedef struct {
+  int first_pair;
+  int width;
+  int type;
+  int rotated;
+  int cache_part;
+  int unused;
+} Section;
+
+// Packed weight rows come in groups of 32, in which row i and row i + 16 are a pair: a gate and its value, two
+// channels that RoPE turns together, or else any two columns `span` apart. So one work-item holds all an output needs.
+typedef struct {
+  Word64 at[kEpilogueAddresses];
+  Section sections[kMaxSections];
+  int section_count;
+  int pairs;
+  int span;
+  int has_bias;
+  int half_precision;  // sums are rounded to f16
+  float scale;
+  int activation;
+  int gated;
+  int rope;
+  int head_size;
+  int rotated_width;
+  int has_residual;
+  int residual_type;
+  int tiled;
+  int ragged;  // some width is not a multiple of 4
+  int kv_heads;
+  int kv_head_size;
+  int unused;
+} Epilogue;
+
+enum { kCopy, kConvert, kAdd, kMultiply, kNegate, kActivate };
+enum { kLoopRank = 6 };
+
+typedef struct {
+  Word64 offset;
+  Word64 strides[kLoopRank];
+  Word64 type;
+} LoopOperand;
+
+// graph/strided.h describes the loop.
+typedef struct {
+  LoopOperand a;
+  LoopOperand b;
+  LoopOperand out;
+  Word64 elements;
+  int sizes[kLoopRank];
+  int function;
+  int activation;
+} Loop;
+
+#ifdef __cplusplus
+}  // namespace windlass::gpu::args
+#endif

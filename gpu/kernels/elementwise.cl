@@ -1,0 +1,121 @@
+// The ops that give each work-item one element, or one run of bytes.
+#include "activation.cl"
+#include "cache_layout.cl"
+#include "shares.cl"
+
+// Ends the kernel if this work-item is past the last; otherwise names its row and column.
+#define ROW_AND_COLUMN(rows, width)                \
+  const size_t index = get_global_id(0);           \
+  if (index >= (size_t)(rows) * (width)) return;   \
+  const int row = index / (width), column = index - (size_t)row * (width)
+
+INLINE float load_number(int type, global const void* from, ulong index) {
+  if (type == U8) return ((global const uchar*)from)[index];
+  return type == I32 ? ((global const int*)from)[index] : load1(type, from, index);
+}
+
+INLINE void copy_element(int size, global const void* from, ulong from_index, global void* to, ulong to_index) {
+  if (size == 16) {
+    ((global uint4*)to)[to_index] = ((global const uint4*)from)[from_index];
+  } else if (size == 4) {
+    ((global uint*)to)[to_index] = ((global const uint*)from)[from_index];
+  } else if (size == 2) {
+    ((global ushort*)to)[to_index] = ((global const ushort*)from)[from_index];
+  } else {
+    ((global uchar*)to)[to_index] = ((global const uchar*)from)[from_index];
+  }
+}
+
+KERNEL strided_loop(Loop loop, REGION(a), REGION(b), REGION(out)) {
+  if (get_global_id(0) >= loop.elements) return;
+  uint rest = get_global_id(0);
+  ulong a_at = loop.a.offset, b_at = loop.b.offset, out_at = loop.out.offset;
+  UNROLL for (int axis = kLoopRank - 1; axis >= 0; axis--) {
+    if (loop.sizes[axis] == 1) continue;
+    const uint i = rest % loop.sizes[axis];
+    rest /= loop.sizes[axis];
+    a_at += i * loop.a.strides[axis];
+    b_at += i * loop.b.strides[axis];
+    out_at += i * loop.out.strides[axis];
+  }
+  if (loop.function == kCopy) {
+    copy_element(size_of(loop.a.type), AT(const void, a), a_at, AT(void, out), out_at);
+    return;
+  }
+  float x = load_number(loop.a.type, AT(const void, a), a_at);
+  if (loop.function == kAdd) x += load_number(loop.b.type, AT(const void, b), b_at);
+  if (loop.function == kMultiply) x *= load_number(loop.b.type, AT(const void, b), b_at);
+  if (loop.function == kNegate) x = -x;
+  if (loop.function == kActivate) x = activate(loop.activation, (float4)x).x;
+  store1(loop.out.type, AT(void, out), out_at, x);
+}
+
+// [outer, length, inner] -> [outer, picks, inner], where `inner` counts runs of `size` bytes.
+KERNEL gather(REGION(x), REGION(indices), REGION(out), int outer, int length, int picks, int inner, int size) {
+  ROW_AND_COLUMN(outer * picks, inner);
+  const int picked = clamp(AT(const int, indices)[row % picks], 0, length - 1);
+  copy_element(size, AT(const void, x), (ulong)(row / picks * length + picked) * inner + column, AT(void, out), index);
+}
+
+// The table is packed as a plain Linear's weight.
+KERNEL embed(REGION(table), int table_type, int table_rows, REGION(ids), REGION(last_tokens), int slots, REGION(out),
+             int out_type, int rows, int width) {
+  ROW_AND_COLUMN(rows, width);
+  int id = AT(const int, ids)[row];
+  if (id < 0 && -1 - id < slots) id = AT(const int, last_tokens)[-1 - id];
+  const ulong at = tiled_index(stored_row(clamp(id, 0, table_rows - 1)), column, width);
+  store1(out_type, AT(void, out), index, load1(table_type, AT(const void, table), at));
+}
+
+KERNEL overlay_rows(REGION(x), int x_type, REGION(table), int table_type, REGION(picks), REGION(out), int out_type,
+                    int adds, int rows, int width) {
+  ROW_AND_COLUMN(rows, width);
+  const int picked = AT(const int, picks)[row];
+  float value = load1(x_type, AT(const void, x), index);
+  if (picked >= 0) {
+    const float laid = load1(table_type, AT(const void, table), (ulong)picked * width + column);
+    value = adds ? value + laid : laid;
+  }
+  store1(out_type, AT(void, out), index, value);
+}
+
+KERNEL write_rows(REGION(x), int x_type, REGION(table), int table_type, REGION(picks), int rows, int width) {
+  ROW_AND_COLUMN(rows, width);
+  const ulong at = (ulong)AT(const int, picks)[row] * width + column;
+  store1(table_type, AT(void, table), at, load1(x_type, AT(const void, x), index));
+}
+
+KERNEL cache_write(REGION(x), int x_type, REGION(slots), REGION(layer), int cache_type, int part, int kv_heads,
+                   int head_size, int rows) {
+  ROW_AND_COLUMN(rows, kv_heads * head_size);
+  const int slot = AT(const int, slots)[row];
+  const ulong at = cache_index(slot, part, column / head_size, column % head_size, kv_heads, head_size);
+  store1(cache_type, AT(void, layer), at, load1(x_type, AT(const void, x), index));
+}
+
+KERNEL rope_tables(REGION(positions), REGION(frequencies), REGION(axes), REGION(cosines), REGION(sines), int rows,
+                   int pairs) {
+  ROW_AND_COLUMN(rows, pairs);
+  const float position = AT(const int, positions)[AT(const int, axes)[column] * rows + row];
+  const float angle = position * AT(const float, frequencies)[column];
+  AT(float, cosines)[index] = cos(angle);
+  AT(float, sines)[index] = sin(angle);
+}
+
+// x is [outer, shared, inner, head_size], and the tables are [outer, 1, inner, table_width].
+KERNEL rope(REGION(x), int x_type, REGION(cosines), REGION(sines), int table_type, REGION(out), int out_type,
+            int pairing, int rotated_width, int table_width, int outer, int shared, int inner, int head_size) {
+  ROW_AND_COLUMN(outer * shared * inner, head_size);
+  float value = load1(x_type, AT(const void, x), index);
+  if (column < rotated_width) {
+    const int apart = pairing == kInterleaved ? 1 : rotated_width / 2;
+    const bool is_second = column / apart % 2;
+    const int pair = pairing == kInterleaved ? column / 2 : column % apart;
+    const ulong at = (ulong)(row / (shared * inner) * inner + row % inner) * table_width +
+                     (table_width == rotated_width ? column : pair);
+    const float partner = load1(x_type, AT(const void, x), is_second ? index - apart : index + apart);
+    value = value * load1(table_type, AT(const void, cosines), at) +
+            (is_second ? partner : -partner) * load1(table_type, AT(const void, sines), at);
+  }
+  store1(out_type, AT(void, out), index, value);
+}

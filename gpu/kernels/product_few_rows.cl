@@ -1,0 +1,66 @@
+// A product in plain OpenCL C for TOKENS rows of x, at most 8. WEIGHT_TYPE and OPERAND_TYPE are float types.
+#include "bind.cl"
+#include "shares.cl"
+
+// For a few rows, memory sets the pace. Eight work-items read one weight row, 8 elements each, so a work-group reads
+// adjacent memory, and each work-item stays with the same 8 columns of every block.
+#define ROWS_AT_ONCE (GROUP / 8)
+#define PASSES (TILE_ROWS / ROWS_AT_ONCE)
+#define BLOCKS_IN_FLIGHT (TOKENS == 1 ? 3 : 2)
+
+INLINE float dot8(float8 a, float8 b, float sum) {
+  return fma(a.s7, b.s7, fma(a.s6, b.s6, fma(a.s5, b.s5, fma(a.s4, b.s4,
+         fma(a.s3, b.s3, fma(a.s2, b.s2, fma(a.s1, b.s1, fma(a.s0, b.s0, sum))))))));
+}
+
+INLINE void multiply_block(global const void* weights, ulong weights_at, global const void* operand, ulong operand_at,
+                           float sums[TOKENS][PASSES]) {
+  const int column = get_local_id(0) % 8 * 8;
+  float8 w[PASSES];
+  UNROLL for (int pass = 0; pass < PASSES; pass++) {
+    const int row = pass * ROWS_AT_ONCE + get_local_id(0) / 8;
+    w[pass] = load8(WEIGHT_TYPE, weights, weights_at + tiled_index(row, column, TILE_COLUMNS));
+  }
+  UNROLL for (int token = 0; token < TOKENS; token++) {
+    const float8 x = load8(OPERAND_TYPE, operand, operand_at + tiled_index(token, column, TILE_COLUMNS));
+    UNROLL for (int pass = 0; pass < PASSES; pass++) sums[token][pass] = dot8(w[pass], x, sums[token][pass]);
+  }
+}
+
+KERNEL multiply(PRODUCT_PARAMETERS) {
+  local float cells[TILE_ROWS][9];
+  const Shares shares = product.shares;
+  const int thread = get_local_id(0);
+  for (int unit = first_unit(shares); unit < end_unit(shares);) {
+    const Segment segment = segment_at(shares, unit);
+    unit += segment.end - segment.begin;
+    const ulong first = weights_index(shares, segment);
+    float sums[TOKENS][PASSES];
+    UNROLL for (int i = 0; i < TOKENS * PASSES; i++) sums[i / PASSES][i % PASSES] = 0;
+
+    int at = segment.begin * TILE_ELEMENTS;
+    const int end = segment.end * TILE_ELEMENTS;
+    NO_UNROLL while (at + BLOCKS_IN_FLIGHT * TILE_ELEMENTS <= end) {
+      UNROLL for (int i = 0; i < BLOCKS_IN_FLIGHT; i++, at += TILE_ELEMENTS) {
+        multiply_block(AT(const void, weights), first + at, AT(const void, operand), at, sums);
+      }
+    }
+    NO_UNROLL for (; at < end; at += TILE_ELEMENTS) {
+      multiply_block(AT(const void, weights), first + at, AT(const void, operand), at, sums);
+    }
+
+    global float* out = AT(float, partials) + partials_index(shares, segment.slot);
+    UNROLL for (int token = 0; token < TOKENS; token++) {
+      UNROLL for (int pass = 0; pass < PASSES; pass++) {
+        cells[position_of(pass * ROWS_AT_ONCE + thread / 8)][thread % 8] = sums[token][pass];
+      }
+      barrier(CLK_LOCAL_MEM_FENCE);
+      for (int position = thread; position < TILE_ROWS; position += GROUP) {
+        float sum = 0;
+        UNROLL for (int i = 0; i < 8; i++) sum += cells[position][i];
+        out[token * TILE_ROWS + position] = sum;
+      }
+      barrier(CLK_LOCAL_MEM_FENCE);
+    }
+  }
+}

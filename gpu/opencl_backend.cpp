@@ -1,0 +1,94 @@
+#include "gpu/opencl_backend.h"
+
+#include "gpu/limits.h"
+#include "gpu/program.h"
+#include "graph/rope_layout.h"
+
+namespace windlass {
+namespace {
+
+using gpu::Tier;
+
+Tier choose_tier(const gpu::DeviceTraits& traits, const std::string& name) {
+  if (name == "auto") return traits.best_tier;
+  std::string choices = "auto";
+  for (const Tier tier : {Tier::wgmma, Tier::mma, Tier::portable}) {
+    if (tier > traits.best_tier) continue;
+    if (tier_name(tier) == name) return tier;
+    choices += ", " + std::string(tier_name(tier));
+  }
+  throw std::runtime_error(traits.name + " has no GPU tier '" + name + "': choose from " + choices);
+}
+
+class OpenClBackend final : public Backend {
+ public:
+  explicit OpenClBackend(OpenClOptions options) : options_(std::move(options)), resources_(options_.device) {
+    const gpu::DeviceTraits& traits = resources_.device.traits();
+    info_ = {.name = traits.name,
+             .page_size = gpu::kPageTokens,
+             .depth = gpu::kDepth,
+             .uses_host_memory = traits.shares_host_memory};
+    set_tier(choose_tier(traits, options_.tier));
+  }
+
+  const DeviceInfo& device() const override { return info_; }
+
+  MemoryInfo memory() const override {
+    return {resources_.device.traits().memory_bytes, resources_.device.allocated_bytes()};
+  }
+
+  DType precision_for(DType weights) const override { return weights; }
+
+  bool supports(const Node& node) const override {
+    if (node.as<op::Rope>()) return rope_layout(node).has_value();
+    const auto* linear = node.as<op::Linear>();
+    return linear == nullptr || gpu::RowOrder::of(*linear).has_value();
+  }
+
+  std::unique_ptr<Program> compile(const Graph& graph, const Extents& bounds) override {
+    for (;;) {
+      try {
+        return gpu::compile_program(resources_, graph, bounds);
+      } catch (const gpu::BuildError& error) {
+        if (options_.tier != "auto" || resources_.device.tier() == Tier::portable) throw;
+        give_way(error);
+      }
+    }
+  }
+
+  void allocate_cache(const CacheShape& shape, std::int64_t pages) override {
+    resources_.cache = {};  // first, since both may not fit
+    resources_.cache = gpu::KvCache(resources_.device, shape, pages);
+  }
+
+  void finish() override { resources_.device.finish(); }
+  DeviceLimits measure_limits() override { return gpu::measure_limits(resources_); }
+  std::vector<KernelTime> profile(const std::function<void()>& work) override {
+    return resources_.device.profile(work);
+  }
+
+ private:
+  void set_tier(Tier tier) {
+    resources_.device.set_tier(tier);
+    info_.kernels = tier_name(tier);
+  }
+
+  void give_way(const gpu::BuildError& error) {
+    const std::string failed = info_.kernels;
+    set_tier(static_cast<Tier>(static_cast<int>(resources_.device.tier()) - 1));
+    if (!options_.warn) return;
+    options_.warn("the " + failed + " kernels did not build, so the " + info_.kernels + " ones run: " + error.what());
+  }
+
+  OpenClOptions options_;
+  gpu::Resources resources_;
+  DeviceInfo info_;
+};
+
+}  // namespace
+
+std::unique_ptr<Backend> make_opencl_backend(const OpenClOptions& options) {
+  return std::make_unique<OpenClBackend>(options);
+}
+
+}  // namespace windlass

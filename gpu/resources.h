@@ -1,0 +1,29 @@
+// What all programs of one back end share.
+#pragma once
+
+#include <map>
+
+#include "gpu/steps/step.h"
+#include "gpu/weight_store.h"
+
+namespace windlass::gpu {
+
+// Runs of one program that may wait to be collected.
+inline constexpr int kDepth = 2;
+
+struct State {
+  Buffer buffer;
+  std::size_t bytes = 0;
+};
+
+struct Resources {
+  explicit Resources(int device_index) : device(device_index) {}
+
+  Device device;
+  WeightStore weights{device};
+  Buffer counters = device.allocate(Recorder::kCounters * sizeof(std::uint32_t), "counters");
+  KvCache cache;
+  std::map<std::string, std::weak_ptr<const State>> states;
+};
+
+}  // namespace windlass::gpu

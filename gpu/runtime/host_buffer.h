@@ -1,0 +1,30 @@
+// Pinned host memory, which the device copies to and from while the host goes on.
+#pragma once
+
+#include "gpu/runtime/device.h"
+
+namespace windlass::gpu {
+
+class HostBuffer {
+ public:
+  enum class Order : std::uint8_t {
+    with_launches,  // copies take their turn in the device's queue
+    independent,    // they have a queue of their own, so the buffer may belong to another thread
+  };
+
+  explicit HostBuffer(Device& device, Order order = Order::with_launches);
+  HostBuffer(HostBuffer&&) noexcept;
+  ~HostBuffer();
+
+  // Waits for the copies in flight, and returns at least `bytes`. Growing loses the contents.
+  std::byte* acquire(std::size_t bytes = 0);
+  // Each starts a copy.
+  void send(std::size_t bytes, Region to);
+  void receive(Region from, std::size_t offset, std::size_t bytes);
+
+ private:
+  struct Pinned;
+  std::unique_ptr<Pinned> pinned_;
+};
+
+}  // namespace windlass::gpu

@@ -1,0 +1,110 @@
+#include "gpu/weight_packing.h"
+
+#include <cstring>
+
+#include "gpu/kernels/arguments.h"
+
+namespace windlass::gpu {
+namespace {
+
+constexpr std::int64_t kGroupPairs = 16;
+constexpr std::int64_t kRun = 8;  // elements that stay together in a tile
+
+// As in kernels/shares.cl.
+std::int64_t stored_row(std::int64_t position) { return (position & ~15) | (position & 1) << 3 | (position & 15) >> 1; }
+
+// `from` is padded to whole tiles.
+template <std::size_t kElementBytes>
+void scatter_row(const std::byte* from, std::int64_t row, std::int64_t depth, std::byte* to) {
+  constexpr std::size_t kRunBytes = kRun * kElementBytes;
+  for (std::int64_t tile = 0; tile < depth; ++tile) {
+    std::byte* tile_row = to + (tile * kTileRows + row) * kTileColumns * kElementBytes;
+    for (std::int64_t run = 0; run < kTileColumns / kRun; ++run, from += kRunBytes) {
+      std::memcpy(tile_row + (run ^ (row & 7)) * kRunBytes, from, kRunBytes);
+    }
+  }
+}
+
+}  // namespace
+
+std::optional<RowOrder> RowOrder::of(const op::Linear& linear) {
+  if (linear.sections.size() > args::kMaxSections) return {};
+  RowOrder order;
+  order.gated_ = linear.gated;
+  for (const op::Section& section : linear.sections) order.widths_.push_back(section.width);
+  if (!linear.rope) return order;
+
+  // The epilogue takes four pairs at a time.
+  const std::int64_t rotated = linear.rope->rotated_width;
+  if (linear.rope->pairing == Pairing::interleaved) {
+    if (rotated % 4 != 0 || linear.head_size % 4 != 0) return {};
+  } else {
+    if (rotated % 8 != 0 || linear.head_size % rotated != 0) return {};
+    order.span_ = static_cast<int>(rotated / 2);
+  }
+  return order;
+}
+
+std::int64_t RowOrder::pairs_in(std::int64_t width) const {
+  return round_up(gated_ ? width : ceil_div(width, 2 * span_) * span_, kGroupPairs);
+}
+
+std::int64_t RowOrder::first_pair(std::size_t section) const {
+  std::int64_t pairs = 0;
+  for (std::size_t i = 0; i < section; ++i) pairs += pairs_in(widths_[i]);
+  return pairs;
+}
+
+std::int64_t RowOrder::rows() const { return round_up(2 * first_pair(widths_.size()), kTileRows); }
+
+std::int64_t RowOrder::source_row(std::int64_t position) const {
+  const std::int64_t half = position / kGroupPairs % 2;
+  std::int64_t pair = position / (2 * kGroupPairs) * kGroupPairs + position % kGroupPairs;
+  if (gated_) return pair < widths_.front() ? half * widths_.front() + pair : -1;
+  std::int64_t first_row = 0;
+  for (const std::int64_t width : widths_) {
+    if (pair < pairs_in(width)) {
+      const std::int64_t column = pair + (pair / span_ + half) * span_;
+      return column < width ? first_row + column : -1;
+    }
+    pair -= pairs_in(width);
+    first_row += width;
+  }
+  return -1;
+}
+
+void pack_tile_row(const Weight& weight, const RowOrder& order, std::int64_t tile_row, std::byte* to) {
+  const DType type = weight.encoding().type;
+  const std::int64_t depth = ceil_div(weight.columns(), kTileColumns);
+  const std::size_t row_bytes = weight.columns() * size_of(type);
+  const auto source_row = [&](std::int64_t position) { return order.source_row(tile_row * kTileRows + position); };
+  std::vector<std::byte> rows(kGroupPairs * row_bytes);
+  std::vector<std::byte> padded(depth * kTileColumns * size_of(type));
+
+  for (std::int64_t position = 0; position < kTileRows;) {
+    const std::int64_t first = source_row(position);
+    std::int64_t count = 1;
+    if (first >= 0) {
+      while ((position + count) % kGroupPairs != 0 && source_row(position + count) == first + count) ++count;
+      weight.read_rows(first, count, type, rows.data());
+    } else {
+      std::memset(rows.data(), 0, row_bytes);
+    }
+    for (std::int64_t i = 0; i < count; ++i, ++position) {
+      std::memcpy(padded.data(), &rows[i * row_bytes], row_bytes);
+      (size_of(type) == 2 ? scatter_row<2> : scatter_row<4>)(padded.data(), stored_row(position), depth, to);
+    }
+  }
+}
+
+std::vector<float> pack_bias(const Weight& bias, const RowOrder& order, float scale) {
+  const std::vector<float> values = bias.read_floats();
+  std::vector<float> packed(order.rows());
+  for (std::int64_t position = 0; position < std::ssize(packed); ++position) {
+    const std::int64_t row = order.source_row(position);
+    if (row >= 0) packed[position] = values[row] / scale;
+  }
+  return packed;
+}
+
+}  // namespace windlass::gpu

@@ -1,0 +1,23 @@
+#include "graph/conformance/conformance.h"
+
+#include <gtest/gtest.h>
+
+#include "gpu/opencl_backend.h"
+
+namespace windlass {
+namespace {
+
+TEST(OpenCl, EveryTierMatchesTheReference) {
+  const char* filter = std::getenv("WINDLASS_CHECK_FILTER");
+  for (const std::string& tier : opencl_tiers(0)) {
+    const auto backend = make_opencl_backend({.tier = tier});
+    const std::vector<CheckResult> results = check_conformance(*backend, filter != nullptr ? filter : "");
+    ASSERT_FALSE(results.empty());
+    for (const CheckResult& result : results) {
+      EXPECT_TRUE(result.passed()) << tier << " " << result.name << ": " << result.failure;
+    }
+  }
+}
+
+}  // namespace
+}  // namespace windlass
