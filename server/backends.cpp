@@ -21,6 +21,17 @@ std::int64_t count_devices(bool real_gpus_only) {
 
 }  // namespace
 
+std::vector<AvailableDevice> available_devices() {
+  const auto cpu = make_cpu_backend({.threads = 1});
+  std::vector<AvailableDevice> devices{{"cpu", cpu->device().name, cpu->memory().total, {cpu->device().kernels}}};
+  int index = 0;
+  for (const OpenClDevice& device : list_opencl_devices()) {
+    const std::string option = (device.is_gpu ? "gpu:" : "opencl:") + std::to_string(index);
+    devices.push_back({option, device.name, device.memory_bytes, opencl_tiers(index++)});
+  }
+  return devices;
+}
+
 std::unique_ptr<Backend> make_backend(const DeviceOptions& options) {
   const std::string& device = options.device;
   if (device == "auto" && count_devices(true) > 0) return open_opencl(0, options);

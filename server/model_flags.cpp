@@ -21,12 +21,6 @@ void add_loading_flags(Command& command, ModelOptions& loading) {
                  "A JSON object with min_pixels, max_pixels or do_image_splitting");
 }
 
-void add_device_flags(Command& command, DeviceOptions& device) {
-  command.option("--device", device.device, "auto, cpu, gpu[:N] (a real GPU) or opencl[:N] (any OpenCL device)");
-  command.option("--gpu-tier", device.gpu_tier, "Which GPU kernels to use; auto takes the fastest");
-  command.option("--threads", device.threads, "CPU threads; 0 is one for each usable core").within(0, 4096);
-}
-
 void add_engine_flags(Command& command, EngineOptions& engine) {
   command.option("--max-model-len", engine.max_model_len, "Most tokens in a prompt and its reply").at_least(2);
   command.option("--max-num-seqs", engine.max_num_seqs, "Most sequences in a step").at_least(1);
@@ -46,6 +40,12 @@ void add_engine_flags(Command& command, EngineOptions& engine) {
 }
 
 }  // namespace
+
+void add_device_flags(Command& command, DeviceOptions& device) {
+  command.option("--device", device.device, "auto, cpu, gpu[:N] (a real GPU) or opencl[:N] (any OpenCL device)");
+  command.option("--gpu-tier", device.gpu_tier, "Which GPU kernels to use; auto takes the fastest");
+  command.option("--threads", device.threads, "CPU threads; 0 is one for each usable core").within(0, 4096);
+}
 
 void add_model_flags(Command& command, ModelFlags& flags) {
   command.option("MODEL", flags.model, "A folder, or a Hugging Face name").required();

@@ -25,11 +25,23 @@ struct ModelFlags {
   EngineOptions engine;
 };
 
+void add_device_flags(Command& command, DeviceOptions& device);
 // Adds MODEL and the shared flags.
 void add_model_flags(Command& command, ModelFlags& flags);
 
 // The model's folder, downloaded first if it is a hub name. With dummy weights, no weights are fetched.
 std::filesystem::path resolve_model(const ModelFlags& flags);
+
+struct AvailableDevice {
+  std::string option;  // its --device
+  std::string name;
+  std::size_t memory_bytes = 0;
+  std::vector<std::string> kernels;  // its tiers, fastest first, or its instruction set
+
+  bool answers_to(const std::string& device) const { return option == device || option == device + ":0"; }
+};
+
+std::vector<AvailableDevice> available_devices();
 
 // The one factory that names the back ends. Throws if the device is missing.
 std::unique_ptr<Backend> make_backend(const DeviceOptions& options);
