@@ -1,1 +1,1 @@
-windlass_tests(scheduler windlass_scheduler)
+windlass_tests(scheduler windlass_scheduler windlass_ops windlass_fixtures)
