@@ -18,6 +18,15 @@ bool is_unset(const Attribute& attribute) {
          attribute.value == Variant{std::string("none")};
 }
 
+// "model.layers.0.mlp.gate + model.layers.0.mlp.up" becomes "mlp.gate + mlp.up".
+std::string within_layer(std::string name) {
+  const std::size_t number = name.find(".0.");
+  if (number == std::string::npos) return name;
+  const std::string prefix = name.substr(0, number + 3);
+  for (std::size_t at = 0; (at = name.find(prefix)) != std::string::npos;) name.erase(at, prefix.size());
+  return name;
+}
+
 std::string join(const Attribute::List& attributes, std::string_view separator, Detail detail);
 
 std::string format(const Attribute& attribute, Detail detail) {
@@ -29,7 +38,8 @@ std::string format(const Attribute& attribute, Detail detail) {
         if constexpr (std::is_same_v<T, std::monostate>) {
           out << "none";
         } else if constexpr (std::is_same_v<T, Weight>) {
-          out << value.name() << ':' << to_string(value.encoding()) << to_string(Shape{value.rows(), value.columns()});
+          out << (detail == Detail::full ? value.name() : within_layer(value.name())) << ':'
+              << to_string(value.encoding()) << to_string(Shape{value.rows(), value.columns()});
         } else if constexpr (std::is_same_v<T, Attribute::List>) {
           const bool named = !value.empty() && !value.front().name.empty();
           const bool shortened = detail == Detail::brief && value.size() > kLongestBriefList;
@@ -60,21 +70,10 @@ bool is_past_first_layer(const NodePtr& node) {
   });
 }
 
-// Left-aligned lines, broken at spaces so that boxes stay narrow.
+// One left-aligned line an attribute.
 std::string dot_label(const Node& node) {
-  constexpr std::size_t kWidth = 56;
-  std::string label = std::string(name_of(node.op)) + "\\l";
-  std::istringstream lines(join(attributes_of(node.op), "\n", Detail::brief));
-  for (std::string line; std::getline(lines, line);) {
-    std::erase_if(line, [](char c) { return c == '"' || c == '\\'; });
-    for (std::size_t cut = 0;
-         line.size() > kWidth && (cut = line.rfind(' ', kWidth)) != std::string::npos && cut > 4;) {
-      label += "  " + line.substr(0, cut) + "\\l";
-      line = "   " + line.substr(cut);
-    }
-    label += "  " + line + "\\l";
-  }
-  return label;
+  const std::string attributes = join(attributes_of(node.op), "\\l  ", Detail::brief);
+  return std::string(name_of(node.op)) + (attributes.empty() ? "" : "\\l  " + attributes + "\\l");
 }
 
 }  // namespace
