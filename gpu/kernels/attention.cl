@@ -14,9 +14,9 @@
 // Some rows and some keys of one sequence, for each KV head. steps/attention_tiles.h has the host's side.
 typedef struct __attribute__((aligned(16))) {
   int first_row, end_row;
-  int reach;   // token t sees the keys before t + reach
-  int origin;  // where the sequence's pages begin in the page list, or its keys among dense ones
-  int first_key, end_key;
+  int reach;               // token t sees the keys before t + reach
+  int first_page;          // where the sequence's pages begin
+  int first_key, end_key;  // positions in the sequence; dense keys are numbered as their rows are
   int first_split, splits;  // the adjacent tiles that share these rows
 } AttentionTile;
 
@@ -32,17 +32,24 @@ typedef struct {
   float scale;  // positive, and to base 2
 } Attention;
 
-#define ATTENTION_PARAMETERS                                                                                        \
-  REGION(q), REGION(keys), REGION(values), REGION(pages), REGION(tiles), REGION(out), REGION(partials),             \
+// Where the host also defines these two, divisions by them are cheap.
+#ifndef KV_HEADS
+#define KV_HEADS kv_heads
+#define HEAD_GROUP group
+#endif
+#define ATTENTION_PARAMETERS                                                                            \
+  REGION(q), REGION(keys), REGION(values), REGION(pages), REGION(tiles), REGION(out), REGION(partials), \
       REGION(counters), int kv_heads, int group, int items, float scale
-#define ATTENTION_ARGUMENTS                                                                                         \
-  {AT(const void, q), AT(const void, keys), AT(const void, values), AT(const int, pages),                           \
-   AT(const AttentionTile, tiles), AT(void, out), AT(float, partials), AT(uint, counters), kv_heads, group, items, \
-   scale}
+#define ATTENTION_ARGUMENTS                                                                                      \
+  {AT(const void, q), AT(const void, keys), AT(const void, values), AT(const int, pages),                        \
+   AT(const AttentionTile, tiles), AT(void, out), AT(float, partials), AT(uint, counters), KV_HEADS, HEAD_GROUP, \
+   items, scale}
 
 // Below any score, yet finite after scaling, so that a row with no keys so far yields no NaN.
 #define NO_SCORE (-1e30f)
 
+INLINE int tile_of(const Attention* a, int item) { return (uint)item / (uint)a->kv_heads; }
+INLINE int kv_head_of(const Attention* a, int item) { return (uint)item % (uint)a->kv_heads; }
 INLINE int token_of(const Attention* a, int row) { return PAGED ? (uint)row / (uint)a->group : row; }
 INLINE int head_of(const Attention* a, int kv_head, int row) {
   return PAGED ? (kv_head - token_of(a, row)) * a->group + row : kv_head;
@@ -62,8 +69,8 @@ INLINE ulong output_index(const Attention* a, int kv_head, int row, int channel)
 
 // Where a key starts. Its chunks are CHUNK_STRIDE apart, and its value is VALUE_OFFSET further on.
 INLINE ulong key_index(const Attention* a, const AttentionTile* tile, int kv_head, int key) {
-  if (!PAGED) return ((ulong)(tile->origin + key) * a->kv_heads + kv_head) * HEAD;
-  const int page = a->pages[tile->origin + (uint)key / PAGE_TOKENS];
+  if (!PAGED) return ((ulong)key * a->kv_heads + kv_head) * HEAD;
+  const int page = a->pages[tile->first_page + (uint)key / PAGE_TOKENS];
   return cache_index(page * PAGE_TOKENS + (uint)key % PAGE_TOKENS, 0, kv_head, 0, a->kv_heads, HEAD);
 }
 #define CHUNK_STRIDE (PAGED ? 64 : 8)
@@ -73,4 +80,50 @@ INLINE ulong key_index(const Attention* a, const AttentionTile* tile, int kv_hea
 #define PARTIAL_FLOATS (WIDTH + 4)
 INLINE global float* partial_of(const Attention* a, int tile, int kv_head, int row_in_tile) {
   return a->partials + ((tile * a->kv_heads + kv_head) * NARROW_ROWS + row_in_tile) * PARTIAL_FLOATS;
+}
+
+// Four channels of such a result.
+typedef struct {
+  float4 sum;
+  float largest, total;
+} Partial;
+
+INLINE Partial no_partial(void) {
+  const Partial partial = {(float4)(0), NO_SCORE, 0};
+  return partial;
+}
+
+INLINE void raise_partial(Partial* partial, float largest) {
+  const float rescale = exp2(partial->largest - largest);
+  partial->sum *= rescale, partial->total *= rescale, partial->largest = largest;
+}
+
+// `weights` is the other's largest score, which must not be above this one's, and its total.
+INLINE void add_partial(Partial* partial, float4 sum, float2 weights) {
+  const float rescale = exp2(weights.x - partial->largest);
+  partial->sum += sum * rescale, partial->total += weights.y * rescale;
+}
+
+INLINE void store_output(const Attention* a, int kv_head, int row, int quad, Partial whole) {
+  const float4 x = whole.sum * (1 / whole.total);
+  if (HEAD % 8 == 0) {
+    store4(OUT_TYPE, a->out, output_index(a, kv_head, row, 4 * quad), x);
+    return;
+  }
+  const float values[4] = {x.x, x.y, x.z, x.w};
+  for (int i = 0; i < 4 && 4 * quad + i < HEAD; ++i) {
+    store1(OUT_TYPE, a->out, output_index(a, kv_head, row, 4 * quad + i), values[i]);
+  }
+}
+
+// Tile `index` has finished these channels of its row `row`.
+INLINE void store_partial(const Attention* a, const AttentionTile* tile, int index, int kv_head, int row, int quad,
+                          Partial partial) {
+  if (tile->splits == 1) {
+    store_output(a, kv_head, tile->first_row + row, quad, partial);
+    return;
+  }
+  global float4* to = (global float4*)partial_of(a, index, kv_head, row);
+  to[quad] = partial.sum;
+  if (quad == 0) to[WIDTH / 4] = (float4)(partial.largest, partial.total, 0, 0);
 }

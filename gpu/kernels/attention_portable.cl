@@ -37,17 +37,6 @@ INLINE float8 load_key_or_value(int type, global const void* from, ulong key, in
   return PAGED ? load_chunk(type, from, index, chunk) : load_rounded(type, from, index, chunk);
 }
 
-INLINE void store_quad(const Attention* a, int kv_head, int row, int channel, float4 x) {
-  if (HEAD % 8 == 0) {
-    store4(OUT_TYPE, a->out, output_index(a, kv_head, row, channel), x);
-    return;
-  }
-  const float values[4] = {x.x, x.y, x.z, x.w};
-  for (int i = 0; i < 4 && channel + i < HEAD; ++i) {
-    store1(OUT_TYPE, a->out, output_index(a, kv_head, row, channel + i), values[i]);
-  }
-}
-
 INLINE void score_key(const Attention* a, ulong key, local Shared* shared) {
   float sums[ROWS];
   UNROLL for (int row = 0; row < ROWS; ++row) sums[row] = 0;
@@ -109,24 +98,17 @@ INLINE void finish_rows(const Attention* a, const AttentionTile* tile, int index
   for (int i = get_local_id(0); i < ROWS / 8 * 2 * CHUNKS; i += GROUP) {
     const int quad = i % (2 * CHUNKS), row = i / (2 * CHUNKS) * 8 + row_in_eight;
     if (tile->first_row + row >= tile->end_row) continue;
-    float4 sum = 0;
-    for (int lane = 0; lane < KEY_LANES; ++lane) sum += shared->scores[(i / 2 * KEY_LANES + lane) * 2 + i % 2];
-    float total = 0;
-    for (int part = 0; part < PARTS; ++part) total += shared->folded[part][row];
-    if (tile->splits == 1) {
-      store_quad(a, kv_head, tile->first_row + row, 4 * quad, sum / total);
-    } else {
-      global float4* partial = (global float4*)partial_of(a, index, kv_head, row);
-      partial[quad] = sum;
-      if (quad == 0) partial[WIDTH / 4] = (float4)(shared->largest[row], total, 0, 0);
-    }
+    Partial partial = {(float4)(0), shared->largest[row], 0};
+    for (int lane = 0; lane < KEY_LANES; ++lane) partial.sum += shared->scores[(i / 2 * KEY_LANES + lane) * 2 + i % 2];
+    for (int part = 0; part < PARTS; ++part) partial.total += shared->folded[part][row];
+    store_partial(a, tile, index, kv_head, row, quad, partial);
   }
 }
 
 KERNEL attend(ATTENTION_PARAMETERS) {
   local Shared shared;
   const Attention a = ATTENTION_ARGUMENTS;
-  const int thread = get_local_id(0), index = get_group_id(0) / kv_heads, kv_head = get_group_id(0) % kv_heads;
+  const int thread = get_local_id(0), index = tile_of(&a, get_group_id(0)), kv_head = kv_head_of(&a, get_group_id(0));
   const AttentionTile tile = a.tiles[index];
   for (int i = thread; i < ROWS * CHUNKS; i += GROUP) {
     const int chunk = i % CHUNKS, row = min(tile.first_row + i / CHUNKS, tile.end_row - 1);
@@ -163,22 +145,19 @@ KERNEL attend(ATTENTION_PARAMETERS) {
 // s + splits and so on.
 KERNEL merge_splits(ATTENTION_PARAMETERS) {
   const Attention a = ATTENTION_ARGUMENTS;
-  const int index = get_group_id(0) / kv_heads, kv_head = get_group_id(0) % kv_heads;
+  const int index = tile_of(&a, get_group_id(0)), kv_head = kv_head_of(&a, get_group_id(0));
   const AttentionTile tile = a.tiles[index];
   for (int i = get_local_id(0);; i += GROUP) {
     const int quad = i % (2 * CHUNKS), row = index - tile.first_split + i / (2 * CHUNKS) * tile.splits;
     if (tile.first_row + row >= tile.end_row) return;
-    float largest = NO_SCORE, total = 0;
-    float4 sum = 0;
+    Partial merged = no_partial();
 #pragma unroll IN_FLIGHT
     for (int split = 0; split < tile.splits; ++split) {
       global const float4* partial = (global const float4*)partial_of(&a, tile.first_split + split, kv_head, row);
-      const float4 weights = partial[WIDTH / 4];
-      const float peak = fmax(largest, weights.x), before = exp2(largest - peak), own = exp2(weights.x - peak);
-      sum = sum * before + partial[quad] * own;
-      total = total * before + weights.y * own;
-      largest = peak;
+      const float2 weights = partial[WIDTH / 4].xy;
+      raise_partial(&merged, fmax(merged.largest, weights.x));
+      add_partial(&merged, partial[quad], weights);
     }
-    store_quad(&a, kv_head, tile.first_row + row, 4 * quad, sum / total);
+    store_output(&a, kv_head, tile.first_row + row, quad, merged);
   }
 }

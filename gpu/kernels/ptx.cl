@@ -6,6 +6,19 @@
 
 INLINE int lane_index(void) { return get_local_id(0) & 31; }
 
+// What follows from this is worked out where it is used, instead of before a loop that has no registers to keep it in.
+INLINE int fresh_thread_index(void) {
+  int thread;
+  asm volatile("mov.u32 %0, %%tid.x;" : "=r"(thread));
+  return thread & 1023;
+}
+
+// Hides how a pointer came about, so that constant offsets from it become part of the instructions that use them.
+INLINE global const ushort* as_base(global const ushort* pointer) {
+  asm("" : "+l"(pointer));
+  return pointer;
+}
+
 INLINE uint shuffle_from(uint value, int lane) {
   asm volatile("shfl.sync.idx.b32 %0, %0, %1, 31, -1;" : "+r"(value) : "r"(lane));
   return value;

@@ -13,12 +13,19 @@ enum SegmentOperand : std::uint8_t { kKeys = 1, kValues, kSegments };
 // Room for rounding each upload up to an alignment.
 constexpr std::size_t kUploadSlack = 1024;
 
+// Segments up to this long would leave much of wgmma's tiles empty.
+constexpr int kLongestWindow = 256;
+
 int heads_of(const Node& node) { return static_cast<int>(node.outputs[0].size(1)); }
 
-AttentionForm form_of(const Planner& planner, const Value& out, DType precision) {
+template <class Attention>
+AttentionForm form_of(const Planner& planner, const Value& out, const Attention& attention, int kv_heads) {
   return {.tiled = planner.is_tiled(out),
+          .kv_heads = kv_heads,
+          .group = heads_of(*out.node) / kv_heads,
           .head_size = static_cast<int>(out.type().width()),
-          .precision = precision,
+          .scale = attention.scale,
+          .precision = attention.precision,
           .q = out.node->inputs[kQueries].dtype(),
           .out = out.dtype()};
 }
@@ -30,7 +37,7 @@ std::size_t upload_bytes(std::int64_t tiles) {
 class PagedAttentionStep {
  public:
   PagedAttentionStep(Planner& planner, const Value& out)
-      : out_(out), op_(*out.node->as<op::PagedAttention>()), form_(form_of(planner, out, op_.precision)) {
+      : out_(out), op_(*out.node->as<op::PagedAttention>()), form_(form_of(planner, out, op_, op_.kv_heads)) {
     form_.paged = true;
     Device& device = planner.device();
     choose_kernels(device, op_.precision);
@@ -64,7 +71,7 @@ class PagedAttentionStep {
     narrow_ = narrow_attention(device, form_);
     wide_ = wide_attention(device, form_);
     const int room = std::max(1, device.traits().units * narrow_.groups_per_unit / op_.kv_heads);
-    shape_ = {.group = heads_of(*out_.node) / op_.kv_heads,
+    shape_ = {.group = form_.group,
               .wide_rows = wide_.rows,
               .room = shape_.room > 1 ? std::min(room, shape_.room) : room,
               .split_keys = kNarrowKeys};
@@ -94,14 +101,18 @@ Step plan_paged_attention(Planner& planner, const NodePtr& node) { return PagedA
 
 Step plan_segment_attention(Planner& planner, const NodePtr& node) {
   const auto& attention = *node->as<op::SegmentAttention>();
-  AttentionForm form = form_of(planner, {node}, attention.precision);
+  AttentionForm form = form_of(planner, {node}, attention, heads_of(*node));
   form.keys = node->inputs[kKeys].dtype();
   form.values = node->inputs[kValues].dtype();
-  const AttentionKernel kernel = wide_attention(planner.device(), form);
+  const AttentionKernel for_windows = wide_attention(planner.device(), form, Tier::mma);
+  const AttentionKernel for_frames = wide_attention(planner.device(), form);
   const auto count = [&](std::size_t input) { return node->inputs[input].shape().front().at(planner.bounds()); };
-  planner.reserve_upload(upload_bytes(count(kQueries) / kernel.rows + count(kSegments)));
+  planner.reserve_upload(upload_bytes(count(kQueries) / for_windows.rows + count(kSegments)));
+  if (for_frames.pack != nullptr) {
+    planner.reserve_scratch(packed_page_bytes(form) * (count(kQueries) / kPageTokens + count(kSegments)));
+  }
 
-  return [node, kernel, scale = attention.scale](Recorder& recorder) {
+  return [node, for_windows, for_frames, scale = attention.scale](Recorder& recorder) {
     const AttentionOperands operands{.q = recorder.region(node->inputs[kQueries]),
                                      .keys = recorder.region(node->inputs[kKeys]),
                                      .values = recorder.region(node->inputs[kValues]),
@@ -110,6 +121,8 @@ Step plan_segment_attention(Planner& planner, const NodePtr& node) {
                                      .kv_heads = heads_of(*node),
                                      .scale = scale};
     const auto segments = host_records<SegmentRow>(recorder, *node, kSegments);
+    const bool all_short = std::ranges::all_of(segments, [](SegmentRow row) { return row.count <= kLongestWindow; });
+    const AttentionKernel& kernel = all_short ? for_windows : for_frames;
     launch_attention(recorder, kernel, operands, tile_segments(segments, kernel.rows));
   };
 }

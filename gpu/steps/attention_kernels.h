@@ -6,11 +6,14 @@
 
 namespace windlass::gpu {
 
-// The macros of kernels/attention.cl.
+// What a kernel is chosen by and built for.
 struct AttentionForm {
   bool paged = false;
   bool tiled = false;
+  int kv_heads = 1;
+  int group = 1;  // query heads for each
   int head_size = 0;
+  float scale = 1;
   DType precision = DType::f32;
   DType q = DType::f32;
   DType keys = DType::f32;
@@ -22,17 +25,23 @@ struct AttentionKernel {
   Kernel* kernel = nullptr;
   int rows = 0;             // in a tile
   int groups_per_unit = 1;  // that a compute unit runs at once
+  bool resident = false;    // whether its work-groups take one tile after another
+  Kernel* pack = nullptr;   // a launch before it, which lays out dense keys and values as pages in scratch
   Kernel* merge = nullptr;  // a second launch for split tiles, if `kernel` does not merge them itself
 };
 
 AttentionKernel narrow_attention(Device& device, const AttentionForm& form);
-AttentionKernel wide_attention(Device& device, const AttentionForm& form);
+// The fastest that uses no instructions beyond those of `highest`.
+AttentionKernel wide_attention(Device& device, const AttentionForm& form, Tier highest = Tier::wgmma);
 
 // The keys that a narrow kernel's work-group takes at a time.
 inline constexpr int kNarrowKeys = 128;
 
 // The scratch that one split tile needs for each KV head.
 std::size_t partial_bytes(int head_size);
+
+// And that `pack` needs for each page.
+std::size_t packed_page_bytes(const AttentionForm& form);
 
 struct AttentionOperands {
   Region q;

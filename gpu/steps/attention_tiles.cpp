@@ -15,13 +15,14 @@ void cut_rows(const SequenceRow& sequence, int group, int rows, std::vector<Atte
     tiles.push_back({.first_row = std::max(first_row, end - rows),
                      .end_row = end,
                      .reach = reach,
-                     .origin = sequence.first_page,
+                     .first_page = sequence.first_page,
                      .end_key = (end - 1) / group + reach});
   }
 }
 
 void put_longest_first(std::vector<AttentionTile>& tiles) {
-  std::ranges::stable_sort(tiles, std::greater{}, &AttentionTile::end_key);
+  std::ranges::stable_sort(tiles, std::greater{},
+                           [](const AttentionTile& tile) { return tile.end_key - tile.first_key; });
 }
 
 void split_keys(AttentionTile tile, int splits, std::vector<AttentionTile>& tiles) {
@@ -63,11 +64,17 @@ PagedTiles tile_sequences(std::span<const SequenceRow> sequences, const TileShap
 
 std::vector<AttentionTile> tile_segments(std::span<const SegmentRow> segments, int rows) {
   std::vector<AttentionTile> tiles;
+  int pages = 0;
   for (const auto [first, count] : segments) {
-    for (int row = first; row < first + count; row += rows) {
-      tiles.push_back(
-          {.first_row = row, .end_row = std::min(row + rows, first + count), .origin = first, .end_key = count});
+    const int end = first + count;
+    for (int row = first; row < end; row += rows) {
+      tiles.push_back({.first_row = row,
+                       .end_row = std::min(row + rows, end),
+                       .first_page = pages,
+                       .first_key = first,
+                       .end_key = end});
     }
+    pages += static_cast<int>(ceil_div(count, kPageTokens));
   }
   put_longest_first(tiles);
   return tiles;

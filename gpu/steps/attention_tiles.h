@@ -12,9 +12,9 @@ namespace windlass::gpu {
 struct AttentionTile {
   std::int32_t first_row = 0;
   std::int32_t end_row = 0;
-  std::int32_t reach = 0;   // token t sees the keys before t + reach
-  std::int32_t origin = 0;  // where the sequence's pages begin in the page list, or its keys among dense ones
-  std::int32_t first_key = 0;
+  std::int32_t reach = 0;       // token t sees the keys before t + reach
+  std::int32_t first_page = 0;  // in the page list; for a segment, in pages of its own that a kernel may lay out
+  std::int32_t first_key = 0;   // a position in the sequence; a segment's keys are numbered as its rows are
   std::int32_t end_key = 0;
   std::int32_t first_split = 0;  // with `splits`, the adjacent tiles that share these rows
   std::int32_t splits = 1;

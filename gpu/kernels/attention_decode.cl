@@ -1,0 +1,240 @@
+// Attention for narrow tiles on tensor cores, as a function that any kernel can call from its first TEAM work-items.
+//
+// Reading the cache is all that takes time, so keys and values go straight into registers, a page at a time for each
+// warp, and the next page's are on their way while this one's are used. Scores are queries times keys. The output is
+// summed transposed, as values times weights, which halves its registers: the 8 rows are then the narrow side.
+// Sums do not care for the order of their terms, so each lane takes the channels and keys that it can load fastest.
+#include "attention.cl"
+#include "ptx.cl"
+
+#ifndef TEAM
+#define TEAM 256
+#endif
+#ifndef TEAM_SYNC
+#define TEAM_SYNC() sync_team(1, TEAM)
+#endif
+#define TEAM_WARPS (TEAM / 32)
+#define KEY_QUADS ((CHUNKS + 3) / 4)   // a lane's registers for one key, in fours
+#define VALUE_RUNS ((CHUNKS + 7) / 8)  // a lane's chunks of one value
+#define MERGE_BATCH 16                 // splits whose loads are in flight together
+
+typedef struct {
+  union {
+    uint4 queries[KEY_QUADS][32];
+    float4 partials[NARROW_ROWS][PARTIAL_FLOATS / 4];
+  } warps[TEAM_WARPS];
+  int is_last;
+} DecodeShared;
+
+// A lane's part of a page, and of the output so far.
+typedef struct {
+  uint4 keys[2][KEY_QUADS];
+  uint4 values[4][VALUE_RUNS];  // of keys lane % 4 + 4 * i, chunk lane / 4 of each eight
+  float sums[VALUE_RUNS][4][4];
+  float largest, total;  // of row lane / 4; the total is this lane's share
+} DecodeLane;
+
+INLINE uint query_pair(const Attention* a, ulong index) {
+  if (Q_TYPE == PRECISION) return load_word((global const ushort*)a->q + index);
+  const float2 pair = Q_TYPE == F32 ? as_float2(load_2_words((global const float*)a->q + index))
+                                    : unpack2(Q_TYPE, load_word((global const ushort*)a->q + index));
+  return pack2(PRECISION, pair.x, pair.y);
+}
+
+// To save registers, each lane keeps its queries in local memory, 32 apart.
+INLINE void load_queries(const Attention* a, int kv_head, int row, local uint4* q) {
+  const ulong start = query_index(a, kv_head, row) + lane_index() % 4 * 2;
+  uint words[4 * KEY_QUADS];
+  UNROLL for (int i = 0; i < 4 * KEY_QUADS; ++i) words[i] = i < CHUNKS ? query_pair(a, start + 8 * i) : 0;
+  UNROLL for (int i = 0; i < 4 * KEY_QUADS; i += 4) q[8 * i] = (uint4)(words[i], words[i + 2], words[i + 1], words[i + 3]);
+}
+
+// Columns 2t and 2t + 1 of the scores are keys t and t + 4, to match the values that lane t holds.
+INLINE void load_keys(global const ushort* page, DecodeLane* lane) {
+  const int column = lane_index() / 4, key = column / 2 + column % 2 * 4;
+  global const ushort* own = as_base(page + key * 8 + lane_index() % 4 * 2);
+  UNROLL for (int eight = 0; eight < 2; ++eight) {
+    UNROLL for (int quad = 0; quad < KEY_QUADS; ++quad) {
+      global const ushort* from = own + block_index(8 * eight, 32 * quad, WIDTH);
+      uint words[4];
+      UNROLL for (int i = 0; i < 4; ++i) words[i] = quad * 4 + i < CHUNKS ? load_word(from + CHUNK_STRIDE * i) : 0;
+      lane->keys[eight][quad] = (uint4)(words[0], words[1], words[2], words[3]);
+    }
+  }
+}
+
+// Slots from `count` on may hold NaN, so the last real value stands in for them.
+INLINE void load_values(global const ushort* page, int count, DecodeLane* lane) {
+  UNROLL for (int i = 0; i < 4; ++i) {
+    const int key = min(lane_index() % 4 + 4 * i, count - 1), chunk = lane_index() / 4;
+    global const ushort* own = as_base(page + VALUE_OFFSET + block_index(key, 8 * chunk, WIDTH));
+    UNROLL for (int run = 0; run < VALUE_RUNS; ++run) {
+      lane->values[i][run] = 8 * run + chunk < CHUNKS ? load_4_words(own + 8 * run * CHUNK_STRIDE) : (uint4)(0);
+    }
+  }
+}
+
+// The scores of row lane / 4 for keys lane % 4 + 4 * i. The spare lower half of the product holds more channels.
+INLINE float4 score_page(local const uint4* q, const DecodeLane* lane) {
+  float upper[2][4] = {{0}}, lower[2][4] = {{0}};
+  UNROLL for (int quad = 0; quad < KEY_QUADS; ++quad) {
+    const uint4 queries = q[32 * quad];
+    UNROLL for (int eight = 0; eight < 2; ++eight) {
+      mma(PRECISION, upper[eight], queries, lane->keys[eight][quad].xy);
+      mma(PRECISION, lower[eight], queries, lane->keys[eight][quad].zw);
+    }
+  }
+  return (float4)(upper[0][0], upper[0][1], upper[1][0], upper[1][1]) +
+         (float4)(lower[0][2], lower[0][3], lower[1][2], lower[1][3]);
+}
+
+INLINE void add_value_pair(float sums[4], uint4 pairs, uint2 weights, float2 rescale) {
+  sums[0] *= rescale.x, sums[1] *= rescale.y, sums[2] *= rescale.x, sums[3] *= rescale.y;
+  const uint4 transposed = (uint4)(join_halves(pairs.x, pairs.y, false), join_halves(pairs.x, pairs.y, true),
+                                   join_halves(pairs.z, pairs.w, false), join_halves(pairs.z, pairs.w, true));
+  mma(PRECISION, sums, transposed, weights);
+}
+
+// The lane's row sees the page's first `seen` keys.
+INLINE void add_page(float4 scores, int seen, DecodeLane* lane) {
+  scores = select((float4)(-INFINITY), scores, lane_index() % 4 + (int4)(0, 4, 8, 12) < seen);
+  float peak = fmax(fmax(fmax(scores.x, scores.y), fmax(scores.z, scores.w)), lane->largest);
+  peak = fmax(peak, shuffle_xor(peak, 1));
+  peak = fmax(peak, shuffle_xor(peak, 2));
+  const float own = fast_exp2(lane->largest - peak);
+  const float4 w = (float4)(fast_exp2(scores.x - peak), fast_exp2(scores.y - peak), fast_exp2(scores.z - peak),
+                            fast_exp2(scores.w - peak));
+  lane->largest = peak;
+  lane->total = lane->total * own + ((w.x + w.y) + (w.z + w.w));
+
+  const int first = lane_index() % 4 * 8;  // a lane of row 2 * (lane % 4), whose sums this lane holds
+  const float2 rescale = as_float2((uint2)(shuffle_from(as_uint(own), first), shuffle_from(as_uint(own), first + 4)));
+  const uint2 weights = pack4(PRECISION, w);
+  UNROLL for (int run = 0; run < VALUE_RUNS; ++run) {
+    const uint4 a = lane->values[0][run], b = lane->values[1][run], c = lane->values[2][run], d = lane->values[3][run];
+    add_value_pair(lane->sums[run][0], (uint4)(a.x, b.x, c.x, d.x), weights, rescale);
+    add_value_pair(lane->sums[run][1], (uint4)(a.y, b.y, c.y, d.y), weights, rescale);
+    add_value_pair(lane->sums[run][2], (uint4)(a.z, b.z, c.z, d.z), weights, rescale);
+    add_value_pair(lane->sums[run][3], (uint4)(a.w, b.w, c.w, d.w), weights, rescale);
+  }
+}
+
+INLINE global const ushort* page_at(const Attention* a, int page, int kv_head) {
+  return (global const ushort*)a->keys + cache_index(page * PAGE_TOKENS, 0, kv_head, 0, a->kv_heads, HEAD);
+}
+
+INLINE int page_of(const Attention* a, const AttentionTile* tile, int key) {
+  return a->pages[tile->first_page + (uint)min(key, tile->end_key - 1) / PAGE_TOKENS];
+}
+
+INLINE void prefetch_page(global const ushort* page, bool wanted) {
+#if AHEAD == 1
+  if (wanted) UNROLL for (int line = 0; line < 4 * CHUNKS; line += 32) {
+    prefetch_line(page + 64 * min(line + lane_index(), 4 * CHUNKS - 1));
+  }
+#elif AHEAD == 2
+  if (wanted && lane_index() == 0) asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" :: "l"(page), "r"(64 * WIDTH) : "memory");
+#endif
+}
+
+INLINE void attend_to_pages(const Attention* a, const AttentionTile* tile, int kv_head, local uint4* q,
+                            DecodeLane* lane) {
+  const int step = TEAM_WARPS * PAGE_TOKENS;
+  int key = tile->first_key + warp_index() * PAGE_TOKENS;
+  if (key >= tile->end_key) return;
+  const int row = min(tile->first_row + lane_index() / 4, tile->end_row - 1), row_end = end_of_keys(a, tile, row);
+  global const ushort* page = page_at(a, page_of(a, tile, key), kv_head);
+  int next = page_of(a, tile, key + step), after = page_of(a, tile, key + 2 * step);
+  load_keys(page, lane);
+  load_values(page, tile->end_key - key, lane);
+  prefetch_page(page_at(a, next, kv_head), key + step < tile->end_key);
+  load_queries(a, kv_head, row, q);
+  NO_UNROLL for (; key + step < tile->end_key; key += step) {
+    page = page_at(a, next, kv_head);
+    prefetch_page(page_at(a, after, kv_head), key + 2 * step < tile->end_key);
+    next = after, after = page_of(a, tile, key + 3 * step);
+    const float4 scores = score_page(q, lane) * a->scale;
+    load_keys(page, lane);
+#if X
+    asm volatile("bar.warp.sync -1;" ::: "memory");
+#endif
+    add_page(scores, row_end - key, lane);
+    load_values(page, tile->end_key - key - step, lane);
+  }
+  add_page(score_page(q, lane) * a->scale, row_end - key, lane);
+}
+
+INLINE void share_lane(const DecodeLane* lane, local DecodeShared* shared) {
+  const int warp = get_local_id(0) / 32, across = lane_index() / 4, along = lane_index() % 4;
+  float total = lane->total + shuffle_xor(lane->total, 1);
+  total += shuffle_xor(total, 2);
+  if (along == 0) shared->warps[warp].partials[across][WIDTH / 4].xy = (float2)(lane->largest, total);
+  UNROLL for (int run = 0; run < VALUE_RUNS; ++run) {
+    if (8 * run + across >= CHUNKS) continue;
+    UNROLL for (int i = 0; i < 4; ++i) {
+      const int row = i % 2, quad = i / 2;
+      const float *low = lane->sums[run][2 * quad], *high = lane->sums[run][2 * quad + 1];
+      shared->warps[warp].partials[2 * along + row][2 * (8 * run + across) + quad] =
+          (float4)(low[row], low[row + 2], high[row], high[row + 2]);
+    }
+  }
+}
+
+INLINE Partial merge_warps(local const DecodeShared* shared, int row, int quad) {
+  Partial merged = no_partial();
+  UNROLL for (int warp = 0; warp < TEAM_WARPS; ++warp) {
+    merged.largest = fmax(merged.largest, shared->warps[warp].partials[row][WIDTH / 4].x);
+  }
+  UNROLL for (int warp = 0; warp < TEAM_WARPS; ++warp) {
+    add_partial(&merged, shared->warps[warp].partials[row][quad], shared->warps[warp].partials[row][WIDTH / 4].xy);
+  }
+  return merged;
+}
+
+INLINE Partial merge_published(const Attention* a, const AttentionTile* tile, int kv_head, int row, int quad) {
+  Partial merged = no_partial();
+  NO_UNROLL for (int first = 0; first < tile->splits; first += MERGE_BATCH) {
+    float4 sums[MERGE_BATCH];
+    float2 weights[MERGE_BATCH];
+    UNROLL for (int i = 0; i < MERGE_BATCH; ++i) {
+      sums[i] = 0, weights[i] = (float2)(NO_SCORE, 0);
+      if (first + i >= tile->splits) continue;
+      global const float* partial = partial_of(a, tile->first_split + first + i, kv_head, row);
+      sums[i] = as_float4(load_4_words(partial + 4 * quad)), weights[i] = as_float2(load_2_words(partial + WIDTH));
+    }
+    float peak = merged.largest;
+    UNROLL for (int i = 0; i < MERGE_BATCH; ++i) peak = fmax(peak, weights[i].x);
+    raise_partial(&merged, peak);
+    UNROLL for (int i = 0; i < MERGE_BATCH; ++i) add_partial(&merged, sums[i], weights[i]);
+  }
+  return merged;
+}
+
+// Runs item `item`, merging its splits if it is the last of them to finish. `shared` is free again after a TEAM_SYNC.
+INLINE void attend_narrow(const Attention* a, int item, local DecodeShared* shared) {
+  const int index = tile_of(a, item), kv_head = kv_head_of(a, item);
+  const AttentionTile tile = a->tiles[index];
+  DecodeLane lane;
+  lane.largest = NO_SCORE, lane.total = 0;
+  UNROLL for (int i = 0; i < 16 * VALUE_RUNS; ++i) lane.sums[i / 16][i / 4 % 4][i % 4] = 0;
+  attend_to_pages(a, &tile, kv_head, &shared->warps[get_local_id(0) / 32].queries[0][lane_index()], &lane);
+  share_lane(&lane, shared);
+  TEAM_SYNC();
+
+  const int quads = (tile.end_row - tile.first_row) * 2 * CHUNKS;
+  NO_UNROLL for (int i = get_local_id(0); i < quads; i += TEAM) {
+    const int row = i / (2 * CHUNKS), quad = i % (2 * CHUNKS);
+    store_partial(a, &tile, index, kv_head, row, quad, merge_warps(shared, row, quad));
+  }
+  if (tile.splits == 1) return;
+  TEAM_SYNC();
+  if (get_local_id(0) == 0) {
+    shared->is_last = arrive_last(a->counters + tile.first_split * a->kv_heads + kv_head, tile.splits);
+  }
+  TEAM_SYNC();
+  if (!shared->is_last) return;
+  NO_UNROLL for (int i = get_local_id(0); i < quads; i += TEAM) {
+    const int row = i / (2 * CHUNKS), quad = i % (2 * CHUNKS);
+    store_output(a, kv_head, tile.first_row + row, quad, merge_published(a, &tile, kv_head, row, quad));
+  }
+}
