@@ -84,7 +84,7 @@ class Scheduler {
   std::int64_t missing_pages() const;
   void preempt_youngest();
   void open_budget();
-  bool admit(Sequence& sequence);
+  bool admit(Sequence& sequence, int reserved_tokens);
   void share_prefix(Sequence& sequence);
   void count_admission(Job& job, int cached_tokens);
   void advance(Sequence& sequence);

@@ -6,7 +6,7 @@
 
 namespace windlass {
 
-// Streams come first, then unfinished prompts, then new ones. The youngest yield pages, so the oldest always advances.
+// Streams come first, then prompts in order of arrival. The youngest yield pages, so the oldest always advances.
 const Plan& Scheduler::plan() {
   plan_.clear();
   const bool crowded = missing_pages() > pool_.available();
@@ -21,14 +21,19 @@ const Plan& Scheduler::plan() {
   for (Sequence* sequence : running_) {
     if (sequence->backlog() == 1) advance(*sequence);
   }
-  for (Sequence* sequence : running_) {
-    if (sequence->backlog() > 1) advance(*sequence);
-  }
   // Admitting after a preemption would only preempt again.
-  while (!crowded && !budget_.spent() && !waiting_.empty() && admit(*waiting_.front())) {
-    waiting_.pop_front();
-    advance(*running_.back());
+  const auto admit_waiting = [&](int reserved_tokens) {
+    while (!crowded && !budget_.spent() && !waiting_.empty() && admit(*waiting_.front(), reserved_tokens)) {
+      waiting_.pop_front();
+      advance(*running_.back());
+    }
+  };
+  // A short prompt need not wait out a long one, which keeps half of the step.
+  admit_waiting((budget_.tokens + 1) / 2);
+  for (Sequence* sequence : running_) {
+    if (sequence->backlog() > 1 && sequence->last_step < next_step()) advance(*sequence);
   }
+  admit_waiting(0);
 
   if (!plan_.empty()) in_flight_.push_back(std::exchange(planned_, {}));
   return plan_;
@@ -65,17 +70,20 @@ void Scheduler::open_budget() {
   planned_tokens_ = 0;
 }
 
-// Gives the sequence pages for all its known tokens at once, so that only decoding can run out of them.
-bool Scheduler::admit(Sequence& sequence) {
+// Gives the sequence pages for all its known tokens at once, so that only decoding can run out of them. If tokens are
+// reserved, it is admitted only if this step can compute all of it without them.
+bool Scheduler::admit(Sequence& sequence, int reserved_tokens) {
   if (free_slots_.empty()) return false;
   share_prefix(sequence);
+  sequence.published = static_cast<int>(sequence.pages.size());
+  sequence.computed = sequence.published * options_.page_size;
+  const bool is_short = !sequence.scoring && sequence.backlog() <= budget_.tokens - reserved_tokens;
   // One spare page for each running sequence keeps a newcomer from being preempted at once.
-  if (missing_pages(sequence) + std::ssize(running_) > pool_.available()) {
+  const bool has_pages = missing_pages(sequence) + std::ssize(running_) <= pool_.available();
+  if (!has_pages || (reserved_tokens > 0 && !is_short)) {
     release(sequence);
     return false;
   }
-  sequence.published = static_cast<int>(sequence.pages.size());
-  sequence.computed = sequence.published * options_.page_size;
   while (missing_pages(sequence) > 0) sequence.pages.push_back(pool_.allocate());
   sequence.slot = free_slots_.back();
   free_slots_.pop_back();

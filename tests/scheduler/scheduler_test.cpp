@@ -128,6 +128,20 @@ TEST_P(SchedulerTest, AStreamGetsATokenEveryShortStepWhileAPromptAndAnImageArriv
   }
 }
 
+TEST_P(SchedulerTest, ShortPromptsPassALongOneWithoutStarvingIt) {
+  const RequestId long_one = simulation.add(text(480, 1));
+  simulation.step();
+  const RequestId first_short = simulation.add(text(10, 1, 5));
+  for (int step = 0; step < 480 / 32; ++step) {
+    for (TokenId first = 0; first < 6; ++first) simulation.add(text(3, 1, first));
+    simulation.step();
+    if (step == 1) {
+      EXPECT_TRUE(simulation.reply(first_short).finish);
+    }
+  }
+  EXPECT_TRUE(simulation.reply(long_one).finish);
+}
+
 TEST_P(SchedulerTest, ACancelledImageLeavesTheTower) {
   SchedulerOptions options = roomy();
   options.cells_per_token = 0.01;
