@@ -19,6 +19,9 @@ std::shared_ptr<const PackedWeight> WeightStore::claim(const Weight& weight, con
   for (const auto& entry : weights_) {
     if (auto packed = entry.lock(); packed->weight == weight && packed->order == order) return packed;
   }
+  if (weight.encoding().is_coded()) {
+    throw GraphError(to_string(weight.encoding()) + " weights do not run on OpenCL devices: use --device cpu");
+  }
   const std::size_t bytes = tiled_bytes(order.rows(), weight.columns(), weight.encoding().type);
   auto packed = std::make_shared<PackedWeight>(PackedWeight{weight, order, device_.allocate(bytes, weight.name())});
   weights_.push_back(packed);

@@ -36,9 +36,43 @@ void read_converted(const WeightSource& source, std::int64_t first, std::int64_t
   }
 }
 
+void quantise_rows(const WeightSource& source, std::int64_t first, std::int64_t count, int bits, CodedRows& to,
+                   std::int64_t place) {
+  constexpr std::int64_t kRowsAtOnce = 16;
+  const DType stored = source.stored_type();
+  const std::int64_t row_bytes = to.columns * size_of(stored);
+  std::vector<std::byte> rows(kRowsAtOnce * row_bytes);
+  std::vector<float> values(to.columns);
+  for (std::int64_t row = 0; row < count; ++row) {
+    if (row % kRowsAtOnce == 0) {
+      source.read((first + row) * to.columns, std::min(kRowsAtOnce, count - row) * to.columns, rows.data());
+    }
+    convert(&rows[row % kRowsAtOnce * row_bytes], stored, values.data(), DType::f32, values.size());
+    quantise_row(values, bits, to, place + row);
+  }
+}
+
 }  // namespace
 
-std::string to_string(const Encoding& encoding) { return std::string(name_of(encoding.type)); }
+void CodedSource::read(std::int64_t first, std::int64_t count, void* to) const {
+  const std::int64_t rows = ceil_div(first + count, columns_) - first / columns_;
+  CodedRows coded(rows, columns_, group_);
+  read_codes(first / columns_, rows, coded, 0);
+  std::vector<float> values(rows * columns_);
+  for (std::int64_t row = 0; row < rows; ++row) coded.decode_row(row, &values[row * columns_]);
+  std::memcpy(to, &values[first % columns_], count * sizeof(float));
+}
+
+std::size_t Encoding::row_bytes(std::int64_t columns) const {
+  if (!is_coded()) return columns * size_of(type);
+  return ceil_div(columns, group) * (group * bits / 8 + sizeof(std::uint16_t) + (bits == 4 ? 1 : 0));
+}
+
+std::string to_string(const Encoding& encoding) {
+  if (!encoding.is_coded()) return std::string(name_of(encoding.type));
+  const std::string group = encoding.group == kQuantisedGroup ? "" : "g" + std::to_string(encoding.group);
+  return "q" + std::to_string(encoding.bits) + group;
+}
 
 Weight::Weight(std::string name, std::int64_t rows, std::int64_t columns, Encoding encoding,
                std::shared_ptr<const WeightSource> source)
@@ -88,11 +122,43 @@ Weight Weight::slice_rows(std::int64_t first, std::int64_t count) const {
 void Weight::read_rows(std::int64_t first, std::int64_t count, DType type, void* to) const {
   if (count == 0) return;
   auto* next = static_cast<std::byte*>(to);
+  if (encoding_.is_coded()) {
+    const CodedRows coded = read_codes(first, count);
+    std::vector<float> values(columns_);
+    for (std::int64_t row = 0; row < count; ++row, next += columns_ * size_of(type)) {
+      coded.decode_row(row, values.data());
+      convert(values.data(), DType::f32, next, type, columns_);
+    }
+    return;
+  }
   const Weight wanted = slice_rows(first, count);
   for (const Part& part : wanted.parts_) {
     read_converted(*part.source, part.first_row * columns_, part.rows * columns_, encoding_.type, type, next);
     next += part.rows * columns_ * size_of(type);
   }
+}
+
+CodedRows Weight::read_codes(std::int64_t first, std::int64_t count) const {
+  CodedRows coded(count, columns_, encoding_.group);
+  std::int64_t place = 0;
+  const Weight wanted = slice_rows(first, count);
+  for (const Part& part : wanted.parts_) {
+    const auto* stored = dynamic_cast<const CodedSource*>(part.source.get());
+    if (stored != nullptr && encoding_.bits == 4 && encoding_.group == stored->group()) {
+      stored->read_codes(part.first_row, part.rows, coded, place);
+    } else if (encoding_.group == kQuantisedGroup) {
+      quantise_rows(*part.source, part.first_row, part.rows, encoding_.bits, coded, place);
+    } else {
+      throw GraphError(name_ + " is not stored as " + to_string(encoding_));
+    }
+    place += part.rows;
+  }
+  return coded;
+}
+
+std::int64_t Weight::coded_batch_rows() const {
+  constexpr std::int64_t kCodes = 1 << 20;
+  return round_up(ceil_div(kCodes, columns_), 128);
 }
 
 std::vector<float> Weight::read_floats() const {

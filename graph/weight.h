@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "graph/dtype.h"
+#include "graph/quantise.h"
 
 namespace windlass {
 
@@ -20,10 +21,34 @@ class WeightSource {
   virtual void read(std::int64_t first, std::int64_t count, void* to) const = 0;
 };
 
-// How a back end is to hold a weight.
-struct Encoding {
-  DType type = DType::f32;
+// A matrix stored as 4-bit codes. `read` decodes them to f32.
+class CodedSource : public WeightSource {
+ public:
+  CodedSource(std::int64_t columns, int group) : columns_(columns), group_(group) {}
 
+  std::int64_t columns() const { return columns_; }
+  int group() const { return group_; }
+  // Copies `count` rows, from `first` on, to the rows of `to` from `place` on.
+  virtual void read_codes(std::int64_t first, std::int64_t count, CodedRows& to, std::int64_t place) const = 0;
+
+  DType stored_type() const final { return DType::f32; }
+  void read(std::int64_t first, std::int64_t count, void* to) const final;
+
+ private:
+  std::int64_t columns_;
+  int group_;
+};
+
+// How a back end is to hold a weight: as `type`, or as codes (graph/quantise.h).
+struct Encoding {
+  DType type = DType::f32;        // with codes, the type of the model around them
+  int bits = 0;                   // 4 or 8 for codes
+  int group = kQuantisedGroup;    // columns that share a scale; other sizes need a CodedSource
+  bool integer_products = false;  // a back end may round activations to 8 bits, in groups of kQuantisedGroup
+
+  bool is_coded() const { return bits != 0; }
+  // What a row takes: codes, an f16 scale for each group and, at 4 bits, a byte for its zero.
+  std::size_t row_bytes(std::int64_t columns) const;
   bool operator==(const Encoding&) const = default;
 };
 
@@ -51,6 +76,10 @@ class Weight {
   // Writes `count` rows as `type`, after rounding them to the encoding. Thread-safe.
   void read_rows(std::int64_t first, std::int64_t count, DType type, void* to) const;
   std::vector<float> read_floats() const;
+  // For a coded encoding: stored codes as they are, anything else quantised. Thread-safe. Checkpoints store codes
+  // column by column, so ask for `coded_batch_rows` at a time.
+  CodedRows read_codes(std::int64_t first, std::int64_t count) const;
+  std::int64_t coded_batch_rows() const;  // a multiple of 128
 
   // Equal handles name the same bytes, so a back end packs them once.
   bool operator==(const Weight& other) const { return parts_ == other.parts_ && encoding_ == other.encoding_; }

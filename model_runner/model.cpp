@@ -34,6 +34,33 @@ DType declared_type(const Config& config) {
   text.refuse(key, "is not supported: choose one with --dtype");
 }
 
+int quantised_bits(const ModelOptions& options) {
+  return options.quantization == "q8" ? 8 : options.quantization == "q4" ? 4 : 0;
+}
+
+Config stored_quantization(const Config& config) { return text_settings(config).child("quantization_config"); }
+
+std::unique_ptr<Checkpoint> open_checkpoint(const std::filesystem::path& folder, const Config& config,
+                                            const ModelOptions& options) {
+  const Config quantization = stored_quantization(config);
+  if (!options.dummy_weights)
+    return quantization.empty() ? open_safetensors(folder) : open_quantised(folder, quantization);
+  if (!quantization.empty() && quantised_bits(options) == 0) {
+    quantization.refuse("quant_method", "has no dummy weights: add --quantization q4");
+  }
+  return make_dummy_checkpoint(options.dtype ? *options.dtype : declared_type(config));
+}
+
+std::string name_quantization(const Config& config, const ModelOptions& options) {
+  if (quantised_bits(options) != 0) return options.quantization;
+  auto stored = stored_quantization(config).get<std::string>("quant_method", "");
+  if (!options.quantization.empty() && options.quantization != stored) {
+    throw CheckpointError("--quantization " + options.quantization +
+                          " needs a checkpoint stored that way; q8 and q4 convert any");
+  }
+  return stored;
+}
+
 std::vector<TokenId> read_eos_tokens(const Config& config, const Config& generation, int vocabulary) {
   std::vector<TokenId> tokens;
   for (const Config& source : {generation, config, config.child("text_config")}) {
@@ -69,10 +96,8 @@ std::int64_t linear_parameters(const Graph& graph) {
 class CheckpointModel final : public Model {
  public:
   CheckpointModel(const std::filesystem::path& folder, const Settings& settings, const ModelOptions& options)
-      : architecture_(read_architecture(settings)) {
-    checkpoint_ = options.dummy_weights
-                      ? make_dummy_checkpoint(options.dtype ? *options.dtype : declared_type(settings.config))
-                      : open_safetensors(folder);
+      : architecture_(read_architecture(settings)), quantised_bits_(quantised_bits(options)) {
+    checkpoint_ = open_checkpoint(folder, settings.config, options);
     const DecoderConfig& config = architecture_.decoder.config;
     const Config generation = Config::read_if_present(folder / "generation_config.json");
     const DType type = options.dtype.value_or(checkpoint_->type());
@@ -81,6 +106,7 @@ class CheckpointModel final : public Model {
              .max_positions = config.max_positions,
              .position_axes = config.position_axes,
              .weight_type = type,
+             .quantization = name_quantization(settings.config, options),
              .cache = {config.layers, config.kv_heads, config.head_size, type},
              .eos_tokens = read_eos_tokens(settings.config, generation, config.vocabulary),
              .sampling = read_sampling_defaults(generation)};
@@ -102,7 +128,7 @@ class CheckpointModel final : public Model {
 
   Graph text_graph(DType precision) const override {
     const int levels = architecture_.tower ? architecture_.tower->levels : 0;
-    return build_text_graph(architecture_.decoder, root(precision), levels);
+    return build_text_graph(architecture_.decoder, root(precision, quantised_bits_), levels);
   }
 
   Graph vision_graph(DType precision) const override {
@@ -120,9 +146,12 @@ class CheckpointModel final : public Model {
   }
 
  private:
-  Module root(DType precision) const { return {*checkpoint_, {info_.weight_type}, precision}; }
+  Module root(DType precision, int bits = 0) const {
+    return {*checkpoint_, {.type = info_.weight_type, .bits = bits, .integer_products = bits != 0}, precision};
+  }
 
   Architecture architecture_;
+  int quantised_bits_;
   std::unique_ptr<Checkpoint> checkpoint_;
   ModelInfo info_;
 };

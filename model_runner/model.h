@@ -50,6 +50,7 @@ struct ModelInfo {
   int max_positions = 0;
   int position_axes = 1;
   DType weight_type = DType::f32;
+  std::string quantization;  // q8, q4, awq or gptq; empty for none
   CacheShape cache;
   std::vector<TokenId> eos_tokens;  // of config.json and generation_config.json together
   SamplingDefaults sampling;
@@ -60,7 +61,9 @@ struct ModelOptions {
   std::optional<DType> dtype;    // empty keeps weights as stored
   bool dummy_weights = false;    // seeded random weights; only config.json is needed
   std::string processor_kwargs;  // a JSON object, or empty
-  int max_media_tokens = 0;      // if not 0, the Processor refuses media that needs more
+  // q8 or q4 quantises the decoder's matrices and allows integer products. awq or gptq must be what is stored.
+  std::string quantization{};
+  int max_media_tokens = 0;  // if not 0, the Processor refuses media that needs more
 };
 
 class Model {

@@ -6,9 +6,7 @@
 namespace windlass {
 namespace {
 
-std::size_t held_bytes(const Weight& weight) {
-  return weight.rows() * weight.columns() * size_of(weight.encoding().type);
-}
+std::size_t held_bytes(const Weight& weight) { return weight.rows() * weight.encoding().row_bytes(weight.columns()); }
 
 void add_linear(ModelSize& size, const Weight& weight, const Dim& rows) {
   const std::int64_t products = rows.factor * weight.rows() * weight.columns();

@@ -38,6 +38,9 @@ class CpuBackend final : public Backend {
 
   const DeviceInfo& device() const override { return info_; }
   MemoryInfo memory() const override { return {.total = memory_, .used = device_.used()}; }
+  DType precision_for(DType weights) const override {
+    return weights == DType::bf16 && device_.kernels.multiplies_bf16 ? DType::bf16 : DType::f32;
+  }
   bool supports(const Node& node) const override { return !node.as<op::Rope>() || rope_layout(node).has_value(); }
 
   std::unique_ptr<Program> compile(const Graph& graph, const Extents& bounds) override {

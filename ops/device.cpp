@@ -47,14 +47,14 @@ std::vector<std::shared_ptr<const PackedWeight>> Device::pack(std::span<const We
     all.push_back(find_packed(weight));
   }
   const std::shared_ptr<const Mapping> block = allocate(bytes, Mapping::Pages::huge);
-  std::vector<std::pair<const PackedWeight*, std::int64_t>> panels;
+  std::vector<std::pair<const PackedWeight*, std::int64_t>> batches;
   for (const auto& [packed, offset] : fresh) {
     packed->place({block, block->data() + offset});
-    for (std::int64_t panel = 0; panel < packed->panel_count(); ++panel) panels.emplace_back(packed.get(), panel);
+    for (std::int64_t batch = 0; batch < packed->batch_count(); ++batch) batches.emplace_back(packed.get(), batch);
   }
   std::vector<std::vector<std::byte>> scratch(pool.size());
-  pool.for_each(std::ssize(panels), [&](std::int64_t task, int thread) {
-    panels[task].first->pack_panel(panels[task].second, scratch[thread]);
+  pool.for_each(std::ssize(batches), [&](std::int64_t task, int thread) {
+    batches[task].first->pack_batch(batches[task].second, scratch[thread]);
   });
   return all;
 }

@@ -3,6 +3,9 @@
 // A panel holds `panel_width` of the weight's rows, which are the product's columns, side by side: one to a vector
 // lane, so sums never cross lanes. It is a single run of memory in the order it is read. f32 and f16 are
 // [depth][lane]; bf16 is [depth / 2][lane][2], so that a shift and a mask widen it. Zeros pad both dimensions.
+//
+// Coded weights are a run of groups: f16 scales [lane], at 4 bits zeros [lane], then codes, a 32-bit word to a lane. A
+// word holds four 8-bit codes, or eight 4-bit ones: the first four in its bytes' low halves.
 #pragma once
 
 #include "graph/weight.h"
@@ -12,10 +15,11 @@ namespace windlass::cpu {
 
 class PackedWeight {
  public:
-  // Only lays it out. Its bytes come with `place`, and their values with `pack_panel`.
+  // Only lays it out. Its bytes come with `place`, and their values with `pack_batch`.
   PackedWeight(Weight weight, int panel_width);
 
   const Weight& weight() const { return weight_; }
+  PanelFormat format() const { return format_; }
   std::int64_t depth() const { return depth_; }
   std::int64_t panel_bytes() const { return panel_bytes_; }
   std::int64_t panel_count() const { return ceil_div(weight_.rows(), width_); }
@@ -23,7 +27,8 @@ class PackedWeight {
 
   // `data` is zeroed, and may share ownership of a larger block.
   void place(std::shared_ptr<std::byte> data) { data_ = std::move(data); }
-  void pack_panel(std::int64_t panel, std::vector<std::byte>& scratch) const;
+  std::int64_t batch_count() const { return ceil_div(weight_.rows(), batch_rows()); }
+  void pack_batch(std::int64_t batch, std::vector<std::byte>& scratch) const;
 
   // The weight's side of a product with these panels.
   Product product(std::int64_t first_panel, std::int64_t count) const;
@@ -32,6 +37,16 @@ class PackedWeight {
 
  private:
   std::byte* panel(std::int64_t index) const { return data_.get() + index * panel_bytes_; }
+  std::int64_t batch_rows() const { return weight_.encoding().is_coded() ? weight_.coded_batch_rows() : width_; }
+  // One lane's place in one group of a panel.
+  struct CodedLane {
+    std::uint16_t* scale;
+    std::uint8_t* zero;  // null at 8 bits
+    std::uint32_t* words;
+  };
+  CodedLane locate(std::int64_t row, std::int64_t group) const;
+  void pack_codes(std::int64_t first, std::int64_t count) const;
+  void unpack_codes(std::int64_t row, float* to) const;
 
   Weight weight_;
   PanelFormat format_;

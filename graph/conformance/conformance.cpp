@@ -9,6 +9,7 @@ std::vector<CheckResult> check_conformance(Backend& backend, std::string_view fi
   conformance::Checks checks;
   add_primitive_checks(checks);
   add_linear_checks(checks);
+  add_quantised_checks(checks);
   add_attention_checks(checks);
   add_sampling_checks(checks);
 

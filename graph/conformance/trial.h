@@ -74,6 +74,7 @@ inline std::string named(const std::string& name, DType type) { return name + "/
 
 void add_primitive_checks(Checks& checks);
 void add_linear_checks(Checks& checks);
+void add_quantised_checks(Checks& checks);
 void add_attention_checks(Checks& checks);
 void add_sampling_checks(Checks& checks);
 

@@ -10,6 +10,8 @@
 
 namespace windlass {
 
+class Config;
+
 using TensorShape = std::vector<std::int64_t>;
 
 // Thread-safe.
@@ -22,10 +24,21 @@ class Checkpoint {
   virtual bool has_module(const std::string& name) const = 0;
   // The same source for the same name. Throws CheckpointError if the tensor is missing or has another shape.
   virtual std::shared_ptr<const WeightSource> tensor(const std::string& name, const TensorShape& shape) const = 0;
+
+  // What a quantised checkpoint is read through. `integers` is `tensor` for 32-bit integers.
+  virtual bool has_tensor(const std::string& /*name*/) const { return false; }
+  virtual std::shared_ptr<const WeightSource> integers(const std::string& /*name*/,
+                                                       const TensorShape& /*shape*/) const {
+    return nullptr;
+  }
 };
 
 // Reads the headers of model.safetensors, or of the shards that its index names. Throws CheckpointError.
 std::unique_ptr<Checkpoint> open_safetensors(const std::filesystem::path& folder);
+
+// The same for an AWQ or GPTQ checkpoint, given its `quantization_config`. Packed matrices appear under their usual
+// names, as CodedSources.
+std::unique_ptr<Checkpoint> open_quantised(const std::filesystem::path& folder, const Config& quantization);
 
 // Has whatever tensor is asked for: random values, seeded by its name, of a size that keeps activations near 1.
 std::unique_ptr<Checkpoint> make_dummy_checkpoint(DType type);

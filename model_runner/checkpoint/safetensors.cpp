@@ -72,10 +72,11 @@ struct StoredTensor {
 };
 using Tensors = std::map<std::string, StoredTensor>;
 
-std::optional<DType> float_type(const std::string& name) {
+std::optional<DType> element_type(const std::string& name) {
   if (name == "BF16") return DType::bf16;
   if (name == "F16") return DType::f16;
   if (name == "F32") return DType::f32;
+  if (name == "I32") return DType::i32;
   return {};
 }
 
@@ -103,7 +104,7 @@ StoredTensor locate(const Config& entry, const std::shared_ptr<const File>& file
   if (range.size() != 2 || range[0] < 0 || range[1] < range[0]) entry.refuse("data_offsets", "is not a range");
   if (data_offset + range[1] > file->size()) entry.refuse("data_offsets", "lies past the end: the file is truncated");
 
-  if (const std::optional<DType> type = float_type(entry.get<std::string>("dtype"))) {
+  if (const std::optional<DType> type = element_type(entry.get<std::string>("dtype"))) {
     double bytes = size_of(*type);  // a double cannot wrap round
     for (const std::int64_t size : tensor.shape) bytes *= static_cast<double>(size);
     if (bytes != static_cast<double>(range[1] - range[0])) entry.refuse("shape", "does not match its data_offsets");
@@ -144,7 +145,8 @@ class Safetensors final : public Checkpoint {
   DType type() const override {
     std::map<DType, std::int64_t> elements{{DType::f32, 0}};
     for (const auto& [name, tensor] : tensors_) {
-      if (tensor.source) elements[tensor.source->stored_type()] += tensor.elements;
+      if (tensor.source && is_float(tensor.source->stored_type()))
+        elements[tensor.source->stored_type()] += tensor.elements;
     }
     return std::ranges::max_element(elements, {}, [](const auto& entry) { return entry.second; })->first;
   }
@@ -155,15 +157,27 @@ class Safetensors final : public Checkpoint {
   }
 
   std::shared_ptr<const WeightSource> tensor(const std::string& name, const TensorShape& shape) const override {
+    return find(name, shape, false);
+  }
+
+  bool has_tensor(const std::string& name) const override { return tensors_.contains(name); }
+
+  std::shared_ptr<const WeightSource> integers(const std::string& name, const TensorShape& shape) const override {
+    return find(name, shape, true);
+  }
+
+ private:
+  std::shared_ptr<const WeightSource> find(const std::string& name, const TensorShape& shape, bool integers) const {
     const auto found = tensors_.find(name);
     if (found == tensors_.end()) throw CheckpointError(name_ + " lacks the tensor " + name);
     const StoredTensor& tensor = found->second;
-    if (!tensor.source) tensor.entry.refuse("dtype", "is not supported: weights must be BF16, F16 or F32");
+    if (!tensor.source || is_float(tensor.source->stored_type()) == integers) {
+      tensor.entry.refuse("dtype", integers ? "should be I32" : "is not supported: weights must be BF16, F16 or F32");
+    }
     if (tensor.shape != shape) tensor.entry.refuse("shape", "should be " + describe(shape) + ", by config.json");
     return tensor.source;
   }
 
- private:
   std::string name_;
   Tensors tensors_;
 };

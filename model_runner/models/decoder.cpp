@@ -53,8 +53,8 @@ Value embedding_state(int level, std::int64_t width, DType precision) {
 Graph build_text_graph(const Decoder& decoder, const Module& root, int embedding_levels) {
   const DecoderConfig& config = decoder.config;
   const Module model = root.first_of({"model.language_model", "model.text_model", "model"});
-  const Weight table = model["embed_tokens"].matrix({config.vocabulary, config.hidden});
-  const Weight head = config.tied ? table : root["lm_head"].matrix({config.vocabulary, config.hidden});
+  const Weight table = model["embed_tokens"].vocabulary_matrix({config.vocabulary, config.hidden});
+  const Weight head = config.tied ? table : root["lm_head"].vocabulary_matrix({config.vocabulary, config.hidden});
 
   const Value embedding_rows = integers(port::kEmbeddingRows, {Symbol::tokens});
   const auto overlay = [&](const Value& x, int level) {

@@ -42,9 +42,6 @@ Architecture read_architecture(const Settings& settings) {
       config.refuse("architectures", "is not supported: the model must generate text");
     }
   }
-  if (const Config text = text_settings(config); text.has("quantization_config")) {
-    text.refuse("quantization_config", "is not supported: weights must be bf16, f16 or f32");
-  }
   return family.read(settings);
 }
 

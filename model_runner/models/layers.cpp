@@ -20,7 +20,19 @@ Module Module::first_of(std::initializer_list<const char*> names) const {
 Weight Module::matrix(const TensorShape& shape) const {
   const std::string name = name_ + ".weight";
   const auto columns = std::accumulate(shape.begin() + 1, shape.end(), std::int64_t{1}, std::multiplies());
-  return {name, shape.front(), columns, encoding_, checkpoint_->tensor(name, shape)};
+  std::shared_ptr<const WeightSource> source = checkpoint_->tensor(name, shape);
+  Encoding encoding = encoding_;
+  if (const auto* coded = dynamic_cast<const CodedSource*>(source.get()); coded != nullptr && encoding.bits != 8) {
+    encoding.bits = 4;
+    encoding.group = coded->group();
+  }
+  return {name, shape.front(), columns, encoding, std::move(source)};
+}
+
+Weight Module::vocabulary_matrix(const TensorShape& shape) const {
+  Module wider = *this;
+  if (encoding_.is_coded()) wider.encoding_.bits = 8;
+  return wider.matrix(shape);
 }
 
 Weight Module::vector(const std::string& name, std::int64_t length) const {

@@ -22,8 +22,10 @@ class Module {
   // The first of these that the checkpoint has, or else the first: layouts name one module differently.
   Module first_of(std::initializer_list<const char*> names) const;
 
-  // Its `weight`, with all axes after the first joined.
+  // Its `weight`, with all axes after the first joined. Stored codes are kept, unless 8 bits were asked for.
   Weight matrix(const TensorShape& shape) const;
+  // The embedding table or output head. Quantised, it keeps 8 bits: at 4 it would cost more quality than any other.
+  Weight vocabulary_matrix(const TensorShape& shape) const;
   // Vectors are small, so they are never narrowed.
   Weight gain(std::int64_t length) const { return vector("weight", length); }
   Weight bias(std::int64_t length) const { return vector("bias", length); }

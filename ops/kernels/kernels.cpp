@@ -5,6 +5,7 @@
 #include "ops/kernels/kernels.h"
 
 #include "ops/kernels/attention.h"
+#include "ops/kernels/coded_product.h"
 #include "ops/kernels/limits.h"
 #include "ops/kernels/product.h"
 #include "ops/kernels/rows.h"
@@ -13,10 +14,15 @@ namespace windlass::cpu::WINDLASS_KERNELS {
 namespace {
 
 void product(const Product& product) {
+  const bool floats = product.x_format == RowFormat::f32;
   switch (product.format) {
     case PanelFormat::f32: return multiply_panels<FloatTiles<PlainWeights<DType::f32>>>(product);
     case PanelFormat::f16: return multiply_panels<FloatTiles<PlainWeights<DType::f16>>>(product);
-    case PanelFormat::bf16: return multiply_panels<FloatTiles<PairedBf16Weights>>(product);
+    case PanelFormat::bf16:
+      if (floats || !kMultipliesBf16) return multiply_panels<FloatTiles<PairedBf16Weights>>(product);
+      return multiply_panels<Bf16Tiles>(product);
+    case PanelFormat::q8: return floats ? multiply_decoded<8>(product) : multiply_panels<IntegerTiles<8>>(product);
+    case PanelFormat::q4: return floats ? multiply_decoded<4>(product) : multiply_panels<IntegerTiles<4>>(product);
   }
 }
 
@@ -31,6 +37,8 @@ extern const Kernels kKernels;
 constexpr Kernels kKernels{
     .panel_width = kPanelWidth,
     .tile_rows = kTileRows,
+    .integer_tile_rows = kIntegerTileRows,
+    .multiplies_bf16 = kMultipliesBf16,
     .widen = flat<widen>,
     .narrow = flat<narrow>,
     .round_to = flat<round_to>,
@@ -40,6 +48,7 @@ constexpr Kernels kKernels{
     .activate = flat<activate>,
     .normalise = flat<normalise>,
     .rotate = flat<rotate>,
+    .quantise = flat<quantise>,
     .product = flat<product>,
     .attend = flat<attend>,
     .all_finite = flat<all_finite>,

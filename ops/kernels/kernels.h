@@ -16,20 +16,34 @@ inline constexpr int kPageTokens = 16;
 inline constexpr std::size_t kReadSlack = 256;
 
 // How a packed weight holds its values (ops/packed_weight.h).
-enum class PanelFormat : std::uint8_t { f32, f16, bf16 };
+enum class PanelFormat : std::uint8_t { f32, f16, bf16, q8, q4 };
+// How a product's activations are held: as floats, as bf16 for an instruction that multiplies pairs of them, or in
+// blocks.
+enum class RowFormat : std::uint8_t { f32, bf16, blocks };
+
+// Activations rounded to 8 bits, with the terms that take the weights' zeros out of a dot product.
+struct ActivationBlock {
+  std::int8_t codes[kQuantisedGroup];
+  float scale;
+  float negated_sum;
+  std::int32_t offset_at_8_bits;
+};
 
 // out[row][column] = the dot product of a row of x and a column of the panels.
 struct Product {
   PanelFormat format = PanelFormat::f32;
+  RowFormat x_format = RowFormat::f32;
   const std::byte* x = nullptr;
   std::int64_t x_stride = 0;  // in bytes
   std::int64_t rows = 0;
   std::int64_t depth = 0;  // padded
+  int group = 0;
   const std::byte* panels = nullptr;
   std::int64_t panel_bytes = 0;
   std::int64_t panel_count = 0;
   float* out = nullptr;
   std::int64_t out_stride = 0;
+  float* scratch = nullptr;  // a panel of floats, for coded weights and f32 rows
 };
 
 struct NormParameters {
@@ -79,7 +93,9 @@ struct Span {
 // Unless said otherwise, an output may be one of the inputs, and nothing past `count` is touched.
 struct Kernels {
   int panel_width;  // columns in a panel of a packed weight
-  int tile_rows;    // rows that `multiply` handles best together
+  int tile_rows;    // rows that `product` and `attend` handle best together
+  int integer_tile_rows;
+  bool multiplies_bf16;
 
   void (*widen)(const void* from, DType type, float* to, std::int64_t count);
   void (*narrow)(const float* from, void* to, DType type, std::int64_t count);
@@ -91,6 +107,7 @@ struct Kernels {
   void (*normalise)(const NormParameters& norm, const float* x, float* out, std::int64_t count);
   void (*rotate)(const Rotation& rotation, float* x);
 
+  void (*quantise)(const float* x, PanelFormat weights, ActivationBlock* to, std::int64_t blocks);
   void (*product)(const Product& product);
   void (*attend)(const PagedHead& head, const Queries& queries);
 

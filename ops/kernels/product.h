@@ -16,6 +16,13 @@ struct TileSite {
   std::int64_t ahead_share;  // each tile of a panel requests one such part of the next
 };
 
+// Into the second-level cache.
+template <int kBytes>
+void prefetch(const std::byte* first) {
+  WINDLASS_UNROLL
+  for (int line = 0; line < kBytes; line += kCacheLine) __builtin_prefetch(first + line, 0, 2);
+}
+
 // `load(step, depth, vector)` reads from a step of a panel, which is two values deep.
 template <DType kType>
 struct PlainWeights {
@@ -50,7 +57,7 @@ struct FloatTiles {
     Tile<kRows, 2 * kPanels> tile;
     tile.clear();
     for (const std::byte* step = site.panel; x < end; x += 2, step += Weights::kStepBytes, ahead += ahead_step) {
-      if constexpr (kPanels == 1) __builtin_prefetch(ahead, 0, 2);
+      if constexpr (kPanels == 1) prefetch<Weights::kStepBytes>(ahead);
       WINDLASS_UNROLL
       for (int depth = 0; depth < 2; ++depth) {
         tile.accumulate(x + depth, stride,
@@ -60,6 +67,35 @@ struct FloatTiles {
     tile.store(site.out, product.out_stride);
   }
 };
+
+#if defined(__AVX512BF16__)
+inline constexpr bool kMultipliesBf16 = true;
+
+struct Bf16Tiles {
+  static constexpr int kMostRows = kTileRows;
+
+  template <int kRows, int kPanels>
+  [[gnu::noinline, gnu::flatten]] static void run(const Product& product, const TileSite& site) {
+    constexpr int kStepBytes = PairedBf16Weights::kStepBytes;
+    const auto pairs = [](Ints words) { return std::bit_cast<__m512bh>(words); };
+    const std::int64_t ahead_step = ceil_div(kStepBytes, site.ahead_share);
+    Tile<kRows, 2 * kPanels> tile;
+    tile.clear();
+    for (std::int64_t step = 0; step < product.depth / 2; ++step) {
+      if constexpr (kPanels == 1) prefetch<kStepBytes>(site.ahead + step * ahead_step);
+      tile.each([&](Floats& sum, int row, int vector) {
+        const std::byte* weights = site.panel + vector / 2 * product.panel_bytes + step * kStepBytes;
+        sum = _mm512_dpbf16_ps(sum, pairs(load_ints(weights + vector % 2 * kVectorBytes)),
+                               pairs(broadcast_word(site.x + row * product.x_stride + 4 * step)));
+      });
+    }
+    tile.store(site.out, product.out_stride);
+  }
+};
+#else
+inline constexpr bool kMultipliesBf16 = false;
+using Bf16Tiles = FloatTiles<PairedBf16Weights>;  // never given bf16 rows
+#endif
 
 // Few rows wait on memory, and a core draws more from several streams than from one. Returns the panels done.
 template <class Tiles, int kRows, int kPanels>

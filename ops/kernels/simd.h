@@ -31,6 +31,13 @@ inline Floats as_floats(Ints bits) { return std::bit_cast<Floats>(bits); }
 inline Ints as_ints(Floats values) { return std::bit_cast<Ints>(values); }
 inline Ints load_ints(const void* from) { return Ints::load_unaligned(static_cast<const std::int32_t*>(from)); }
 
+// As a float, since some processors spend a vector unit on broadcasting an integer.
+inline Ints broadcast_word(const void* from) {
+  float word = 0;
+  std::memcpy(&word, from, sizeof word);
+  return as_ints(Floats(word));
+}
+
 // a * b + c. xsimd 8 fuses it for neither AVX-512 nor, in every build, NEON.
 inline Floats fma(Floats a, Floats b, Floats c) {
 #if defined(__AVX512F__)
@@ -80,6 +87,18 @@ inline Floats load_f16(const void* from) {
   return as_floats(value | (high & as_ints(Floats(-0.0F))));
 #else
   return vcvt_f32_f16(vreinterpret_f16_u16(vld1_u16(static_cast<const std::uint16_t*>(from))));
+#endif
+}
+
+inline Ints load_bytes(const void* from) {
+#if defined(__AVX512F__)
+  return _mm512_cvtepu8_epi32(_mm_loadu_si128(static_cast<const __m128i*>(from)));
+#elif defined(__AVX2__)
+  return _mm256_cvtepu8_epi32(_mm_loadl_epi64(static_cast<const __m128i*>(from)));
+#else
+  std::int32_t widened[kLanes];
+  for (int i = 0; i < kLanes; ++i) widened[i] = static_cast<const std::uint8_t*>(from)[i];
+  return load_ints(widened);
 #endif
 }
 

@@ -9,10 +9,11 @@ namespace windlass::cpu::WINDLASS_KERNELS {
 
 // With two vectors a row, this leaves registers for the operands.
 inline constexpr int kTileRows = kRegisters == 16 ? 6 : 8;
+inline constexpr int kIntegerTileRows = kRegisters == 16 ? 4 : 8;
 
-template <int kRows, int kVectors>
+template <int kRows, int kVectors, class Batch = Floats>
 struct Tile {
-  Floats sums[kRows][kVectors];
+  Batch sums[kRows][kVectors];
 
   template <class Visit>
   void each(Visit visit) {

@@ -26,6 +26,20 @@ struct Strip {
   Range columns;                   // within the section
 };
 
+RowFormat row_format(const op::Linear& linear, const PackedWeight& weight, const Kernels& kernels) {
+  if (linear.weight.encoding().is_coded() && linear.weight.encoding().integer_products) return RowFormat::blocks;
+  const bool pairs = kernels.multiplies_bf16 && weight.format() == PanelFormat::bf16 && linear.precision == DType::bf16;
+  return pairs ? RowFormat::bf16 : RowFormat::f32;
+}
+
+// An odd number of cache lines, so that a tile's rows fall in different cache sets.
+std::int64_t row_stride(RowFormat format, std::int64_t depth) {
+  const std::int64_t bytes = format == RowFormat::blocks
+                                 ? depth / kQuantisedGroup * sizeof(ActivationBlock)
+                                 : depth * size_of(format == RowFormat::bf16 ? DType::bf16 : DType::f32);
+  return (ceil_div(bytes, kCacheLine) | 1) * kCacheLine;
+}
+
 class LinearStep {
  public:
   LinearStep(const op::Linear& linear, const Site& site)
@@ -34,22 +48,24 @@ class LinearStep {
         kernels_(site.device.kernels),
         weight_(site.device.find_packed(linear.weight)),
         bias_(linear.bias ? linear.bias.read_floats() : std::vector<float>()),
-        // An odd number of cache lines, so that a tile's rows fall in different cache sets.
-        x_stride_((ceil_div(weight_->depth() * sizeof(float), kCacheLine) | 1) * kCacheLine),
+        x_format_(row_format(linear, *weight_, kernels_)),
+        x_stride_(row_stride(x_format_, weight_->depth())),
         block_stride_((kPrefillPanels + 2) * kernels_.panel_width + round_up(linear.head_size, kernels_.panel_width)) {
     if (linear.norm) norm_.emplace(*linear.norm);
     for (float& bias : bias_) bias /= linear.scale;
     site.device.reserve_shared_scratch(site.input_type(0).rows(site.bounds) * x_stride_);
-    site.device.reserve_thread_scratch((2 * kMostBlockRows + 1) * block_stride_);
+    site.device.reserve_thread_scratch((2 * kMostBlockRows + 1) * block_stride_ +
+                                       weight_->depth() * kernels_.panel_width);
   }
 
   void operator()(const Extents& extents) {
     ThreadPool& pool = site_.device.pool;
     const std::int64_t rows = site_.input_type(0).rows(extents);
-    pool.for_rows(rows, weight_->depth(), [&](std::int64_t row, int) { prepare(row); });
+    pool.for_rows(rows, weight_->depth(), [&](std::int64_t row, int thread) { prepare(row, thread); });
 
     const std::int64_t most_rows = std::clamp(kBlockBytes / x_stride_, kFewestBlockRows, kMostBlockRows);
-    const std::int64_t block_rows = round_up(ceil_div(rows, ceil_div(rows, most_rows)), kernels_.tile_rows);
+    const int tile_rows = x_format_ == RowFormat::blocks ? kernels_.integer_tile_rows : kernels_.tile_rows;
+    const std::int64_t block_rows = round_up(ceil_div(rows, ceil_div(rows, most_rows)), tile_rows);
     const std::int64_t blocks = ceil_div(rows, block_rows);
     list_strips(strip_panels(rows, blocks) * kernels_.panel_width);
     pool.for_each(blocks * std::ssize(strips_), [&](std::int64_t task, int thread) {
@@ -59,18 +75,24 @@ class LinearStep {
   }
 
  private:
-  void prepare(std::int64_t row) const {
+  void prepare(std::int64_t row, int thread) const {
     const std::int64_t width = linear_.weight.columns();
     const Buffer& input = site_.inputs[op::Linear::kX];
-    auto* x = reinterpret_cast<float*>(site_.device.shared_scratch() + row * x_stride_);
+    std::byte* prepared = site_.device.shared_scratch() + row * x_stride_;
+    float* x = x_format_ == RowFormat::f32 ? reinterpret_cast<float*>(prepared) : site_.device.thread_scratch(thread);
     if (norm_) {
       norm_->apply(kernels_, input.read(kernels_, row * width, width, x), x);
     } else {
       kernels_.widen(input.at(row * width), input.type, x, width);
     }
     if (linear_.scale != 1) kernels_.scale(x, 1 / linear_.scale, x, width);
-    kernels_.round_to(linear_.precision, x, width);
+    if (x_format_ == RowFormat::f32) kernels_.round_to(linear_.precision, x, width);
     std::fill(x + width, x + weight_->depth(), 0.0F);
+    if (x_format_ == RowFormat::bf16) kernels_.narrow(x, prepared, DType::bf16, weight_->depth());
+    if (x_format_ == RowFormat::blocks) {
+      kernels_.quantise(x, weight_->format(), reinterpret_cast<ActivationBlock*>(prepared),
+                        weight_->depth() / kQuantisedGroup);
+    }
   }
 
   std::int64_t strip_panels(std::int64_t rows, std::int64_t blocks) const {
@@ -100,11 +122,13 @@ class LinearStep {
     const std::int64_t width = kernels_.panel_width;
     const std::int64_t first_panel = columns.first / width;
     Product product = weight_->product(first_panel, ceil_div(columns.first + columns.count, width) - first_panel);
+    product.x_format = x_format_;
     product.x = site_.device.shared_scratch() + rows.first * x_stride_;
     product.x_stride = x_stride_;
     product.rows = rows.count;
     product.out = block;
     product.out_stride = block_stride_;
+    product.scratch = block + rows.count * block_stride_;
     kernels_.product(product);
     return block + columns.first % width;
   }
@@ -166,6 +190,7 @@ class LinearStep {
   std::shared_ptr<const PackedWeight> weight_;
   std::optional<LoadedNorm> norm_;
   std::vector<float> bias_;
+  RowFormat x_format_;
   std::int64_t x_stride_;      // in bytes
   std::int64_t block_stride_;  // in floats
   std::vector<Strip> strips_;

@@ -239,8 +239,10 @@ StepReport run_step_bench(const Model& model, Backend& backend, const EngineOpti
   const Pictures pictures = random_pictures(model, options.image_sizes);
   const auto start = BenchClock::now();
   StepBench bench(model, backend, engine, options, pictures);
-  StepReport report{
-      .device = backend.device(), .weight_type = model.info().weight_type, .load_seconds = seconds_since(start)};
+  StepReport report{.device = backend.device(),
+                    .weight_type = model.info().quantization.empty() ? std::string(name_of(model.info().weight_type))
+                                                                     : model.info().quantization,
+                    .load_seconds = seconds_since(start)};
 
   bench.fill_contexts();
   for (const int context : options.contexts) {

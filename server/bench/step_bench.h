@@ -45,7 +45,7 @@ struct StepResult {
 struct StepReport {
   std::string model;
   DeviceInfo device;
-  DType weight_type = DType::f32;
+  std::string weight_type;  // a float type or a quantization
   double load_seconds = 0;
   DeviceLimits limits;
   std::vector<StepResult> results;

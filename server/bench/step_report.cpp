@@ -64,8 +64,8 @@ Json result_json(const StepResult& result, const DeviceLimits& limits) {
 }  // namespace
 
 std::string step_report_text(const StepReport& report) {
-  std::string text = report.model + " in " + std::string(name_of(report.weight_type)) + " on " + report.device.name +
-                     " (" + report.device.kernels + "), loaded in " + fixed(report.load_seconds, 2) + " s\n";
+  std::string text = report.model + " in " + report.weight_type + " on " + report.device.name + " (" +
+                     report.device.kernels + "), loaded in " + fixed(report.load_seconds, 2) + " s\n";
   if (report.limits.bytes_per_second > 0) {
     text += "Measured limits: " + figure(report.limits.bytes_per_second / 1e9) + " GB/s, " +
             figure(report.limits.flops_per_second / 1e9) + " GFLOP/s\n";
@@ -82,7 +82,7 @@ std::string step_report_text(const StepReport& report) {
 std::string step_report_json(const StepReport& report) {
   Json json{
       {"model", report.model},
-      {"dtype", name_of(report.weight_type)},
+      {"dtype", report.weight_type},
       {"device", report.device.name},
       {"kernels", report.device.kernels},
       {"load_seconds", report.load_seconds},

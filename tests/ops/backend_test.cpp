@@ -1,5 +1,6 @@
 #include <gmock/gmock.h>
 
+#include <cmath>
 #include <cstring>
 #include <numeric>
 #include <random>
@@ -18,6 +19,13 @@ constexpr std::int64_t kHeadSize = 80;
 constexpr std::int64_t kHidden = 75;
 constexpr int kTokens = 300;  // more than one span of keys
 constexpr int kPages = 20;    // for each sequence
+
+const std::array<Encoding, 6> kEncodings{{{DType::f32},
+                                          {DType::f16},
+                                          {DType::bf16},
+                                          {.type = DType::bf16, .bits = 8, .integer_products = true},
+                                          {.type = DType::bf16, .bits = 4, .integer_products = true},
+                                          {.type = DType::f16, .bits = 4}}};
 
 std::vector<float> random_values(std::int64_t count, unsigned seed, float deviation = 1) {
   std::mt19937 random(seed);
@@ -57,7 +65,7 @@ Graph layer_graph(const Encoding& encoding) {
                                     .gated = true},
                                    {.x = y})[0];
   const Value z = fused_linear({.weight = random_weight(kWidth, kHidden, encoding)}, {.x = gated, .residual = y})[0];
-  return {"layer", {{"logits", linear(z, table, DType::f32)}}};
+  return {"layer", {{"logits", linear(z, table, encoding.type)}}};
 }
 
 Extents extents_of(std::int64_t tokens, std::int64_t sequences) {
@@ -119,12 +127,45 @@ TEST_P(EachInstructionSet, AgreesWithTheReference) {
 }
 
 TEST_P(EachInstructionSet, GivesTheSameBitsWhateverTheChunksNeighboursAndThreads) {
-  for (const Encoding& encoding : {Encoding{DType::f32}, Encoding{DType::f16}, Encoding{DType::bf16}}) {
+  for (const Encoding& encoding : kEncodings) {
     SCOPED_TRACE(to_string(encoding));
     const std::vector<std::byte> whole = run_sequence(*backend(1), encoding, kTokens, 0);
     EXPECT_TRUE(whole == run_sequence(*backend(2), encoding, 1, 0));
     EXPECT_TRUE(whole == run_sequence(*backend(1), encoding, 3, 2));
     EXPECT_TRUE(whole == run_sequence(*backend(5), encoding, 70, 40));
+  }
+}
+
+std::vector<float> product_of(Backend& backend, const Weight& weight, const std::vector<float>& x) {
+  const TensorType type{DType::f32, {std::ssize(x) / weight.columns(), weight.columns()}};
+  const auto program = backend.compile({"product", {{"y", linear(input("x", type), weight, DType::f32)}}}, {});
+  const std::vector<NamedBytes> inputs{{"x", std::as_bytes(std::span(x))}};
+  program->enqueue({{}, inputs});
+  const Bytes bytes = program->collect()[0];
+  std::vector<float> y(bytes.size() / sizeof(float));
+  std::memcpy(y.data(), bytes.data(), bytes.size());
+  return y;
+}
+
+TEST_P(EachInstructionSet, RoundsActivationsToWithinOnePercent) {
+  const std::vector<float> x = random_values(9 * 512, 1);
+  for (const int bits : {8, 4}) {
+    const auto exact = product_of(*backend(1), random_weight(64, 512, {.bits = bits}), x);
+    const auto rounded = product_of(*backend(1), random_weight(64, 512, {.bits = bits, .integer_products = true}), x);
+    double error = 0;
+    for (std::size_t i = 0; i < exact.size(); ++i) error += (rounded[i] - exact[i]) * (rounded[i] - exact[i]);
+    EXPECT_GT(error, 0);
+    EXPECT_LT(std::sqrt(error / std::inner_product(exact.begin(), exact.end(), exact.begin(), 0.0)), 0.01);
+  }
+}
+
+TEST_P(EachInstructionSet, KeepsZerosAndNonFiniteActivationsThroughIntegerProducts) {
+  std::vector<float> x(3 * 64);
+  x[64 + 40] = NAN;
+  x[128 + 3] = -INFINITY;
+  for (const int bits : {8, 4}) {
+    const auto y = product_of(*backend(1), random_weight(20, 64, {.bits = bits, .integer_products = true}), x);
+    for (std::size_t i = 0; i < y.size(); ++i) EXPECT_TRUE(i < 20 ? y[i] == 0 : !std::isfinite(y[i])) << i;
   }
 }
 

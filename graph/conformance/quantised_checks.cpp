@@ -1,0 +1,114 @@
+// Linears and embeddings over coded weights.
+#include <cmath>
+
+#include "graph/conformance/trial.h"
+
+namespace windlass::conformance {
+namespace {
+
+// Codes at both ends of their range, beside zeros at the other end, as a stored checkpoint may have them.
+class ExtremeCodes final : public CodedSource {
+ public:
+  using CodedSource::CodedSource;
+
+  void read_codes(std::int64_t first, std::int64_t count, CodedRows& to, std::int64_t place) const override {
+    for (std::int64_t i = 0; i < count * to.groups; ++i) {
+      const std::int64_t source = first * to.groups + i;
+      const std::int64_t index = place * to.groups + i;
+      to.scales[index] = to_f16(std::ldexp(1.0F, -static_cast<int>(source % 3) - 5));
+      to.zeros[index] = source % 5 == 0 ? 15 : source % 5 - 1;
+      for (std::int64_t j = 0; j < to.group; ++j) {
+        const bool varied = source % 4 == 3;
+        to.codes[index * to.group + j] = varied ? (source + j * j / 3) % 16 : 15 - to.zeros[index] / 15 * 15;
+      }
+    }
+  }
+};
+
+Weight random_matrix(Trial& trial, std::int64_t rows, std::int64_t columns, const Encoding& encoding) {
+  return Weight::from_values("coded", rows, columns, encoding, trial.normal(rows * columns, 0, 0.1F));
+}
+
+// Activations that 8 bits hold exactly, so that integer products get no wider a tolerance: each group has its own
+// power of two, and a largest magnitude of 127 that no two neighbours exceed together.
+Value exact_activations(Trial& trial, std::int64_t rows, std::int64_t columns) {
+  std::vector<float> values(rows * columns);
+  for (std::int64_t i = 0; i < std::ssize(values); ++i) {
+    const std::int64_t place = i % columns % kQuantisedGroup;
+    const int step = place == 0 ? -127 : place == 1 ? 0 : static_cast<int>(trial.random()() % 127) - 63;
+    values[i] = std::ldexp(static_cast<float>(step), -5 - static_cast<int>((i - place) % 3));
+  }
+  return trial.data({DType::f32, {trial.size(Symbol::tokens, rows), columns}}, std::as_bytes(std::span(values)));
+}
+
+void check_supported(Trial& trial, std::vector<Value> values, DType accuracy) {
+  std::erase_if(values, [&](const Value& value) { return !trial.tested().supports(*value.node); });
+  if (!values.empty()) trial.check(values, accuracy);
+}
+
+void check_random(Trial& trial, const Encoding& encoding) {
+  const DType precision = precision_on(trial.tested(), encoding.type);
+  const Weight ragged = random_matrix(trial, 171, 147, encoding);
+  const Weight whole = random_matrix(trial, 320, 576, encoding);
+  const op::Linear scaled{.weight = ragged, .precision = precision, .scale = 8, .bias = trial.vector(171, DType::f32)};
+  for (const int rows : {1, 2, 3, 8, 13, 33, 150}) {
+    check_supported(trial,
+                    {linear(exact_activations(trial, rows, 576), whole, precision),
+                     fused_linear(scaled, {exact_activations(trial, rows, 147)}).front()},
+                    precision);
+  }
+}
+
+void check_embedding(Trial& trial, const Encoding& encoding) {
+  const Weight table = random_matrix(trial, 171, 147, encoding);
+  const Value ids = trial.integers({trial.size(Symbol::tokens, 5)}, std::vector<std::int32_t>{170, 0, 33, 33, 95});
+  if (trial.tested().supports(*linear(trial.floats({1, 147}), table, DType::f32).node)) {
+    trial.check({embed(table, ids)}, precision_on(trial.tested(), encoding.type));
+  }
+}
+
+// Rows of one sign, of alternating signs, and with one spike, all at full scale: any overflow in a narrow sum shows.
+void check_extremes(Trial& trial, const Encoding& encoding) {
+  constexpr std::int64_t kRows = 72;
+  constexpr std::int64_t kColumns = 384;
+  const auto pattern = [](std::int64_t count) {
+    std::vector<float> values(count * kColumns);
+    for (std::int64_t i = 0; i < std::ssize(values); ++i) {
+      const std::array<bool, 5> negative{false, true, i % 2 == 0, i % 4 < 2, i % kQuantisedGroup == 7};
+      values[i] = negative[i / kColumns % negative.size()] ? -1 : 1;
+    }
+    return values;
+  };
+  const Weight weight = encoding.bits == 8 ? Weight::from_values("extreme", kRows, kColumns, encoding, pattern(kRows))
+                                           : Weight("extreme", kRows, kColumns, encoding,
+                                                    std::make_shared<ExtremeCodes>(kColumns, encoding.group));
+  const DType precision = precision_on(trial.tested(), encoding.type);
+  for (const int rows : {1, 5, 40}) {
+    const std::vector<float> x = pattern(rows);
+    const Value input =
+        trial.data({DType::f32, {trial.size(Symbol::tokens, rows), kColumns}}, std::as_bytes(std::span(x)));
+    // Rounding two equal neighbours may cost 1 part in 127.
+    check_supported(trial, {linear(input, weight, precision)}, encoding.integer_products ? DType::bf16 : precision);
+  }
+}
+
+}  // namespace
+
+void add_quantised_checks(Checks& checks) {
+  const auto add = [&](const std::string& name, void (*body)(Trial&, const Encoding&), const Encoding& encoding) {
+    checks.push_back({named("quantised/" + name + "/" + to_string(encoding), encoding.type) +
+                          (encoding.integer_products ? "/integer" : ""),
+                      [=](Trial& trial) { body(trial, encoding); }});
+  };
+  for (const bool integers : {false, true}) {
+    for (const int bits : {8, 4}) {
+      const Encoding encoding{.type = integers ? DType::bf16 : DType::f32, .bits = bits, .integer_products = integers};
+      add("product", check_random, encoding);
+      add("embedding", check_embedding, encoding);
+      add("extremes", check_extremes, encoding);
+    }
+    add("extremes", check_extremes, {.type = DType::f16, .bits = 4, .group = 128, .integer_products = integers});
+  }
+}
+
+}  // namespace windlass::conformance

@@ -1,0 +1,122 @@
+#include "graph/quantise.h"
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <cstring>
+
+#include "graph/dtype.h"
+
+namespace windlass {
+namespace {
+
+// The vector that every processor has. Billions of weights pass through here while a model loads.
+using Lanes = float __attribute__((vector_size(16)));
+using Group = std::array<Lanes, kQuantisedGroup / 4>;
+
+// Adding this leaves a small number's nearest integer in the sum's low bits.
+constexpr float kRounder = 0x1.8p23F;
+constexpr float kSmallestScale = 0x1p-24F;  // of f16
+
+Lanes lesser(Lanes a, Lanes b) { return a < b ? a : b; }
+Lanes greater(Lanes a, Lanes b) { return a > b ? a : b; }
+float sum_of(Lanes lanes) { return lanes[0] + lanes[1] + lanes[2] + lanes[3]; }
+
+struct Grid {
+  float scale;
+  float zero;
+  float top;  // the largest code
+
+  // code - zero, for the codes nearest to `values`.
+  Lanes steps(Lanes values) const {
+    return lesser(greater(values * (1 / scale), Lanes{} - zero), Lanes{} + (top - zero)) + kRounder - kRounder;
+  }
+};
+
+struct Bounds {
+  float low;   // at most 0
+  float high;  // at least 0
+  bool finite;
+};
+
+Bounds bounds_of(const Group& group) {
+  Lanes low{};
+  Lanes high{};
+  Lanes poison{};
+  for (const Lanes values : group) {
+    low = lesser(low, values);
+    high = greater(high, values);
+    poison += values * 0;
+  }
+  return {std::min({low[0], low[1], low[2], low[3]}), std::max({high[0], high[1], high[2], high[3]}),
+          sum_of(poison) == 0};
+}
+
+Grid fit_8_bits(const Bounds& bounds) {
+  const float scale = std::max(-bounds.low, bounds.high) / 127;
+  // Among f16's subnormals, rounding down would clip the largest values.
+  return {scale < 0x1p-14F ? scale + kSmallestScale / 2 : scale, kZeroAt8Bits, 255};
+}
+
+// Tries cutting the range into a few numbers of steps. For the codes each gives, the best scale has a closed form.
+Grid fit_4_bits(const Group& group, const Bounds& bounds) {
+  Grid best{kSmallestScale, 8, 15};
+  float best_gain = 0;
+  for (const float step_count : {14.0F, 14.4F, 14.8F, 15.2F, 15.6F, 16.0F, 16.5F}) {
+    Grid grid{std::max((bounds.high - bounds.low) / step_count, kSmallestScale), 0, 15};
+    const float centred = (grid.top - (bounds.high + bounds.low) / grid.scale) / 2;
+    grid.zero = std::clamp(centred, 0.0F, grid.top) + kRounder - kRounder;
+    Lanes cross{};
+    Lanes squares{};
+    for (const Lanes values : group) {
+      const Lanes steps = grid.steps(values);
+      cross += steps * values;
+      squares += steps * steps;
+    }
+    grid.scale = sum_of(cross) / std::max(sum_of(squares), 1.0F);
+    if (const float gain = grid.scale * sum_of(cross); gain > best_gain) {
+      best_gain = gain;
+      best = grid;
+    }
+  }
+  return best;
+}
+
+}  // namespace
+
+CodedRows::CodedRows(std::int64_t rows, std::int64_t columns, int group)
+    : columns(columns),
+      group(group),
+      groups(ceil_div(columns, group)),
+      codes(rows * groups * group),
+      scales(rows * groups),
+      zeros(rows * groups) {}
+
+void CodedRows::decode_row(std::int64_t row, float* to) const {
+  for (std::int64_t first = 0, index = row * groups; first < columns; first += group, ++index) {
+    const float scale = from_f16(scales[index]);
+    for (std::int64_t i = 0; i < std::min(group, columns - first); ++i) {
+      to[first + i] = scale * static_cast<float>(codes[index * group + i] - zeros[index]);
+    }
+  }
+}
+
+void quantise_row(std::span<const float> values, int bits, CodedRows& to, std::int64_t row) {
+  for (std::int64_t first = 0, index = row * to.groups; first < std::ssize(values); first += kQuantisedGroup, ++index) {
+    Group group{};
+    std::memcpy(group.data(), &values[first], std::min(sizeof group, values.subspan(first).size_bytes()));
+    const Bounds bounds = bounds_of(group);
+    if (!bounds.finite) group = {};
+    Grid grid = bits == 8 ? fit_8_bits(bounds) : fit_4_bits(group, bounds);
+    to.scales[index] = to_f16(bounds.finite ? std::max(grid.scale, kSmallestScale) : NAN);
+    to.zeros[index] = static_cast<std::uint8_t>(grid.zero);
+    grid.scale = bounds.finite ? from_f16(to.scales[index]) : 1;
+
+    for (Lanes& lanes : group) lanes = grid.steps(lanes) + (grid.zero + kRounder);
+    const auto codes = std::bit_cast<std::array<std::uint32_t, kQuantisedGroup>>(group);
+    std::ranges::transform(codes, &to.codes[index * kQuantisedGroup],
+                           [](std::uint32_t code) { return static_cast<std::uint8_t>(code); });
+  }
+}
+
+}  // namespace windlass

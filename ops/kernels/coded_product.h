@@ -1,0 +1,172 @@
+// Activations times quantised weights, in integers or exactly.
+//
+// In integers, each block of 32 is summed without rounding, and the blocks are then scaled and added in order.
+#pragma once
+
+#include <algorithm>
+
+#include "ops/kernels/integer_dot.h"
+#include "ops/kernels/product.h"
+
+namespace windlass::cpu::WINDLASS_KERNELS {
+
+// Plain loops of fixed length, which the compiler vectorises at any width. Magnitudes are compared as integers, where
+// NaN is the largest, so a non-finite activation makes the scale, and so the products, non-finite.
+inline void quantise_block(const float* x, bool limit_pairs, ActivationBlock& block) {
+  constexpr float kSmallest = 1e-30F;
+  const auto magnitude = [](float value) { return std::bit_cast<std::int32_t>(value) & 0x7fffffff; };
+  std::int32_t top = 0;
+  for (int i = 0; i < kQuantisedGroup; ++i) top = std::max(top, magnitude(x[i]));
+  if (limit_pairs) {
+    for (int i = 0; i < kQuantisedGroup / 2; ++i) top = std::max(top, magnitude(x[2 * i] + x[2 * i + 1]));
+  }
+  const auto largest = std::bit_cast<float>(top);
+  const float factor = largest > kSmallest ? 127 / largest : 0;
+  std::int32_t rounded[kQuantisedGroup];
+  std::int32_t sum = 0;
+  for (int i = 0; i < kQuantisedGroup; ++i) {
+    rounded[i] = std::bit_cast<std::int32_t>(x[i] * factor + kRounder) & 0xff;
+    sum += (rounded[i] ^ 0x80) - 0x80;
+  }
+  for (int i = 0; i < kQuantisedGroup; ++i) block.codes[i] = static_cast<std::int8_t>(rounded[i]);
+  block.scale = largest * (1.0F / 127);
+  block.negated_sum = static_cast<float>(-sum);
+  block.offset_at_8_bits = kSignedCodes ? 0 : -kZeroAt8Bits * sum;
+}
+
+inline void quantise(const float* x, PanelFormat weights, ActivationBlock* to, std::int64_t blocks) {
+  const bool limit_pairs = kPairsSaturate && weights == PanelFormat::q8;
+  for (std::int64_t block = 0; block < blocks; ++block)
+    quantise_block(x + block * kQuantisedGroup, limit_pairs, to[block]);
+}
+
+// A group of a panel begins with its scales and, at 4 bits, its zeros.
+template <int kBits>
+struct GroupHeader {
+  static constexpr int kBytes = kPanelWidth * (kBits == 4 ? 3 : 2);
+
+  const std::byte* bytes;
+
+  Floats scale(int vector) const { return load_f16(bytes + vector * kLanes * 2); }
+  Floats zero(int vector) const { return xsimd::to_float(load_bytes(bytes + kPanelWidth * 2 + vector * kLanes)); }
+};
+
+template <int kBits>
+struct IntegerTiles {
+  static constexpr int kMostRows = kIntegerTileRows;
+  static constexpr int kBlockBytes = kPanelWidth * kQuantisedGroup * kBits / 8;
+
+  // The codes that meet activations 4 * step to 4 * step + 3.
+  static Ints load_codes(const std::byte* block, int step, int vector) {
+    if constexpr (kBits == 8) {
+      return load_ints(block + (2 * step + vector) * kVectorBytes) ^ Ints(kSignedCodes ? ~0x7f7f7f7f : 0);
+    }
+    return (load_ints(block + (step / 2 * 2 + vector) * kVectorBytes) >> (step % 2 * 4)) & Ints(0x0f0f0f0f);
+  }
+
+  template <int kRows>
+  static void add_block(Tile<kRows, 2>& totals, const std::byte* x, std::int64_t stride, GroupHeader<kBits> header,
+                        const std::byte* block) {
+    const auto activations = [&](int row) { return reinterpret_cast<const ActivationBlock*>(x + row * stride); };
+    Tile<kRows, 2, Ints> dots;
+    dots.each([&](Ints& dot, int row, int) { dot = Ints(kBits == 8 ? activations(row)->offset_at_8_bits : 0); });
+    WINDLASS_UNROLL
+    for (int step = 0; step < kQuantisedGroup / 4; ++step) {
+      const Ints codes[] = {load_codes(block, step, 0), load_codes(block, step, 1)};
+      dots.each([&](Ints& dot, int row, int vector) {
+        const Ints four = broadcast_word(activations(row)->codes + 4 * step);
+        dot = kBits == 8 ? add_products(dot, codes[vector], four) : add_nibble_products(dot, codes[vector], four);
+        pin(dot);
+      });
+    }
+    totals.each([&](Floats& total, int row, int vector) {
+      Floats dot = xsimd::to_float(kBits == 8 ? dots.sums[row][vector] : finish_nibble_sum(dots.sums[row][vector]));
+      if constexpr (kBits == 4) dot = fma(header.zero(vector), Floats(activations(row)->negated_sum), dot);
+      total = fma(dot, header.scale(vector) * Floats(activations(row)->scale), total);
+    });
+  }
+
+  template <int kRows, int kPanels>
+  [[gnu::noinline, gnu::flatten]] static void run(const Product& product, const TileSite& site) {
+    const std::int64_t ahead_step = ceil_div(kBlockBytes + GroupHeader<kBits>::kBytes, site.ahead_share);
+    const std::byte* ahead = site.ahead;
+    const std::byte* x = site.x;
+    Tile<kRows, 2> totals[kPanels];
+    for (auto& tile : totals) tile.clear();
+    for (const std::byte* block = site.panel; block < site.panel + product.panel_bytes;) {
+      const std::byte* header = block;
+      block += GroupHeader<kBits>::kBytes;
+      for (int done = 0; done < product.group; done += kQuantisedGroup) {
+        for (int line = 0; kPanels == 1 && line < ahead_step; line += kCacheLine)
+          __builtin_prefetch(ahead + line, 0, 2);
+        WINDLASS_UNROLL
+        for (int panel = 0; panel < kPanels; ++panel) {
+          const std::int64_t offset = panel * product.panel_bytes;
+          add_block(totals[panel], x, product.x_stride, {header + offset}, block + offset);
+        }
+        ahead += ahead_step;
+        block += kBlockBytes;
+        x += sizeof(ActivationBlock);
+      }
+    }
+    WINDLASS_UNROLL
+    for (int panel = 0; panel < kPanels; ++panel)
+      totals[panel].store(site.out + panel * kPanelWidth, product.out_stride);
+  }
+};
+
+// Calls visit(depth, panel, load) in order of depth, for adjacent panels; load(vector) gives the weights exactly.
+template <int kBits, int kPanels, class Visit>
+void decode_panels(const Product& product, const std::byte* block, Visit visit) {
+  constexpr int kCodesInWord = 32 / kBits;
+  for (std::int64_t depth = 0; depth < product.depth;) {
+    Floats scales[kPanels][2];
+    Floats offsets[kPanels][2];
+    for (int i = 0; i < 2 * kPanels; ++i) {
+      const GroupHeader<kBits> header{block + i / 2 * product.panel_bytes};
+      scales[i / 2][i % 2] = header.scale(i % 2);
+      offsets[i / 2][i % 2] = -header.scale(i % 2) * (kBits == 4 ? header.zero(i % 2) : Floats(kZeroAt8Bits));
+    }
+    block += GroupHeader<kBits>::kBytes;
+    for (const std::int64_t end = depth + product.group; depth < end;
+         depth += kCodesInWord, block += 2 * kVectorBytes) {
+      WINDLASS_UNROLL
+      for (int i = 0; i < kCodesInWord * kPanels; ++i) {
+        const int code = i / kPanels;
+        const int panel = i % kPanels;
+        visit(depth + code, panel, [&](int vector) {
+          const Ints word = load_ints(block + panel * product.panel_bytes + vector * kVectorBytes);
+          const Ints codes = (word >> (code % 4 * 8 + code / 4 * 4)) & Ints((1 << kBits) - 1);
+          return fma(xsimd::to_float(codes), scales[panel][vector], offsets[panel][vector]);
+        });
+      }
+    }
+  }
+}
+
+// Decodes each panel once into scratch, for the f32 tiles. A lone row takes its weights straight from the decoder.
+template <int kBits>
+void multiply_decoded(const Product& product) {
+  std::int64_t panel = 0;
+  for (; product.rows == 1 && panel + 2 <= product.panel_count; panel += 2) {
+    Tile<1, 2> tiles[2];
+    for (auto& tile : tiles) tile.clear();
+    decode_panels<kBits, 2>(product, product.panels + panel * product.panel_bytes, [&](auto depth, int i, auto load) {
+      tiles[i].accumulate(reinterpret_cast<const float*>(product.x) + depth, 0, load);
+    });
+    for (int i = 0; i < 2; ++i) tiles[i].store(product.out + (panel + i) * kPanelWidth, 0);
+  }
+  Product decoded = product;
+  decoded.panels = reinterpret_cast<const std::byte*>(product.scratch);
+  decoded.panel_bytes = 0;
+  decoded.panel_count = 1;
+  for (; panel < product.panel_count; ++panel) {
+    decode_panels<kBits, 1>(product, product.panels + panel * product.panel_bytes, [&](auto depth, int, auto load) {
+      for (int i = 0; i < 2; ++i) load(i).store_unaligned(product.scratch + depth * kPanelWidth + i * kLanes);
+    });
+    decoded.out = product.out + panel * kPanelWidth;
+    multiply_panels<FloatTiles<PlainWeights<DType::f32>>>(decoded);
+  }
+}
+
+}  // namespace windlass::cpu::WINDLASS_KERNELS
