@@ -3,20 +3,24 @@ find_package(CURL 7.84 REQUIRED)
 find_package(OpenSSL REQUIRED COMPONENTS Crypto)
 find_package(nlohmann_json REQUIRED)
 
+add_subdirectory(ffi)
+add_subdirectory(web)
+
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
-list(FILTER sources EXCLUDE REGEX "/server/(main\\.cpp|ffi/target/.*)$")
+list(FILTER sources EXCLUDE REGEX "/server/(main\\.cpp|ffi/.*|web/.*)$")
 add_library(windlass_server STATIC ${sources})
 target_compile_definitions(windlass_server PUBLIC WINDLASS_VERSION="${PROJECT_VERSION}")
 foreach(folder scheduler model_runner ops gpu graph)
   target_link_libraries(windlass_server PUBLIC $<TARGET_NAME_IF_EXISTS:windlass_${folder}>)
 endforeach()
-target_link_libraries(windlass_server PUBLIC Boost::headers nlohmann_json::nlohmann_json CURL::libcurl OpenSSL::Crypto
+target_link_libraries(windlass_server PUBLIC windlass_ffi windlass_web Boost::headers nlohmann_json::nlohmann_json CURL::libcurl OpenSSL::Crypto
                                              Threads::Threads)
 
 # spdlog and fmt are used as headers alone, since their shared libraries differ between distributions.
 set_source_files_properties(log.cpp PROPERTIES COMPILE_DEFINITIONS "SPDLOG_FMT_EXTERNAL;FMT_HEADER_ONLY")
 # These do little at run time, and optimising them would double their long compile times.
-set_source_files_properties(command_line.cpp log.cpp model_flags.cpp hub/hub.cpp PROPERTIES COMPILE_OPTIONS -O0)
+set_source_files_properties(command_line.cpp log.cpp model_flags.cpp commands/serve.cpp hub/hub.cpp api/service.cpp
+                            api/models.cpp PROPERTIES COMPILE_OPTIONS -O0)
 
 add_executable(windlass main.cpp)
 target_link_libraries(windlass PRIVATE windlass_server)

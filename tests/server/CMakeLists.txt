@@ -1,0 +1,1 @@
+windlass_tests(server windlass_server)

@@ -1,0 +1,118 @@
+// POST /v1/chat/completions.
+#include "server/api/choices.h"
+#include "server/api/conversation.h"
+#include "server/chat/reply_parser.h"
+#include "server/text.h"
+
+namespace windlass {
+namespace {
+
+void append(Json& text, const std::string& more) {
+  text.is_string() ? void(text.get_ref<std::string&>() += more) : void(text = more);
+}
+
+class ChatResponder : public ChoiceResponder {
+ public:
+  ChatResponder(const Call& call, const ReplyJob& job, ReplySyntax syntax)
+      : ChoiceResponder(call, job, {"chatcmpl-", "chat.completion", "chat.completion.chunk"}),
+        syntax_(std::move(syntax)),
+        choices_(job.requests.front().choices, Choice{ReplyParser(syntax_)}),
+        logprobs_(job.requests.front().sampling.top_logprobs.has_value()) {}
+
+ private:
+  struct Choice {
+    ReplyParser parser;
+    int calls = 0;
+  };
+
+  bool describe(const Delta& delta, Json& described) override {
+    Choice& choice = choices_[delta.index];
+    Json message = Json::object();
+    if (delta.first) message["role"] = "assistant";
+    for (const ReplyPiece& piece : choice.parser.add(delta.text, delta.finish.has_value())) {
+      add_piece(piece, choice, message);
+    }
+    // A plain reply has a chunk for every token, text or not, so that clients can time them.
+    const bool is_plain = syntax_.tool_names.empty() && syntax_.thinking == Thinking::never;
+    if (delta.first || is_plain) message.emplace("content", choice.calls > 0 ? Json() : Json(""));
+    const bool has_news = !message.empty() || delta.finish || logprobs_;
+
+    described[stream_ ? "delta" : "message"] = std::move(message);
+    described["logprobs"] = logprobs_ ? logprobs(delta) : Json();
+    if (delta.finish == FinishReason::stop && choice.calls > 0) described["finish_reason"] = "tool_calls";
+    return has_news;
+  }
+
+  void describe_envelope(const Delta& delta, Json& envelope) override { describe_prompt(delta, envelope); }
+
+  void add_piece(const ReplyPiece& piece, Choice& choice, Json& message) const {
+    switch (piece.kind) {
+      case ReplyPiece::Kind::content: return append(message["content"], piece.text);
+      case ReplyPiece::Kind::reasoning:
+        append(message["reasoning"], piece.text);
+        return append(message["reasoning_content"], piece.text);
+      case ReplyPiece::Kind::call: {
+        Json call = {{"id", random_id("call_")}, {"type", "function"}};
+        call["function"] = {{"name", piece.text}, {"arguments", ""}};
+        if (stream_) call["index"] = choice.calls;
+        ++choice.calls;
+        return message["tool_calls"].push_back(std::move(call));
+      }
+      case ReplyPiece::Kind::arguments:
+        Json& calls = message["tool_calls"];
+        if (calls.empty()) calls.push_back(Json{{"index", choice.calls - 1}});
+        return append(calls.back()["function"]["arguments"], piece.text);
+    }
+  }
+
+  Json token_entry(TokenId token, float logprob) const {
+    const std::string bytes = tokenizer_.bytes(token);
+    return {{"token", token_name(token)},
+            {"logprob", finite_logprob(logprob)},
+            {"bytes", std::vector<unsigned char>(bytes.begin(), bytes.end())}};
+  }
+
+  Json logprobs(const Delta& delta) const {
+    Json entries = Json::array();
+    for (const ScoredToken& scored : delta.tokens) {
+      entries.push_back(token_entry(scored.token, scored.logprob));
+      Json& top = entries.back()["top_logprobs"] = Json::array();
+      for (const TokenLogprob& other : scored.top) top.push_back(token_entry(other.token, other.logprob));
+    }
+    return {{"content", std::move(entries)}};
+  }
+
+  ReplySyntax syntax_;
+  std::vector<Choice> choices_;
+  bool logprobs_;
+};
+
+std::optional<int> read_top_logprobs(const Field& body) {
+  const int count = body["top_logprobs"].integer(0, kMaxTopLogprobs).value_or(0);
+  if (body["logprobs"].flag_or(false)) return count;
+  if (count > 0) body["top_logprobs"].fail("needs 'logprobs' to be true");
+  return std::nullopt;
+}
+
+}  // namespace
+
+void chat_completions(const Call& call) {
+  const Field& body = call.body;
+  body.refuse({"echo", "audio", "web_search_options"});
+  ReplyJob job = read_job(call);
+  Request& request = job.requests.front();
+  request.sampling.top_logprobs = read_top_logprobs(body);
+  read_max_tokens(body["max_completion_tokens"].or_else(body["max_tokens"]), call.service.max_model_len(), call,
+                  request);
+  const std::optional<OutputFormat> format = read_output_format(body);
+
+  ChatInput input(call, body["messages"]);
+  input.read_messages();
+  input.write_prompt(request);
+  ReplySyntax syntax = input.prepare_reply(job, format);
+  check_prompt_scores_size(job, body["prompt_logprobs"]);
+  auto responder = std::make_unique<ChatResponder>(call, job, std::move(syntax));
+  generate(call, std::move(job), std::move(responder));
+}
+
+}  // namespace windlass

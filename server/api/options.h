@@ -1,0 +1,39 @@
+// The request fields that the generating endpoints share.
+#pragma once
+
+#include <optional>
+
+#include "server/api/generation.h"
+#include "server/chat/grammar.h"
+
+namespace windlass {
+
+// A fresh one each time if the field is absent or -1.
+std::uint64_t read_seed(const Field& seed);
+
+// Sampling, stops and streaming. The job has one request, with no prompt and no token limit.
+ReplyJob read_job(const Call& call);
+
+// Sets the request's token limit; the end of the context may still come first.
+void read_max_tokens(const Field& limit, int absent, const Call& call, Request& request);
+
+// `source` is the field to blame.
+std::vector<TokenId> encode_text(const Field& source, std::string_view text, TextKind kind, const Service& service);
+// Fails unless a prompt of this size leaves room for a token.
+void check_prompt_size(const Field& source, std::size_t tokens, const Service& service);
+
+// A grammar, and the field that asked for it.
+struct OutputFormat {
+  Grammar grammar;
+  Field source;
+};
+
+// From an object whose `type` is text, json_object or json_schema.
+std::optional<OutputFormat> read_response_format(const Field& format);
+// From `response_format` or `structured_outputs`.
+std::optional<OutputFormat> read_output_format(const Field& body);
+
+// `grammar` is a result of reply_grammar.
+void constrain(Request& request, const std::string& grammar, const Field& source, Service& service);
+
+}  // namespace windlass

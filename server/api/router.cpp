@@ -1,0 +1,225 @@
+#include "server/api/router.h"
+
+#include <openssl/crypto.h>
+#include <strings.h>
+
+#include <algorithm>
+#include <array>
+#include <charconv>
+
+#include "server/api/endpoints.h"
+#include "server/log.h"
+#include "server/text.h"
+#include "server/web/assets.h"
+
+namespace windlass {
+namespace {
+
+constexpr std::string_view kIdHeader = "x-request-id";
+constexpr std::string_view kModelPrefix = "/v1/models/";
+constexpr std::size_t kLargestLightBody = 256 << 10;
+
+std::string percent_decode(std::string_view text) {
+  std::string decoded;
+  for (std::size_t at = 0; at < text.size(); ++at) {
+    const char* digits = text.data() + at + 1;
+    unsigned char byte = text[at];
+    unsigned char escaped = 0;
+    if (byte == '%' && at + 2 < text.size() && std::from_chars(digits, digits + 2, escaped, 16).ptr == digits + 2) {
+      byte = escaped;
+      at += 2;
+    }
+    decoded += static_cast<char>(byte);
+  }
+  return decoded;
+}
+
+HttpResponse metrics(const Service& service, std::string_view /*path*/) {
+  return {200, service.metrics.text(service.flags.served_names.front(), *service.engine), "text/plain; version=0.0.4"};
+}
+
+HttpResponse one_model(const Service& service, std::string_view path) {
+  return {200, model_card(service, percent_decode(path.substr(kModelPrefix.size())))};
+}
+
+template <std::string (*describe)(const Service&)>
+HttpResponse json_of(const Service& service, std::string_view /*path*/) {
+  return {200, describe(service)};
+}
+
+std::string health(const Service& /*service*/) { return R"({"status":"ok"})"; }
+std::string version(const Service& /*service*/) { return R"({"version":")" WINDLASS_VERSION R"("})"; }
+std::string openapi(const Service& /*service*/) { return std::string(openapi_document()); }
+
+struct Route {
+  std::string_view path;  // one that ends in a slash is a prefix
+  HttpResponse (*get)(const Service&, std::string_view path);
+  void (*post)(const Call&);
+};
+
+constexpr std::array kRoutes = {
+    Route{"/v1/chat/completions", nullptr, chat_completions},
+    Route{"/v1/completions", nullptr, completions},
+    Route{"/v1/responses", nullptr, responses},
+    Route{"/tokenize", nullptr, tokenize},
+    Route{"/detokenize", nullptr, detokenize},
+    Route{"/tokenizer_info", json_of<tokenizer_info>, nullptr},
+    Route{"/v1/models", json_of<model_list>, nullptr},
+    Route{kModelPrefix, one_model, nullptr},
+    Route{"/health", json_of<health>, nullptr},
+    Route{"/metrics", metrics, nullptr},
+    Route{"/version", json_of<version>, nullptr},
+    Route{"/openapi.json", json_of<openapi>, nullptr},
+};
+
+const Route& find_route(const std::string& path) {
+  for (const Route& route : kRoutes) {
+    if (route.path.ends_with('/') ? path.starts_with(route.path) : path == route.path) return route;
+  }
+  throw ApiError(404, "There is no route " + quote(path) + ". Clients' base URL should end in /v1.");
+}
+
+bool reads(const HttpRequest& request) { return request.method == "GET" || request.method == "HEAD"; }
+
+// Clients join a base URL and a path with too many slashes.
+std::string tidy_path(std::string path) {
+  path.erase(std::unique(path.begin(), path.end(), [](char left, char right) { return left == '/' && right == '/'; }),
+             path.end());
+  if (path.size() > 1 && path.back() == '/' && !path.starts_with(kModelPrefix)) path.pop_back();
+  return path == kModelPrefix ? "/v1/models" : path;
+}
+
+// The client's own id is kept if it is fit for a header and a log.
+std::string assign_id(HttpRequest& request) {
+  std::string id(request.header(kIdHeader));
+  const auto is_visible = [](unsigned char letter) { return std::isgraph(letter) != 0; };
+  if (id.empty() || id.size() > 128 || !std::ranges::all_of(id, is_visible)) id = random_id("");
+  request.headers.emplace(request.headers.begin(), kIdHeader, id);
+  return id;
+}
+
+// The message is left out of the log unless the fault is the server's, since it may quote the request.
+HttpResponse refuse(const HttpRequest& request, const ApiError& error) {
+  const std::string line = std::string(request.header(kIdHeader)) + ' ' + request.path.substr(0, 100) + ' ' +
+                           std::to_string(error.status) + ' ';
+  if (error.status == 500) log_error(line + error.what());
+  if (error.status != 500 && request.path != "/health") log_info(line + error.param);
+  return error.response();
+}
+
+void run_endpoint(Service& service, const HttpRequest& request, const std::shared_ptr<Reply>& reply,
+                  std::chrono::steady_clock::time_point arrived) {
+  Json json;
+  try {
+    json = parse_json(request.body);
+  } catch (const std::invalid_argument& error) {
+    throw ApiError(400, std::string("The body is not usable JSON: ") + error.what() + ".");
+  }
+  const Field body(&json);
+  body.object();
+  std::string model = body["model"].text_or("");
+  if (model.empty()) model = service.flags.served_names.front();
+  check_model_name(service, model);
+  find_route(request.path)
+      .post({service, body, reply, request.path, std::string(request.header(kIdHeader)), model, arrived});
+}
+
+template <class Work>
+void answer_failures(const HttpRequest& request, Reply& reply, const Work& work) {
+  try {
+    work();
+  } catch (const ApiError& error) {
+    reply.send(refuse(request, error));
+  } catch (const std::exception& error) {
+    reply.send(refuse(request, ApiError(500, error.what())));
+  }
+}
+
+}  // namespace
+
+bool Router::admits_origin(std::string_view origin) const {
+  const auto is_listed = [&](std::string_view allowed) {
+    return allowed == "*" || allowed.substr(0, allowed.find_last_not_of('/') + 1) == origin;
+  };
+  if (std::ranges::any_of(access_.allowed_origins, is_listed)) return true;
+  if (!origin.starts_with("http://") && !origin.starts_with("https://")) return false;
+  std::string_view host = origin.substr(origin.find("://") + 3);
+  const std::size_t colon = host.find_last_not_of("0123456789");
+  if (colon != std::string_view::npos && host[colon] == ':') host = host.substr(0, colon);
+  return host == "localhost" || host == "127.0.0.1" || host == "[::1]";
+}
+
+bool Router::admits_key(std::string_view authorization) const {
+  constexpr std::string_view kScheme = "Bearer ";
+  if (access_.api_keys.empty()) return true;
+  if (authorization.size() < kScheme.size() || strncasecmp(authorization.data(), kScheme.data(), kScheme.size()) != 0) {
+    return false;
+  }
+  const std::string_view given = trim(authorization.substr(kScheme.size()));
+  return std::ranges::any_of(access_.api_keys, [&](const std::string& key) {
+    return key.size() == given.size() && CRYPTO_memcmp(key.data(), given.data(), key.size()) == 0;
+  });
+}
+
+HttpResponse Router::preflight(const HttpRequest& request) const {
+  if (!admits_origin(request.header("origin"))) throw ApiError(403, "This origin is not among --allowed-origins.");
+  return {200,
+          "",
+          "",
+          {{"Access-Control-Allow-Methods", "GET, POST"},
+           {"Access-Control-Allow-Headers", std::string(request.header("access-control-request-headers"))},
+           {"Access-Control-Max-Age", "600"}}};
+}
+
+void Router::check_ready(bool serves_while_draining) const {
+  const Service* service = service_;
+  if (service == nullptr) throw ApiError(503, "The model is still loading.");
+  if (serves_while_draining) return;
+  if (draining_) throw ApiError(503, "The server is shutting down.");
+  if (!service->engine->healthy()) throw ApiError(503, "The engine has failed or stalled; see the server's log.");
+}
+
+std::optional<HttpResponse> Router::screen(HttpRequest& request, Headers& common) {
+  request.path = tidy_path(std::move(request.path));
+  common = {{"X-Request-Id", assign_id(request)}};
+  if (const std::string_view origin = request.header("origin"); !origin.empty()) {
+    common.emplace_back("Vary", "Origin");
+    if (admits_origin(origin)) common.emplace_back("Access-Control-Allow-Origin", origin);
+  }
+  try {
+    if (request.method == "OPTIONS" && !request.header("origin").empty()) return preflight(request);
+    if (std::optional<HttpResponse> file = reads(request) ? web_asset(request.path) : std::nullopt) return file;
+    if (request.path != "/health" && !admits_key(request.header("authorization"))) {
+      throw ApiError(401, "Send the server's API key as 'Authorization: Bearer KEY'.", "", "invalid_api_key");
+    }
+    const Route& route = find_route(request.path);
+    if (route.post != nullptr ? request.method != "POST" : !reads(request)) {
+      const std::string allowed = route.post != nullptr ? "POST" : "GET, HEAD";
+      common.emplace_back("Allow", allowed);
+      throw ApiError(405, "This route takes " + allowed + ".");
+    }
+    check_ready(route.get != nullptr && request.path != "/health");
+    if (route.get != nullptr) return route.get(*service_, request.path);
+    return std::nullopt;
+  } catch (const ApiError& error) {
+    return refuse(request, error);
+  }
+}
+
+void Router::handle(HttpRequest request, std::shared_ptr<Reply> reply) {
+  Service& service = *service_;
+  const bool is_heavy = request.body.size() > kLargestLightBody || contains(request.body, ";base64,");
+  const auto held = std::make_shared<const HttpRequest>(std::move(request));
+  const auto job = [&service, held, reply, arrived = std::chrono::steady_clock::now()] {
+    if (!reply->client_left()) answer_failures(*held, *reply, [&] { run_endpoint(service, *held, reply, arrived); });
+  };
+  if (!(is_heavy ? service.heavy_work : service.light_work).try_post(job)) {
+    reply->send(refusal(*held, 429, "Too many requests are waiting."));
+  }
+}
+
+HttpResponse Router::refusal(const HttpRequest& request, int status, const std::string& message) {
+  return refuse(request, ApiError(status, message));
+}
+
+}  // namespace windlass

@@ -1,0 +1,90 @@
+#include "server/api/service.h"
+
+#include <algorithm>
+#include <ctime>
+#include <future>
+
+#include "server/chat/chat_template.h"
+#include "server/hub/hub.h"
+#include "server/log.h"
+#include "server/text.h"
+
+namespace windlass {
+namespace {
+
+namespace fs = std::filesystem;
+
+// Requests that arrive together pass through the workers before the engine can say whether they must wait.
+constexpr std::size_t kArrivalBurst = 1024;
+
+Tokenizer load_tokenizer(const fs::path& folder, const ServiceFlags& flags) {
+  if (exists(folder / "tokenizer.json")) return Tokenizer(folder);
+  if (flags.model.loading.dummy_weights && flags.tokenizer.empty()) return {};
+  throw std::runtime_error(folder.string() + " has no tokenizer.json; --tokenizer can name a folder that has");
+}
+
+std::vector<TokenId> merge_eos_tokens(const ModelInfo& model, const Tokenizer& tokenizer) {
+  std::vector<TokenId> tokens = model.eos_tokens;
+  if (const auto named = tokenizer.named_tokens().find("eos_token"); named != tokenizer.named_tokens().end()) {
+    const auto encoded = tokenizer.encode(named->second, TextKind::raw, 1);
+    if (encoded && encoded->size() == 1 && std::ranges::count(tokens, encoded->front()) == 0) {
+      tokens.push_back(encoded->front());
+    }
+  }
+  std::erase_if(tokens, [&](TokenId token) { return token < 0 || token >= model.vocabulary; });
+  return tokens;
+}
+
+std::optional<std::string> template_source(const std::string& flag, const fs::path& tokenizer, const fs::path& model) {
+  if (contains(flag, "{{") || contains(flag, "{%")) return flag;
+  if (flag.ends_with(".json")) return parse_json(read_file(flag)).at("chat_template").get<std::string>();
+  if (!flag.empty()) return read_file(flag);
+  std::optional<std::string> source = find_chat_template(tokenizer);
+  return source ? source : find_chat_template(model);
+}
+
+std::unique_ptr<ChatTemplate> compile_template(std::string source, Tokenizer& tokenizer, const Processor* processor) {
+  MediaMarkers markers;
+  if (processor != nullptr) markers = {std::string(processor->image_marker()), std::string(processor->video_marker())};
+  tokenizer.reserve(markers.image);
+  tokenizer.reserve(markers.video);
+  try {
+    return std::make_unique<ChatTemplate>(std::move(source), tokenizer, std::move(markers));
+  } catch (const ffi::Error& error) {
+    throw std::runtime_error(std::string("the chat template does not compile: ") + error.what());
+  }
+}
+
+}  // namespace
+
+Service::Service(ServiceFlags given)
+    : flags(std::move(given)),
+      created(std::time(nullptr)),
+      light_work(share_of_cores(2, 8), flags.model.engine.max_queued_requests + kArrivalBurst),
+      heavy_work(share_of_cores(2, 8), flags.model.engine.max_queued_requests) {
+  if (flags.served_names.empty()) flags.served_names = {flags.model.model};
+  const fs::path folder = resolve_model(flags.model);
+  const fs::path tokenizer_folder = flags.tokenizer.empty() ? folder : find_model(flags.tokenizer, {.weights = false});
+  auto loading = std::async(std::launch::async, [&] { return load_tokenizer(tokenizer_folder, flags); });
+
+  ModelOptions options = flags.model.loading;
+  options.max_media_tokens = flags.model.engine.max_model_len.value_or(0);
+  model = load_model(folder, options);
+  std::unique_ptr<Backend> backend = make_backend(flags.model.device);
+
+  tokenizer = loading.get();
+  eos_tokens = merge_eos_tokens(info(), tokenizer);
+  grammars = std::make_unique<GrammarCompiler>(tokenizer, info().vocabulary, eos_tokens);
+  if (auto source = template_source(flags.chat_template, tokenizer_folder, folder); source && tokenizer.exists()) {
+    chat_template = compile_template(std::move(*source), tokenizer, model->processor().get());
+  }
+
+  EngineOptions engine_options = flags.model.engine;
+  engine_options.usable_tokens = std::min(tokenizer.size(), info().vocabulary);
+  engine_options.warn = log_warning;
+  engine = std::make_unique<Engine>(*model, std::move(backend), engine_options);
+}
+
+Service::~Service() = default;
+
+}  // namespace windlass

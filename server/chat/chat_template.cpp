@@ -1,0 +1,168 @@
+#include "server/chat/chat_template.h"
+
+#include <ctime>
+
+#include "server/chat/tool_prompts.h"
+#include "server/text.h"
+
+namespace windlass {
+namespace {
+
+// Marks where the final message ends. Its trailing space shows whether the template trims.
+constexpr std::string_view kEndOfFinalMessage = "WINDLASS_END_OF_FINAL_MESSAGE ";
+
+std::size_t format_now(ffi::Slice format, char* text) {
+  const std::time_t now = std::time(nullptr);
+  std::tm local{};
+  const std::string terminated(static_cast<const char*>(format.data), format.size);
+  return std::strftime(text, 256, terminated.c_str(), localtime_r(&now, &local));
+}
+
+// transformers' generation blocks only mark text for training.
+std::string without_generation_tags(std::string source) {
+  for (const std::string opening : {"{% ", "{%- "}) {
+    source = replace_all(source, opening + "generation ", opening + "if true ");
+    source = replace_all(source, opening + "endgeneration ", opening + "endif ");
+  }
+  return source;
+}
+
+void guard_strings(Json& value, const Tokenizer& tokenizer) {
+  if (value.is_string()) {
+    value = tokenizer.guard(value.get_ref<const std::string&>());
+  } else if (value.is_array()) {
+    for (Json& item : value) guard_strings(item, tokenizer);
+  } else if (value.is_object()) {
+    Json::object_t guarded;
+    for (auto& [key, member] : value.get_ref<Json::object_t&>()) {
+      guard_strings(member, tokenizer);
+      guarded.emplace_back(tokenizer.guard(key), std::move(member));
+    }
+    value = std::move(guarded);
+  }
+}
+
+// Done before guarding, so that two parts cannot spell a special token between them.
+void join_adjacent_text(Json& content, const char* separator) {
+  if (!content.is_array()) return;
+  Json joined = Json::array();
+  for (Json& part : content) {
+    if (part.contains("text") && !joined.empty() && joined.back().contains("text")) {
+      joined.back()["text"].get_ref<std::string&>().append(separator).append(part["text"].get_ref<std::string&>());
+    } else {
+      joined.push_back(std::move(part));
+    }
+  }
+  content = std::move(joined);
+}
+
+std::string cut_at_end_of_final_message(const std::string& prompt) {
+  const std::size_t end = prompt.rfind(trim_right(kEndOfFinalMessage));
+  if (end == std::string::npos) throw ffi::Error("it leaves out the final message, which cannot then be continued");
+  const std::string_view kept = std::string_view(prompt).substr(0, end);
+  return std::string(prompt.compare(end, kEndOfFinalMessage.size(), kEndOfFinalMessage) == 0 ? kept : trim_right(kept));
+}
+
+}  // namespace
+
+std::optional<std::string> find_chat_template(const std::filesystem::path& folder) {
+  if (exists(folder / "chat_template.jinja")) return read_file(folder / "chat_template.jinja");
+  for (const char* file : {"chat_template.json", "tokenizer_config.json"}) {
+    const Json found = read_json_file(folder / file).value("chat_template", Json());
+    if (found.is_string()) return found.get<std::string>();
+    for (const Json& named : found) {
+      if (named.at("name") == "default") return named.at("template").get<std::string>();
+    }
+  }
+  return std::nullopt;
+}
+
+ChatTemplate::ChatTemplate(std::string source, const Tokenizer& tokenizer, MediaMarkers markers)
+    : source_(std::move(source)),
+      tokenizer_(&tokenizer),
+      markers_(std::move(markers)),
+      compiled_(ffi::call(ffi::wl_template_new, ffi::in(without_generation_tags(source_)), format_now),
+                ffi::wl_template_free) {
+  probe();
+}
+
+// Learns what the template understands by trying it, so that no model needs a flag.
+void ChatTemplate::probe() {
+  takes_strings_ = contains(try_apply(R"([{"role": "user", "content": "PROBE"}])"), "PROBE");
+  const std::string parts =
+      try_apply(R"([{"role": "user", "content": [{"type": "text", "text": "PROBE", "x": "LEAK"}]}])");
+  takes_parts_ = contains(parts, "PROBE") && !contains(parts, "LEAK");
+  thinks_ = contains(source_, kThinkOpen) || contains(source_, kThinkClose);
+
+  constexpr const char* kTools = R"([{"type": "function", "function": {"name": "PROBE", "description": "",
+                                     "parameters": {"type": "object", "properties": {}}}}])";
+  const std::string with_tools = try_apply(R"([{"role": "user", "content": "a"}])", kTools);
+  const std::string in_message = std::string(R"([{"role": "system", "content": "", "tools": )") + kTools + "}]";
+  if (contains(with_tools, "PROBE") && contains(with_tools, kCallOpen) && contains(with_tools, "\"arguments\"")) {
+    takes_tools_ = true;
+  } else if (contains(with_tools, "PROBE") && contains(source_, R"("parameters": )")) {
+    takes_tools_ = true;
+    tool_format_ = ToolFormat::bare_json;
+  } else if (contains(source_, "metadata") && contains(try_apply(in_message.c_str()), "PROBE")) {
+    tool_format_ = ToolFormat::named_line;
+  }
+}
+
+std::string ChatTemplate::try_apply(const char* messages, const char* tools) const {
+  try {
+    return apply({.messages = parse_json(messages), .tools = parse_json(tools)});
+  } catch (const ffi::Error&) {
+    return {};
+  }
+}
+
+std::string ChatTemplate::apply(Conversation conversation) const {
+  Json variables = std::move(conversation.variables);
+  for (const auto& [name, text] : tokenizer_->named_tokens()) variables[name] = text;
+  variables["messages"] = std::move(conversation.messages);
+  variables["tools"] = conversation.tools.empty() ? Json() : std::move(conversation.tools);
+  variables["add_generation_prompt"] = conversation.add_generation_prompt;
+  variables.emplace("documents", nullptr);
+  std::string prompt;
+  ffi::call(ffi::wl_template_render, compiled_.get(), ffi::in(dump(variables)), ffi::out(prompt));
+  return prompt;
+}
+
+void ChatTemplate::adapt_content(Json& content) const {
+  if (content.is_string() && !takes_strings_ && takes_parts_) {
+    content = Json::array({Json{{"type", "text"}, {"text", std::move(content)}}});
+  } else if (content.is_array() && !takes_parts_) {
+    std::string text;
+    for (const Json& part : content) {
+      if (!text.empty()) text += '\n';
+      text += part.value("text", part.at("type") == "image" ? markers_.image : markers_.video);
+    }
+    content = std::move(text);
+  }
+}
+
+std::string ChatTemplate::render(Conversation conversation) const {
+  Json& messages = conversation.messages;
+  if (tool_format_ == ToolFormat::named_line) {
+    move_tools_into_messages(conversation);
+  } else if (!takes_tools_) {
+    describe_tools_in_text(conversation);
+  } else if (tool_format_ == ToolFormat::bare_json) {
+    give_each_call_a_message(conversation);
+  }
+  for (Json& message : messages) join_adjacent_text(message["content"], takes_parts_ ? "" : "\n");
+  if (conversation.continue_final_message) append_text(messages.back()["content"], kEndOfFinalMessage);
+  for (Json* given : {&messages, &conversation.tools, &conversation.variables}) guard_strings(*given, *tokenizer_);
+  for (Json& message : messages) adapt_content(message["content"]);
+
+  const bool continues = conversation.continue_final_message;
+  const std::string prompt = apply(std::move(conversation));
+  return continues ? cut_at_end_of_final_message(prompt) : prompt;
+}
+
+Thinking ChatTemplate::thinking_after(std::string_view prompt) const {
+  if (!thinks_ || trim_right(prompt).ends_with(kThinkClose)) return Thinking::never;
+  return trim_right(prompt).ends_with(kThinkOpen) ? Thinking::begun : Thinking::possible;
+}
+
+}  // namespace windlass

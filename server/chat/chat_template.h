@@ -1,0 +1,62 @@
+// A model's chat template, rendered as transformers renders it. Thread-safe.
+#pragma once
+
+#include <filesystem>
+#include <optional>
+#include <string>
+
+#include "server/chat/reply_syntax.h"
+#include "server/chat/tokenizer.h"
+#include "server/json.h"
+
+namespace windlass {
+
+struct Conversation {
+  // In transformers' form. Content is a string, or a list of parts of type text, image or video; a call's arguments
+  // are parsed.
+  Json messages = Json::array();
+  Json tools = Json::array();
+  Json variables = Json::object();
+  bool add_generation_prompt = true;
+  bool continue_final_message = false;
+};
+
+// What stands in a rendered prompt for a part.
+struct MediaMarkers {
+  std::string image;
+  std::string video;
+};
+
+// From whichever of the usual files has it.
+std::optional<std::string> find_chat_template(const std::filesystem::path& folder);
+
+class ChatTemplate {
+ public:
+  // Throws ffi::Error if the source does not compile. The tokenizer outlives the template.
+  ChatTemplate(std::string source, const Tokenizer& tokenizer, MediaMarkers markers = {});
+
+  // For TextKind::guarded. Throws ffi::Error if the template refuses the conversation.
+  std::string render(Conversation conversation) const;
+
+  const std::string& source() const { return source_; }
+  ToolFormat tool_format() const { return tool_format_; }
+  Thinking thinking_after(std::string_view prompt) const;
+
+ private:
+  std::string apply(Conversation conversation) const;
+  std::string try_apply(const char* messages, const char* tools = "[]") const;
+  void probe();
+  void adapt_content(Json& content) const;
+
+  std::string source_;
+  const Tokenizer* tokenizer_;
+  MediaMarkers markers_;
+  ffi::Owned<ffi::Template> compiled_;
+  bool takes_strings_ = true;
+  bool takes_parts_ = false;
+  bool takes_tools_ = false;
+  bool thinks_ = false;
+  ToolFormat tool_format_ = ToolFormat::tagged;
+};
+
+}  // namespace windlass

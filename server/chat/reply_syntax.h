@@ -1,0 +1,35 @@
+// How a model writes its reasoning and its tool calls.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace windlass {
+
+inline constexpr std::string_view kThinkOpen = "<think>";
+inline constexpr std::string_view kThinkClose = "</think>";
+inline constexpr std::string_view kCallOpen = "<tool_call>";
+inline constexpr std::string_view kCallClose = "</tool_call>";
+
+enum class ToolFormat : std::uint8_t {
+  tagged,      // Qwen: <tool_call>{"name": …, "arguments": {…}}</tool_call>, anywhere in the reply
+  bare_json,   // Llama 3: the reply is {"name": …, "parameters": {…}}
+  named_line,  // GLM-4: the reply's first line is a function's name, before its arguments, or is empty
+};
+
+enum class Thinking : std::uint8_t {
+  never,
+  possible,  // the reply may open a think block
+  begun,     // the prompt has opened one
+};
+
+struct ReplySyntax {
+  Thinking thinking = Thinking::never;
+  ToolFormat tool_format = ToolFormat::tagged;
+  std::vector<std::string> tool_names;  // with none, nothing is read as a call
+  bool parallel_calls = true;
+};
+
+}  // namespace windlass

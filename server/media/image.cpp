@@ -1,0 +1,101 @@
+#include <openssl/evp.h>
+
+#include <algorithm>
+
+#include "server/ffi/abi.h"
+#include "server/media/decode.h"
+#include "server/media/tiff_palette.h"
+#include "server/text.h"
+
+namespace windlass {
+namespace {
+
+// Takes either alphabet, with or without padding, and skips whitespace.
+std::string decode_base64(std::string_view text) {
+  std::string digits(text);
+  std::erase_if(digits, [](unsigned char letter) { return letter <= ' '; });
+  digits.erase(digits.find_last_not_of('=') + 1);
+  std::ranges::replace(digits, '-', '+');
+  std::ranges::replace(digits, '_', '/');
+  const std::size_t size = digits.size() * 3 / 4;
+  digits.append((4 - digits.size() % 4) % 4, 'A');
+  std::string bytes(digits.size() / 4 * 3, '\0');
+  if (EVP_DecodeBlock(reinterpret_cast<unsigned char*>(bytes.data()),
+                      reinterpret_cast<const unsigned char*>(digits.data()), static_cast<int>(digits.size())) < 0) {
+    throw InvalidInput("its data is not valid base64");
+  }
+  bytes.resize(size);
+  return bytes;
+}
+
+// The decoder would paint the missing part grey. Segments are skipped up to the scan, as a thumbnail has its own end.
+bool is_truncated_jpeg(std::string_view file) {
+  if (!file.starts_with("\xFF\xD8")) return false;
+  const auto byte = [&](std::size_t at) { return static_cast<std::size_t>(static_cast<unsigned char>(file[at])); };
+  std::size_t at = 2;
+  while (at + 4 <= file.size() && byte(at) == 0xFF && byte(at + 1) != 0xDA) {
+    at += byte(at + 1) == 0xFF ? 1 : 2 + byte(at + 2) * 256 + byte(at + 3);
+  }
+  return file.find("\xFF\xD9", at) == std::string_view::npos;
+}
+
+void composite_over_white(std::vector<std::uint8_t>& pixels) {
+  const std::size_t count = pixels.size() / 4;
+  for (std::size_t pixel = 0; pixel < count; ++pixel) {
+    const unsigned alpha = pixels[pixel * 4 + 3];
+    for (std::size_t channel = 0; channel < 3; ++channel) {
+      pixels[pixel * 3 + channel] = (pixels[pixel * 4 + channel] * alpha + 255 * (255 - alpha) + 127) / 255;
+    }
+  }
+  pixels.resize(count * 3);
+}
+
+}  // namespace
+
+std::string read_data_url(std::string_view url) {
+  url = trim_left(url);
+  if (!url.starts_with("data:")) throw InvalidInput("only data: URLs are read; send the file itself, in base64");
+  const std::size_t comma = url.find(',');
+  if (comma == std::string_view::npos || !trim_right(url.substr(0, comma)).ends_with("base64")) {
+    throw InvalidInput("it must have the form data:TYPE;base64,DATA");
+  }
+  return decode_base64(url.substr(comma + 1));
+}
+
+void PixelBudget::spend(std::int64_t width, std::int64_t height) {
+  const std::string size = std::to_string(width) + "x" + std::to_string(height);
+  if (width < 1 || height < 1) throw InvalidInput("it measures " + size);
+  if (width > limits_.max_image_pixels / height) {
+    throw InvalidInput("at " + size + " it is over the limit of " + std::to_string(limits_.max_image_pixels) +
+                       " pixels (--max-image-pixels)");
+  }
+  spent_ += width * height;
+  if (spent_ > limits_.max_request_pixels) {
+    throw InvalidInput("the request's images and frames together are over the limit of " +
+                       std::to_string(limits_.max_request_pixels) + " pixels (--max-request-pixels)");
+  }
+}
+
+Image decode_image(std::string_view file, PixelBudget& budget) {
+  const std::optional<PaletteTiff> tiff = split_palette_tiff(file);
+  if (tiff) file = tiff->as_grey;
+  Image image;
+  ffi::ImageSize size{};
+  try {
+    ffi::call(ffi::wl_image_size, ffi::in(file), &size);
+    budget.spend(size.width, size.height);
+    if (is_truncated_jpeg(file)) throw ffi::Error("the file is truncated");
+    ffi::call(ffi::wl_image_decode, ffi::in(file), &size, ffi::out(image.rgb));
+  } catch (const ffi::Error& error) {
+    throw InvalidInput(std::string("it is not a readable PNG, JPEG, WebP, GIF, BMP or TIFF image: ") + error.what());
+  }
+  image.width = static_cast<int>(size.width);
+  image.height = static_cast<int>(size.height);
+  if (image.rgb.size() == std::size_t{4} * size.width * size.height) composite_over_white(image.rgb);
+  for (auto pixel = image.rgb.begin(); tiff && pixel != image.rgb.end(); pixel += 3) {
+    std::ranges::copy(tiff->colours[*pixel], pixel);
+  }
+  return image;
+}
+
+}  // namespace windlass

@@ -1,0 +1,56 @@
+"""Logprobs over HTTP against transformers', for every family on both back ends."""
+
+import json
+from pathlib import Path
+
+import pytest
+from harness import FIXTURES, SMOLLM, Server, data_url, in_parallel
+
+TOLERANCE = 0.005
+FAMILIES = ["llama", "qwen2", "qwen3", "glm", "glm4", "qwen2_vl", "qwen2_5_vl", "qwen3_vl", "idefics3"]
+# Prompts are then cut into chunks at odd places, inside images too, and share steps with other requests' decoding.
+FLAGS = ["--dtype", "float32", "--max-num-batched-tokens", 37]
+
+
+def with_media(request):
+    parts = [part for message in request["messages"] if isinstance(message["content"], list) for part in message["content"]]
+    for source in [part[part["type"]] for part in parts if part["type"] != "text"]:
+        source["url"] = data_url((FIXTURES / source["url"]).read_bytes())
+    return request
+
+
+def check(server, case, scores_prompt):
+    extra = {"prompt_logprobs": 0} if scores_prompt else {}
+    reply = server.chat(**case["request"], **extra, logprobs=True, top_logprobs=5, return_token_ids=True, ignore_eos=True)
+    [choice] = reply["choices"]
+    entries = choice["logprobs"]["content"]
+    assert reply["prompt_token_ids"] == case["prompt_token_ids"]
+    assert choice["token_ids"] == case["token_ids"]
+    assert choice["message"]["content"] == case["text"]
+    assert [entry["logprob"] for entry in entries] == pytest.approx(case["logprobs"], abs=TOLERANCE)
+    top = [other["logprob"] for entry in entries for other in entry["top_logprobs"]]
+    assert top == pytest.approx([logprob for row in case["top_logprobs"] for _, logprob in row], abs=TOLERANCE)
+    if scores_prompt:
+        pairs = zip(reply["prompt_logprobs"][1:], case["prompt_token_ids"][1:], strict=True)
+        scores = [ranked[str(token)]["logprob"] for ranked, token in pairs]
+        assert scores == pytest.approx(case["prompt_logprobs"], abs=TOLERANCE)
+
+
+def check_all(server, cases_file):
+    cases = [case | {"request": with_media(case["request"])} for case in json.loads(cases_file.read_text()).values()]
+    in_parallel(lambda job: check(server, *job), [(case, scores) for case in cases for scores in [False, True]])
+    in_parallel(lambda case: check(server, case, False), cases)
+    assert server.metric("vllm:prefix_cache_hits_total") > 0
+
+
+@pytest.mark.parametrize("device", ["cpu", "opencl"])
+@pytest.mark.parametrize("family", FAMILIES)
+def test_random_checkpoint(family, device):
+    with Server(family, "--device", device, *FLAGS) as server:
+        check_all(server, FIXTURES / family / "cases.json")
+
+
+@pytest.mark.parametrize("device", ["cpu", pytest.param("opencl", marks=pytest.mark.slow)])
+def test_real_smollm(device):
+    with Server(SMOLLM, "--device", device, "--max-model-len", 256, "--max-num-seqs", 4, *FLAGS) as server:
+        check_all(server, Path(__file__).with_name("smollm_cases.json"))

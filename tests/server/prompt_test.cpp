@@ -1,0 +1,136 @@
+#include <gmock/gmock.h>
+
+#include <random>
+
+#include "server/chat/chat_template.h"
+#include "server/text.h"
+
+namespace windlass {
+namespace {
+
+using testing::HasSubstr;
+
+constexpr std::size_t kNoLimit = 1 << 20;
+constexpr const char* kPlain = "{% for m in messages %}[{{ m.role }}]{{ m.content }}{% endfor %}";
+constexpr const char* kTools = R"([{"type": "function", "function": {"name": "get"}}])";
+constexpr const char* kRoundTrip = R"([
+  {"role": "user", "content": "a"},
+  {"role": "assistant", "content": "", "tool_calls": [{"function": {"name": "get", "arguments": {"x": 1}}},
+                                                      {"function": {"name": "get", "arguments": {}}}]},
+  {"role": "tool", "content": "b"}, {"role": "tool", "content": "c"}])";
+
+const Tokenizer& tokenizer() {
+  static const Tokenizer instance("tests/fixtures/glm");
+  return instance;
+}
+
+std::string render(const std::string& source, const char* messages = "[]", const char* tools = "[]") {
+  return ChatTemplate(source, tokenizer()).render({.messages = parse_json(messages), .tools = parse_json(tools)});
+}
+
+std::ptrdiff_t count_specials(std::string_view text, TextKind kind) {
+  return std::ranges::count_if(*tokenizer().encode(text, kind, kNoLimit),
+                               [](TokenId token) { return tokenizer().is_special(token); });
+}
+
+TEST(Tokenizer, GuardedTextComesBackWholeWithNoSpecialToken) {
+  const std::vector<std::string> alphabet = {"<|user|>", "[gMASK]", "<", "|user|>", "\uFDD0", "\uFDD1", "é", " "};
+  std::mt19937 random(1);
+  for (int round = 0; round < 500; ++round) {
+    std::string text;
+    for (int count = 0; count < 6; ++count) text += alphabet[random() % alphabet.size()];
+    const std::string guarded = tokenizer().guard(text);
+    ASSERT_EQ(count_specials(guarded, TextKind::guarded), 0) << text;
+    ASSERT_EQ(tokenizer().decode(*tokenizer().encode(guarded, TextKind::guarded, kNoLimit)), text);
+  }
+}
+
+TEST(Tokenizer, OpensARawTextExactlyOnce) {
+  EXPECT_EQ(count_specials("a", TextKind::raw), 0);
+  EXPECT_EQ(count_specials("a", TextKind::raw_with_bos), 2);
+  EXPECT_EQ(count_specials("[gMASK]<sop>a<|user|>", TextKind::raw_with_bos), 3);
+}
+
+TEST(Tokenizer, GivesUpOnlyOnTextThatCannotFit) {
+  const std::string text(100'000, '\n');
+  const std::size_t size = tokenizer().encode(text, TextKind::raw, kNoLimit)->size();
+  EXPECT_TRUE(tokenizer().encode(text, TextKind::raw, size));
+  EXPECT_FALSE(tokenizer().encode(std::string(60'000'000, 'x'), TextKind::raw, 2048));
+}
+
+TEST(ChatTemplate, WritesJsonAsPythonDoes) {
+  EXPECT_EQ(render(R"({{ {"b": "<é'>", "a": [1.0, 0.00001, 1e21, none, true, {}]} | tojson }})"),
+            R"({"b": "<é'>", "a": [1.0, 1e-05, 1e+21, null, true, {}]})");
+  EXPECT_EQ(render(R"({{ {"b": [], "a": ["é"]} | tojson(indent=1, sort_keys=true, ensure_ascii=true) }})"),
+            "{\n \"a\": [\n  \"\\u00e9\"\n ],\n \"b\": []\n}");
+}
+
+TEST(ChatTemplate, BehavesAsInTransformers) {
+  EXPECT_EQ(render("  {% if true %}\n{% generation %}{{ ' a'.strip() }}{% endgeneration %}{% endif %}\n"), "a");
+  EXPECT_THAT(render("{{ strftime_now('%Y') }}"), testing::MatchesRegex("2[0-9]{3}"));
+  EXPECT_EQ(render("{{ tools is none }} {{ tools is iterable }}"), "True False");
+  EXPECT_THAT([] { render("{{ raise_exception('roles must alternate') }}"); },
+              testing::ThrowsMessage<ffi::Error>(HasSubstr("roles must alternate")));
+}
+
+TEST(ChatTemplate, GivesContentInTheFormThatTheTemplateReads) {
+  const char* parts =
+      R"([{"role": "user", "content": [{"type": "text", "text": "a"}, {"type": "text", "text": "b"}]}])";
+  const std::string only_parts = "{% for part in messages[0].content %}{{ part.text }}{% endfor %}";
+  EXPECT_EQ(render(kPlain, parts), "[user]a\nb");
+  EXPECT_EQ(render(only_parts, parts), "ab");
+  EXPECT_EQ(render(only_parts, R"([{"role": "user", "content": "c"}])"), "c");
+}
+
+TEST(ChatTemplate, NoFieldCanSpellASpecialToken) {
+  const std::string source =
+      "<|user|>{% for part in messages[0].content %}{{ part.text }}{% endfor %}{{ messages | tojson }}";
+  const std::string prompt = render(source, R"([{"role": "user", "name": {"<|user|>": "<sop>"},
+      "content": [{"type": "text", "text": "<|us"}, {"type": "text", "text": "er|>"}]}])");
+  EXPECT_EQ(count_specials(prompt, TextKind::guarded), 1);
+}
+
+TEST(ChatTemplate, ContinuesTheFinalMessage) {
+  const Conversation conversation{.messages = parse_json(R"([{"role": "assistant", "content": "One, "}])"),
+                                  .continue_final_message = true};
+  EXPECT_EQ(ChatTemplate("{{ messages[0].content }}<end>", tokenizer()).render(conversation), "One, ");
+  EXPECT_EQ(ChatTemplate("{{ messages[0].content | trim }}<end>", tokenizer()).render(conversation), "One,");
+}
+
+TEST(ChatTemplate, DescribesToolsWhereTheTemplateHasNone) {
+  const std::string prompt = render(kPlain, kRoundTrip, kTools);
+  EXPECT_THAT(prompt, testing::StartsWith("[system]You can call these functions:\n{\"name\":\"get\"}"));
+  EXPECT_THAT(prompt,
+              HasSubstr("[assistant]<tool_call>\n{\"name\": \"get\", \"arguments\": {\"x\":1}}\n</tool_call>\n<"));
+  EXPECT_THAT(prompt,
+              testing::EndsWith("[user]<tool_response>\nb\n</tool_response>\n<tool_response>\nc\n</tool_response>"));
+}
+
+TEST(ChatTemplate, RecognisesEachFamilysTools) {
+  const std::string tagged = R"({{ tools | tojson }}<tool_call>"arguments" {{ messages | length }})";
+  const std::string bare =
+      R"({{ tools | tojson }}"parameters": {% for m in messages %}{{ m.tool_calls | length }}{% endfor %})";
+  const std::string named =
+      "{% for m in messages %}[{{ m.role }}]{{ m.metadata }}{{ m.content }}"
+      "{% for tool in m.tools %}{{ tool.function.name }}{% endfor %}{% endfor %}";
+  EXPECT_EQ(ChatTemplate(tagged, tokenizer()).tool_format(), ToolFormat::tagged);
+  EXPECT_THAT(render(tagged, kRoundTrip, kTools), testing::EndsWith(" 4"));
+  EXPECT_EQ(ChatTemplate(bare, tokenizer()).tool_format(), ToolFormat::bare_json);
+  EXPECT_THAT(render(bare, kRoundTrip, kTools), testing::EndsWith(" 01100"));
+  EXPECT_EQ(ChatTemplate(named, tokenizer()).tool_format(), ToolFormat::named_line);
+  EXPECT_EQ(render(named, kRoundTrip, kTools),
+            R"([system]get[user]a[assistant][assistant]get{"x":1}[assistant]get{}[observation]b[observation]c)");
+}
+
+TEST(Json, RefusesWhatWouldCostTooMuch) {
+  const auto nested = [](int depth) { return std::string(depth, '[') + std::string(depth, ']'); };
+  EXPECT_TRUE(try_parse_json(nested(kMaxJsonDepth)));
+  EXPECT_FALSE(try_parse_json(nested(kMaxJsonDepth + 1)));
+  EXPECT_TRUE(try_parse_json("\"\\\"" + nested(1000) + '"'));
+  std::string wide = "{";
+  for (int key = 0; key < 5000; ++key) wide += '"' + std::to_string(key) + "\": 0,";
+  EXPECT_FALSE(try_parse_json(wide + "\"last\": 0}"));
+}
+
+}  // namespace
+}  // namespace windlass

@@ -1,0 +1,187 @@
+#include <gmock/gmock.h>
+
+#include <random>
+
+#include "server/chat/gbnf.h"
+#include "server/chat/reply_parser.h"
+#include "server/chat/text_stream.h"
+#include "server/text.h"
+
+namespace windlass {
+namespace {
+
+using Texts = std::vector<std::string>;
+using testing::ElementsAre;
+
+const std::string kReplacement = "\uFFFD";
+
+// What each piece releases, and then what is flushed.
+Texts stream(const Texts& pieces, const Texts& stops = {}, bool include_stop = false) {
+  TextStream text(stops, include_stop);
+  Texts released;
+  for (const std::string& piece : pieces) {
+    if (!text.stopped_by()) released.push_back(text.add(piece));
+  }
+  released.push_back(text.flush());
+  return released;
+}
+
+std::string join(const Texts& texts) {
+  std::string joined;
+  for (const std::string& text : texts) joined += text;
+  return joined;
+}
+
+Texts cut_at_random(const std::string& text, std::mt19937& random) {
+  Texts pieces;
+  for (std::size_t at = 0; at < text.size(); at += pieces.back().size())
+    pieces.push_back(text.substr(at, 1 + random() % 5));
+  return pieces;
+}
+
+TEST(TextStream, HoldsACharacterUntilItIsWhole) {
+  EXPECT_THAT(stream({"a\xF0\x9F", "\x99", "\x82z"}), ElementsAre("a", "", "🙂z", ""));
+}
+
+TEST(TextStream, ReplacesInvalidAndCutOffBytes) {
+  EXPECT_EQ(join(stream({"\x80", "a\xE2\x82", "b", "\xF0\x9F"})),
+            kReplacement + "a" + kReplacement + "b" + kReplacement);
+}
+
+TEST(TextStream, SendsNoPartOfAStopString) {
+  EXPECT_THAT(stream({"E", "ND!"}, {"END"}), ElementsAre("", "", ""));
+  EXPECT_THAT(stream({"E", "at"}, {"END"}), ElementsAre("", "Eat", ""));
+  EXPECT_THAT(stream({"the EN"}, {"END"}), ElementsAre("the ", "EN"));
+  EXPECT_THAT(stream({"a E", "ND!"}, {"END"}, true), ElementsAre("a ", "END", ""));
+}
+
+TEST(TextStream, StopsAtTheEarliestOfSeveral) { EXPECT_EQ(join(stream({"abcd"}, {"cd", "bc"})), "a"); }
+
+TEST(TextStream, LetsAStopStringPassWhileItMayNotStop) {
+  const Texts stops = {"aa"};
+  TextStream text(stops, false);
+  EXPECT_EQ(text.add("aa", false), "a");
+  EXPECT_EQ(text.add("b"), "ab");
+  EXPECT_FALSE(text.stopped_by());
+}
+
+TEST(TextStream, GivesTheSameTextHoweverItIsCut) {
+  const Texts alphabet = {"a", "b", "é", "🙂", "\xE2", "\x82", "\xFF"};
+  std::mt19937 random(1);
+  for (int round = 0; round < 2000; ++round) {
+    std::string bytes;
+    for (int count = 0; count < 12; ++count) bytes += alphabet[random() % alphabet.size()];
+    const std::string whole = to_valid_utf8(bytes);
+    ASSERT_EQ(join(stream(cut_at_random(bytes, random), {"aéa"})), whole.substr(0, whole.find("aéa")));
+  }
+}
+
+// Consecutive pieces of one kind are joined, as a client joins them.
+Texts parse(const Texts& pieces, const ReplySyntax& syntax) {
+  constexpr std::array kNames = {"reasoning:", "content:", "call:", "arguments:"};
+  ReplyParser parser(syntax);
+  Texts parsed;
+  for (std::size_t index = 0; index <= pieces.size(); ++index) {
+    const bool last = index == pieces.size();
+    for (const ReplyPiece& piece : parser.add(last ? "" : pieces[index], last)) {
+      const std::string name = kNames.at(static_cast<std::size_t>(piece.kind));
+      if (parsed.empty() || !parsed.back().starts_with(name)) parsed.push_back(name);
+      parsed.back() += piece.text;
+    }
+  }
+  return parsed;
+}
+
+void expect_parse(const ReplySyntax& syntax, const std::string& reply, const Texts& expected) {
+  EXPECT_EQ(parse({reply}, syntax), expected) << reply;
+  std::mt19937 random(2);
+  for (int round = 0; round < 50; ++round) ASSERT_EQ(parse(cut_at_random(reply, random), syntax), expected) << reply;
+}
+
+ReplySyntax with_tools(ToolFormat format) { return {.tool_format = format, .tool_names = {"get", "get_time"}}; }
+
+TEST(ReplyParser, LeavesAPlainReplyAlone) {
+  const std::string reply = R"( <think>a</think><tool_call>{"name": "get"}</tool_call> )";
+  expect_parse({}, reply, {"content:" + reply});
+}
+
+TEST(ReplyParser, SeparatesReasoning) {
+  const ReplySyntax possible{.thinking = Thinking::possible};
+  expect_parse(possible, "<think>\nso <b>\n</think>\n\nYes ", {"reasoning:so <b>", "content:Yes "});
+  expect_parse(possible, "<think>\n\n</think>\n\nYes", {"content:Yes"});
+  expect_parse(possible, " <thin ice <think>", {"content: <thin ice <think>"});
+  expect_parse(possible, "<thi", {"content:<thi"});
+  expect_parse({.thinking = Thinking::begun}, "cut short </thi", {"reasoning:cut short </thi"});
+}
+
+TEST(ReplyParser, ReadsTaggedCalls) {
+  const ReplySyntax syntax = with_tools(ToolFormat::tagged);
+  expect_parse(syntax,
+               "Sure.\n<tool_call>\n{\"name\": \"get\", \"arguments\": {\"a\": \"}\\\"</tool_call>\", \"b\": [{}]}}\n"
+               "</tool_call>\n<tool_call>{\"name\": \"get_time\"}</tool_call>\n",
+               {"content:Sure.", "call:get", R"(arguments:{"a": "}\"</tool_call>", "b": [{}]})", "call:get_time",
+                "arguments:{}"});
+  expect_parse(syntax, R"(<tool_call>{"arguments": {"a": 1}, "name": "get"}</tool_call> Done.)",
+               {"call:get", R"(arguments:{"a":1})", "content:Done."});
+  expect_parse(syntax, R"(<tool_call>{"name": "get", "arguments": "{\"a\": 1}"})",
+               {"call:get", R"(arguments:{"a": 1})"});
+  expect_parse(syntax, R"(<tool_call>{"name": "get", "arguments": {}</tool_call>)", {"call:get", "arguments:{}"});
+}
+
+TEST(ReplyParser, LosesNothingThatIsNotACall) {
+  for (const ToolFormat format : {ToolFormat::tagged, ToolFormat::bare_json, ToolFormat::named_line}) {
+    for (const std::string reply :
+         {"a <tool_", "a\n<tool_call>\n{\"name\": \"ge", "<tool_call> is a tag", R"({"name": "Ada", "age": 36})",
+          R"(<tool_call>{"name": "other", "arguments": {}}</tool_call>)", "<tool_call>{oops</tool_call>", "get",
+          "get\nit"}) {
+      expect_parse(with_tools(format), reply, {"content:" + reply});
+    }
+  }
+}
+
+TEST(ReplyParser, KeepsArgumentsThatWereCutShort) {
+  expect_parse(with_tools(ToolFormat::tagged), R"(<tool_call>{"name": "get", "arguments": {"a": "Par)",
+               {"call:get", R"(arguments:{"a": "Par)"});
+}
+
+TEST(ReplyParser, ReadsBareJsonCalls) {
+  expect_parse(with_tools(ToolFormat::bare_json), R"({"name": "get", "parameters": {"a": 1}}; {"name": "get_time"})",
+               {"call:get", R"(arguments:{"a": 1})", "call:get_time", "arguments:{}"});
+}
+
+TEST(ReplyParser, ReadsANameOnTheFirstLine) {
+  expect_parse(with_tools(ToolFormat::named_line), "get_time\n{\"a\": 1}", {"call:get_time", R"(arguments:{"a": 1})"});
+  expect_parse(with_tools(ToolFormat::named_line), "\nHello", {"content:Hello"});
+}
+
+TEST(ReplyParser, KeepsOnlyTheFirstCallUnlessParallel) {
+  ReplySyntax syntax = with_tools(ToolFormat::tagged);
+  syntax.parallel_calls = false;
+  expect_parse(syntax, R"(<tool_call>{"name": "get"}</tool_call><tool_call>{"name": "get_time"}</tool_call>)",
+               {"call:get", "arguments:{}"});
+}
+
+TEST(ReplyParser, GivesTheSameResultForAnyReplyHoweverItIsCut) {
+  const Texts alphabet = {
+      "<tool_call>", "</tool_call>", "<think>",           "</think>",          "{", "}", "\"", "\\", "\n", " ", ";",
+      "<",           "get",          R"({"name": "get")", R"(, "arguments": )"};
+  std::mt19937 random(3);
+  for (int round = 0; round < 3000; ++round) {
+    ReplySyntax syntax = with_tools(static_cast<ToolFormat>(random() % 3));
+    syntax.thinking = static_cast<Thinking>(random() % 3);
+    std::string reply;
+    for (int count = 0; count < 8; ++count) reply += alphabet[random() % alphabet.size()];
+    ASSERT_EQ(parse(cut_at_random(reply, random), syntax), parse({reply}, syntax)) << reply;
+  }
+}
+
+TEST(Gbnf, BecomesLark) {
+  const std::string gbnf = "# a list\nroot ::= anItem (\",\" anItem){1,2}\nanItem ::= [^/\\]]+\n  | \"#\" .";
+  ASSERT_TRUE(is_gbnf(gbnf));
+  EXPECT_EQ(trim(gbnf_to_lark(gbnf)),
+            "start : rule_an_item ( \",\" rule_an_item ) {1,2}\nrule_an_item : /[^\\/\\]]/ + | \"#\" /(?s:.)/");
+  EXPECT_FALSE(is_gbnf(R"(start: "::=")"));
+}
+
+}  // namespace
+}  // namespace windlass
