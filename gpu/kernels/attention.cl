@@ -1,7 +1,6 @@
 // What the attention kernels of every tier share.
 //
-// The host defines HEAD (the head size), PRECISION, Q_TYPE, KEY_TYPE, VALUE_TYPE, OUT_TYPE, TILED (the output's
-// layout) and PAGED (whether keys and values are in the cache, or dense like the queries).
+// The host defines HEAD (the head size) and PAGED (whether keys and values are in the cache, or dense like the queries).
 //
 // A row is one query head of one token. The rows of a KV head are numbered token * group + head, so that the query
 // heads that share its keys share a tile too.
@@ -29,21 +28,28 @@ typedef struct {
   global uint* counters;
   int kv_heads, group;
   int items;    // tiles * kv_heads
-  float scale;  // positive, and to base 2
+  float scale;  // to base 2
+  int types;    // two bits for each of the macros below
 } Attention;
 
-// Where the host also defines these two, divisions by them are cheap.
-#ifndef KV_HEADS
+// The host defines these too, except for a CPU, whose compiler is so slow that one build had better serve all.
+#ifndef PRECISION
+#define PRECISION (a->types & 3)
+#define Q_TYPE (a->types >> 2 & 3)
+#define KEY_TYPE (a->types >> 4 & 3)
+#define VALUE_TYPE (a->types >> 6 & 3)
+#define OUT_TYPE (a->types >> 8 & 3)
+#define TILED (a->types >> 10)
 #define KV_HEADS kv_heads
 #define HEAD_GROUP group
 #endif
 #define ATTENTION_PARAMETERS                                                                            \
   REGION(q), REGION(keys), REGION(values), REGION(pages), REGION(tiles), REGION(out), REGION(partials), \
-      REGION(counters), int kv_heads, int group, int items, float scale
+      REGION(counters), int kv_heads, int group, int items, float scale, int types
 #define ATTENTION_ARGUMENTS                                                                                      \
   {AT(const void, q), AT(const void, keys), AT(const void, values), AT(const int, pages),                        \
    AT(const AttentionTile, tiles), AT(void, out), AT(float, partials), AT(uint, counters), KV_HEADS, HEAD_GROUP, \
-   items, scale}
+   items, scale, types}
 
 // Below any score, yet finite after scaling, so that a row with no keys so far yields no NaN.
 #define NO_SCORE (-1e30f)

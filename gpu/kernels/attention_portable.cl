@@ -26,15 +26,22 @@ INLINE float8 load_chunk(int type, global const void* from, ulong index, int chu
   return vload8(0, values);
 }
 
-INLINE float8 load_rounded(int type, global const void* from, ulong index, int chunk) {
+INLINE float8 load_rounded(const Attention* a, int type, global const void* from, ulong index, int chunk) {
   const float8 x = load_chunk(type, from, index, chunk);
   return type == PRECISION ? x : (float8)(round4_to(PRECISION, x.lo), round4_to(PRECISION, x.hi));
 }
 
 // The cache is read as it is.
-INLINE float8 load_key_or_value(int type, global const void* from, ulong key, int chunk) {
+INLINE float8 load_key_or_value(const Attention* a, int type, global const void* from, ulong key, int chunk) {
   const ulong index = key + chunk * CHUNK_STRIDE;
-  return PAGED ? load_chunk(type, from, index, chunk) : load_rounded(type, from, index, chunk);
+  return PAGED ? load_chunk(type, from, index, chunk) : load_rounded(a, type, from, index, chunk);
+}
+
+INLINE void load_queries(const Attention* a, const AttentionTile* tile, int kv_head, local Shared* shared) {
+  for (int i = get_local_id(0); i < ROWS * CHUNKS; i += GROUP) {
+    const int chunk = i % CHUNKS, row = min(tile->first_row + i / CHUNKS, tile->end_row - 1);
+    shared->queries[chunk][i / CHUNKS] = load_rounded(a, Q_TYPE, a->q, query_index(a, kv_head, row) + chunk * 8, chunk);
+  }
 }
 
 INLINE void score_key(const Attention* a, ulong key, local Shared* shared) {
@@ -42,7 +49,7 @@ INLINE void score_key(const Attention* a, ulong key, local Shared* shared) {
   UNROLL for (int row = 0; row < ROWS; ++row) sums[row] = 0;
 #pragma unroll IN_FLIGHT
   for (int chunk = 0; chunk < CHUNKS; ++chunk) {
-    const float8 k = load_key_or_value(KEY_TYPE, a->keys, key, chunk);
+    const float8 k = load_key_or_value(a, KEY_TYPE, a->keys, key, chunk);
     UNROLL for (int row = 0; row < ROWS; ++row) {
       const float8 q = shared->queries[chunk][row];
       const float low = mad(q.s3, k.s3, mad(q.s2, k.s2, mad(q.s1, k.s1, mad(q.s0, k.s0, sums[row]))));
@@ -83,7 +90,7 @@ INLINE void add_values(const Attention* a, int count, float8 sums[8], local cons
   UNROLL for (int i = 0; i < 8; ++i) sums[i] *= shared->rescale[first_row + i];
 #pragma unroll IN_FLIGHT
   for (int key = lane; key < count; key += KEY_LANES) {
-    const float8 v = load_key_or_value(VALUE_TYPE, a->values, shared->keys[key] + VALUE_OFFSET, chunk);
+    const float8 v = load_key_or_value(a, VALUE_TYPE, a->values, shared->keys[key] + VALUE_OFFSET, chunk);
     UNROLL for (int i = 0; i < 2; ++i) {
       const float4 weights = shared->scores[(key * SCORE_STRIDE + first_row) / 4 + i];
       sums[4 * i] += weights.x * v, sums[4 * i + 1] += weights.y * v;
@@ -110,10 +117,7 @@ KERNEL attend(ATTENTION_PARAMETERS) {
   const Attention a = ATTENTION_ARGUMENTS;
   const int thread = get_local_id(0), index = tile_of(&a, get_group_id(0)), kv_head = kv_head_of(&a, get_group_id(0));
   const AttentionTile tile = a.tiles[index];
-  for (int i = thread; i < ROWS * CHUNKS; i += GROUP) {
-    const int chunk = i % CHUNKS, row = min(tile.first_row + i / CHUNKS, tile.end_row - 1);
-    shared.queries[chunk][i / CHUNKS] = load_rounded(Q_TYPE, a.q, query_index(&a, kv_head, row) + chunk * 8, chunk);
-  }
+  load_queries(&a, &tile, kv_head, &shared);
 
   const int row_end = end_of_keys(&a, &tile, tile.first_row + thread % ROWS);
   float largest = NO_SCORE, total = 0;

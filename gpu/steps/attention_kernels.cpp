@@ -9,29 +9,35 @@ namespace {
 constexpr int kPortableGroup = 128;
 
 KernelSpec spec_for(const AttentionForm& form, std::string file, std::string name, int group_size, Tier tier) {
-  KernelSpec spec{.file = std::move(file),
-                  .name = std::move(name),
-                  .defines = {{"PAGED", form.paged},
-                              {"TILED", form.tiled},
-                              {"HEAD", form.head_size},
-                              {"PRECISION", code_of(form.precision)},
-                              {"Q_TYPE", code_of(form.q)},
-                              {"KEY_TYPE", code_of(form.keys)},
-                              {"VALUE_TYPE", code_of(form.values)},
-                              {"OUT_TYPE", code_of(form.out)}},
-                  .group_size = group_size,
-                  .tier = tier};
-  // The portable tier does without, so that a CPU's slow compiler has fewer programs to build.
-  if (tier != Tier::portable) spec.defines.insert({{"KV_HEADS", form.kv_heads}, {"HEAD_GROUP", form.group}});
-  return spec;
+  return {.file = std::move(file),
+          .name = std::move(name),
+          .defines = {{"PAGED", form.paged},
+                      {"HEAD", form.head_size},
+                      {"KV_HEADS", form.kv_heads},
+                      {"HEAD_GROUP", form.group},
+                      {"PRECISION", code_of(form.precision)},
+                      {"Q_TYPE", code_of(form.q)},
+                      {"KEY_TYPE", code_of(form.keys)},
+                      {"VALUE_TYPE", code_of(form.values)},
+                      {"OUT_TYPE", code_of(form.out)},
+                      {"TILED", form.tiled}},
+          .group_size = group_size,
+          .tier = tier};
 }
 
-KernelSpec portable_spec(const Device& device, const AttentionForm& form, int rows) {
+AttentionKernel portable(Device& device, const AttentionForm& form, int rows, bool merges) {
   KernelSpec spec = spec_for(form, "attention_portable.cl", "attend", kPortableGroup, Tier::portable);
+  spec.defines["IN_FLIGHT"] = rows == kNarrowRows ? 8 : 2;  // loads for each work-item
+  // A CPU's compiler takes seconds over each program, so one serves all types and counts of heads.
+  if (!device.traits().is_gpu) spec.defines = {{"PAGED", form.paged}, {"HEAD", form.head_size}, {"IN_FLIGHT", 1}};
   spec.defines["ROWS"] = rows;
-  // Loads to have in flight. A CPU gains nothing from them, and takes long to compile them.
-  spec.defines["IN_FLIGHT"] = !device.traits().is_gpu ? 1 : rows == kNarrowRows ? 8 : 2;
-  return spec;
+  AttentionKernel chosen{.kernel = &device.kernel(spec), .rows = rows, .groups_per_unit = 4, .types = form.tiled};
+  for (const DType type : {form.out, form.values, form.keys, form.q, form.precision}) {
+    chosen.types = chosen.types << 2 | code_of(type);
+  }
+  spec.name = "merge_splits";
+  if (merges) chosen.merge = &device.kernel(spec);
+  return chosen;
 }
 
 // As many as fit the work-group and its local memory, up to what a work-item's registers hold.
@@ -69,18 +75,13 @@ AttentionKernel narrow_attention(Device& device, const AttentionForm& form) {
     const KernelSpec spec = spec_for(form, "attention_narrow.cl", "attend_narrow_tiles", 256, Tier::mma);
     return {.kernel = &device.kernel(spec), .rows = kNarrowRows};
   }
-  KernelSpec spec = portable_spec(device, form, kNarrowRows);
-  AttentionKernel chosen{.kernel = &device.kernel(spec), .rows = kNarrowRows, .groups_per_unit = 4};
-  spec.name = "merge_splits";
-  chosen.merge = &device.kernel(spec);
-  return chosen;
+  return portable(device, form, kNarrowRows, true);
 }
 
 AttentionKernel wide_attention(Device& device, const AttentionForm& form, Tier highest) {
   const Tier tier = suits_tensor_cores(form) ? std::min(device.tier(), highest) : Tier::portable;
   if (tier >= Tier::mma) return by_mma(device, form);
-  const int rows = portable_rows(device.traits(), form.head_size);
-  return {.kernel = &device.kernel(portable_spec(device, form, rows)), .rows = rows};
+  return portable(device, form, portable_rows(device.traits(), form.head_size), false);
 }
 
 std::size_t partial_bytes(int head_size) {
@@ -100,7 +101,7 @@ void launch_attention(Recorder& recorder, const AttentionKernel& kernel, const A
     const int groups = resident ? std::min(items, recorder.device().traits().units) : items;
     recorder.launch(which, {groups}, operands.q, operands.keys, operands.values, operands.pages, uploaded, operands.out,
                     recorder.scratch(), recorder.counters(), operands.kv_heads, operands.group, items,
-                    operands.scale * std::numbers::log2e_v<float>);
+                    operands.scale * std::numbers::log2e_v<float>, kernel.types);
   };
   const auto count = static_cast<int>(tiles.size());
   if (kernel.pack != nullptr) launch(*kernel.pack, count);

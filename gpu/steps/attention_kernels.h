@@ -25,6 +25,7 @@ struct AttentionKernel {
   Kernel* kernel = nullptr;
   int rows = 0;             // in a tile
   int groups_per_unit = 1;  // that a compute unit runs at once
+  int types = 0;            // the form's, for a kernel that was built without them
   bool resident = false;    // whether its work-groups take one tile after another
   Kernel* pack = nullptr;   // a launch before it, which lays out dense keys and values as pages in scratch
   Kernel* merge = nullptr;  // a second launch for split tiles, if `kernel` does not merge them itself
