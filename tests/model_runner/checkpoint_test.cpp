@@ -1,0 +1,275 @@
+#include <gmock/gmock.h>
+#include <unistd.h>
+
+#include <cmath>
+#include <fstream>
+#include <nlohmann/json.hpp>
+#include <numeric>
+
+#include "model_runner/checkpoint/checkpoint.h"
+#include "ops/cpu_backend.h"
+#include "tests/model_runner/answers.h"
+
+namespace windlass {
+namespace {
+
+namespace fs = std::filesystem;
+using Json = nlohmann::json;
+using ::testing::AllOf;
+using ::testing::ElementsAre;
+using ::testing::HasSubstr;
+
+// A copy of a fixture, to change or to break.
+class Copy {
+ public:
+  explicit Copy(std::string fixture) : fixture_(std::move(fixture)) { fs::copy(fixture_folder(fixture_), folder_); }
+  Copy(const Copy&) = delete;
+  Copy& operator=(const Copy&) = delete;
+  ~Copy() { fs::remove_all(folder_); }
+
+  fs::path operator/(const std::string& file) const { return folder_ / file; }
+  void write(const std::string& file, const std::string& bytes) const { std::ofstream(folder_ / file) << bytes; }
+  std::string read(const std::string& file) const {
+    return {std::istreambuf_iterator<char>(std::ifstream(folder_ / file).rdbuf()), {}};
+  }
+  void edit(const std::string& file, const std::function<void(Json&)>& change) const {
+    Json json = Json::parse(read(file));
+    change(json);
+    write(file, json.dump());
+  }
+  void patch(const std::string& changes, const std::string& file = "config.json") const {
+    edit(file, [&](Json& json) { json.merge_patch(Json::parse(changes)); });
+  }
+  void edit_header(const std::function<void(Json&)>& change, const std::string& file = "model.safetensors") const {
+    const std::string bytes = read(file);
+    std::uint64_t length = 0;
+    bytes.copy(reinterpret_cast<char*>(&length), sizeof length);
+    Json header = Json::parse(bytes.substr(sizeof length, length));
+    change(header);
+    const std::string data = bytes.substr(sizeof length + length);
+    length = header.dump().size();
+    write(file, std::string(reinterpret_cast<const char*>(&length), sizeof length) + header.dump() + data);
+  }
+
+  std::unique_ptr<Model> load(const ModelOptions& options = {}) const { return load_model(folder_, options); }
+  std::string refusal(const ModelOptions& options = {}) const {
+    try {
+      load(options);
+    } catch (const std::exception& error) {
+      return error.what();
+    }
+    return "it loaded";
+  }
+  Answers answers(ModelOptions options = {.dtype = DType::f32}) const {
+    options.max_media_tokens = 128;
+    return answer_cases(fixture_, *load(options), make_cpu_backend({.threads = 1}));
+  }
+
+ private:
+  std::string fixture_;
+  fs::path folder_ = fs::temp_directory_path() / ("windlass-checkpoint-" + std::to_string(getpid()));
+};
+
+const std::string kSecondShard = "model-00002-of-00003.safetensors";
+
+TEST(Checkpoint, NamesAMissingOrTruncatedShard) {
+  const Copy copy("qwen2");
+  for (const std::uintmax_t size : {fs::file_size(copy / kSecondShard) - 1, std::uintmax_t{100}, std::uintmax_t{0}}) {
+    fs::resize_file(copy / kSecondShard, size);
+    EXPECT_THAT(copy.refusal(), AllOf(HasSubstr(kSecondShard), HasSubstr("truncated")));
+  }
+  fs::remove(copy / kSecondShard);
+  EXPECT_THAT(copy.refusal(), HasSubstr(kSecondShard));
+}
+
+TEST(Checkpoint, NamesWhatStandsInPlaceOfTheWeights) {
+  const Copy copy("llama");
+  copy.write("model.safetensors", "version 1\noid sha256:0\n");
+  EXPECT_THAT(copy.refusal(), HasSubstr("Git LFS"));
+  copy.write("model.safetensors", "<!doctype html>");
+  EXPECT_THAT(copy.refusal(), HasSubstr("not a safetensors file"));
+  fs::remove(copy / "model.safetensors");
+  EXPECT_THAT(copy.refusal(), HasSubstr("model.safetensors: No such file"));
+}
+
+TEST(Checkpoint, IgnoresFilesOutsideTheIndexAndStaysInItsFolder) {
+  const Copy copy("qwen2");
+  copy.write("consolidated.safetensors", "stray");
+  copy.write("model-00001-of-00002.safetensors", "stray");
+  EXPECT_EQ(copy.refusal(), "it loaded");
+  copy.patch(R"({"weight_map": {"model.norm.weight": "../other.safetensors"}})", "model.safetensors.index.json");
+  EXPECT_THAT(copy.refusal(), HasSubstr("same folder"));
+}
+
+TEST(Checkpoint, ChecksEachTensorsShapeBoundsAndType) {
+  const std::string name = "model.layers.1.mlp.up_proj.weight";
+  for (const char* damage : {R"({"shape": [96, 172]})", R"({"shape": [172, 97]})", R"({"dtype": "I16"})",
+                             R"({"shape": [4294967296, 4294967296], "data_offsets": [0, 0]})",
+                             R"({"data_offsets": [-33024, 0]})", R"({"data_offsets": [900000, 933024]})", "null"}) {
+    const Copy copy("llama");
+    copy.edit_header([&](Json& header) { header.merge_patch({{name, Json::parse(damage)}}); });
+    EXPECT_THAT(copy.refusal(), HasSubstr(name)) << damage;
+  }
+}
+
+TEST(Checkpoint, AFileThatShrinksAfterOpeningIsAnError) {
+  const Copy copy("llama");
+  const auto source = open_safetensors(copy / "")->tensor("model.norm.weight", {96});
+  fs::resize_file(copy / "model.safetensors", 10);
+  std::array<std::uint16_t, 96> values{};
+  EXPECT_THROW(source->read(0, 96, values.data()), std::runtime_error);
+}
+
+TEST(Checkpoint, ReadsEveryFloatTypeAsStored) {
+  for (const auto& [name, type] : {std::pair{"F32", DType::f32}, {"F16", DType::f16}}) {
+    const Copy copy("llama");
+    const std::string bytes = copy.read("model.safetensors");
+    std::string converted;
+    copy.edit_header([&](Json& header) {
+      header.erase("__metadata__");
+      std::size_t size = 0;
+      for (Json& entry : header) {
+        size = std::max(size, entry["data_offsets"][1].get<std::size_t>());
+        for (Json& offset : entry["data_offsets"]) offset = offset.get<std::size_t>() / 2 * size_of(type);
+        entry["dtype"] = name;
+      }
+      converted.resize(size / 2 * size_of(type));
+      convert(&bytes[bytes.size() - size], DType::bf16, converted.data(), type, size / 2);
+    });
+    const std::string edited = copy.read("model.safetensors");
+    copy.write("model.safetensors", edited.substr(0, edited.size() - converted.size() / size_of(type) * 2) + converted);
+    EXPECT_EQ(copy.load()->info().weight_type, type);
+    EXPECT_EQ(copy.load()->info().cache.type, type);
+    EXPECT_LE(copy.answers().largest_error, 0.005);
+  }
+}
+
+bool head_is_the_table(const Model& model) {
+  const Graph graph = model.text_graph(DType::f32);
+  const auto table = std::ranges::find_if(graph.nodes(), [](const NodePtr& node) { return node->as<op::Embed>(); });
+  return (*table)->as<op::Embed>()->table == graph.outputs()[0].value.node->as<op::Linear>()->weight;
+}
+
+TEST(Checkpoint, SharesOnlyATiedHead) {
+  EXPECT_TRUE(head_is_the_table(*load_model(fixture_folder("qwen2"))));
+  EXPECT_TRUE(head_is_the_table(*load_model(fixture_folder("qwen2"), {.dummy_weights = true})));
+  EXPECT_FALSE(head_is_the_table(*load_model(fixture_folder("llama"))));
+  const Copy copy("qwen2");
+  copy.patch(R"({"tie_word_embeddings": false})");
+  EXPECT_THAT(copy.refusal(), HasSubstr("lm_head.weight"));
+}
+
+void rename_to_new_layout(Json& by_name) {
+  Json renamed;
+  for (const auto& item : by_name.items()) {
+    const std::string& name = item.key();
+    if (name.starts_with("model.")) {
+      renamed["model.language_" + name] = item.value();
+    } else {
+      renamed[name.starts_with("visual.") ? "model." + name : name] = item.value();
+    }
+  }
+  by_name = renamed;
+}
+
+TEST(Config, TheNewLayoutGivesTheSameLogitsAsTheOld) {
+  const Copy copy("qwen2_5_vl");
+  const std::vector<float> before = copy.answers().logprobs;
+  copy.edit("config.json", [](Json& config) {
+    Json& text = config["text_config"];
+    text["rope_parameters"] = {{"rope_type", "default"}, {"rope_theta", 30}, {"mrope_section", {16, 24, 24}}};
+    text["rope_scaling"] = nullptr;
+    text["rms_norm_eps"] = nullptr;  // must not hide the top level's
+    text["hidden_size"] = std::exchange(config["hidden_size"], 4096);
+    config["rope_theta"] = 5;
+    config.erase("rope_scaling");
+  });
+  copy.edit("model.safetensors.index.json", [](Json& index) { rename_to_new_layout(index["weight_map"]); });
+  for (const char* shard : {"model-00001-of-00002.safetensors", "model-00002-of-00002.safetensors"}) {
+    copy.edit_header(rename_to_new_layout, shard);
+  }
+  copy.write("config.json", "\xEF\xBB\xBF" + copy.read("config.json") + "\r\n");
+  EXPECT_EQ(copy.load()->info().position_axes, 3);
+  EXPECT_FALSE(before.empty());
+  EXPECT_EQ(copy.answers().logprobs, before);
+}
+
+TEST(Config, RefusesByName) {
+  const std::vector<std::array<std::string, 3>> cases{
+      {"llama", R"({"model_type": "mamba"})", "mamba"},
+      {"llama", R"({"architectures": ["LlamaForSequenceClassification"]})", "LlamaForSequenceClassification"},
+      {"llama", R"({"rope_theta": null})", "rope_theta is missing"},
+      {"llama", R"({"rope_scaling": {"rope_type": "yarn"}})", "yarn"},
+      {"llama", R"({"rope_scaling": {"factor": 0}})", "rope_scaling.factor"},
+      {"llama", R"({"partial_rotary_factor": 0.5})", "partial_rotary_factor"},
+      {"llama", R"({"hidden_act": "relu2"})", "relu2"},
+      {"llama", R"({"hidden_size": "96"})", "hidden_size"},
+      {"llama", R"({"num_attention_heads": 0})", "num_attention_heads"},
+      {"llama", R"({"num_key_value_heads": 2})", "num_key_value_heads"},
+      {"llama", R"({"head_dim": 63})", "head_dim"},
+      {"llama", R"({"quantization_config": {"quant_method": "bitsandbytes"}})", "bitsandbytes"},
+      {"qwen2", R"({"use_sliding_window": true, "max_window_layers": 1})", "use_sliding_window"},
+      {"qwen3", R"({"layer_types": ["full_attention", "sliding_attention"]})", "sliding_attention"},
+      {"glm", R"({"partial_rotary_factor": 2})", "partial_rotary_factor"},
+      {"qwen2_5_vl", R"({"rope_scaling": {"mrope_section": [16, 24, 25]}})", "mrope_section"},
+      {"qwen2_5_vl", R"({"rope_scaling": null})", "mrope_section"},
+      {"qwen2_5_vl", R"({"image_token_id": 100000})", "image_token_id"},
+      {"qwen2_5_vl", R"({"vision_config": {"fullatt_block_indexes": [3]}})", "fullatt_block_indexes"},
+      {"qwen2_5_vl", R"({"vision_config": {"window_size": 14}})", "window_size"},
+      {"qwen3_vl", R"({"vision_config": {"deepstack_visual_indexes": [1, 0]}})", "deepstack_visual_indexes"},
+      {"qwen3_vl", R"({"vision_config": {"patch_size": 14}})", "preprocessor_config.json: patch_size"},
+      {"idefics3", R"({"text_config": {"model_type": "mistral"}})", "mistral"},
+      {"idefics3", R"({"scale_factor": 3})", "scale_factor"}};
+  for (const auto& [fixture, changes, name] : cases) {
+    const Copy copy(fixture);
+    copy.patch(changes);
+    EXPECT_THAT(copy.refusal(), HasSubstr(name)) << changes;
+  }
+  const Copy copy("llama");
+  copy.write("config.json", R"({"model_type": "llama",})");
+  EXPECT_THAT(copy.refusal(), HasSubstr("config.json is not valid JSON"));
+}
+
+TEST(Config, MergesStopTokensAndReadsSamplingDefaults) {
+  const Copy copy("qwen3_vl");
+  copy.patch(R"({"eos_token_id": 7, "text_config": {"eos_token_id": [8, 7, 999999]}})");
+  copy.write("generation_config.json", R"({"eos_token_id": [9, 8], "temperature": 0.5, "top_k": 20, "top_p": null})");
+  const ModelInfo info = copy.load()->info();
+  EXPECT_THAT(info.eos_tokens, ElementsAre(9, 8, 7));
+  EXPECT_EQ(info.sampling.temperature, 0.5);
+  EXPECT_EQ(info.sampling.top_k, 20);
+  EXPECT_EQ(info.sampling.top_p, 1);
+}
+
+TEST(DummyWeights, AreTheSameHoweverTheyAreRead) {
+  const auto read = [](const std::string& name, int first, int count) {
+    std::vector<float> values(count);
+    make_dummy_checkpoint(DType::f32)->tensor(name, {100, 400})->read(first, count, values.data());
+    return values;
+  };
+  const std::vector<float> whole = read("a.weight", 0, 40000);
+  EXPECT_EQ(read("a.weight", 777, 1000), std::vector(whole.begin() + 777, whole.begin() + 1777));
+  EXPECT_NE(read("b.weight", 0, 40000), whole);
+  EXPECT_NEAR(std::inner_product(whole.begin(), whole.end(), whole.begin(), 0.0) / 100, 1, 0.05);
+}
+
+TEST(DummyWeights, KeepADeepModelFiniteInF16) {
+  const Copy copy("qwen2_5_vl");
+  copy.patch(R"({"num_hidden_layers": 36, "vision_config": {"depth": 32}})");
+  const Answers answers = copy.answers({.dtype = DType::f16, .dummy_weights = true});
+  ASSERT_EQ(answers.failure, "");
+  EXPECT_THAT(answers.logprobs, ::testing::Each(AllOf(::testing::Gt(-15), ::testing::Lt(-1))));
+}
+
+TEST(DummyWeights, LoadEveryShapeFromItsConfigAlone) {
+  for (const fs::directory_entry& shape : fs::directory_iterator("configs/shapes")) {
+    const auto model = load_model(shape.path(), {.dummy_weights = true});
+    EXPECT_EQ(model->info().weight_type, DType::bf16);
+    if (!model->processor()) continue;
+    const Image image{480, 640, std::vector<std::uint8_t>(std::size_t{480} * 640 * 3)};
+    EXPECT_EQ(model->processor()->process(image)->tokens(), 391);
+  }
+}
+
+}  // namespace
+}  // namespace windlass

@@ -1,0 +1,103 @@
+#include <gmock/gmock.h>
+
+#include "gpu/opencl_backend.h"
+#include "graph/reference/reference_backend.h"
+#include "ops/cpu_backend.h"
+#include "tests/model_runner/answers.h"
+
+namespace windlass {
+namespace {
+
+constexpr float kF32Tolerance = 0.005F;
+constexpr float kF16Tolerance = 0.1F;
+
+std::vector<std::string> all_fixtures() {
+  std::vector<std::string> names = kTextFixtures;
+  names.insert(names.end(), kVisionFixtures.begin(), kVisionFixtures.end());
+  names.emplace_back("overflow");
+  return names;
+}
+
+std::unique_ptr<Backend> backend_named(const std::string& name) {
+  if (name == "reference") return make_reference_backend();
+  return name == "cpu" ? make_cpu_backend({.threads = 1}) : make_opencl_backend();
+}
+
+Answers answers_of(const std::string& fixture, const std::string& backend, DType type, const PassOptions& passes = {}) {
+  const auto model = load_model(fixture_folder(fixture), {.dtype = type, .max_media_tokens = 128});
+  Answers answers = answer_cases(fixture, *model, backend_named(backend), passes);
+  if (passes.disabled.empty()) ::testing::Test::RecordProperty("largest_error", std::to_string(answers.largest_error));
+  return answers;
+}
+
+class FamilyOnBackend : public ::testing::TestWithParam<std::tuple<std::string, std::string>> {
+ protected:
+  static Answers answers_in(DType type) { return answers_of(std::get<1>(GetParam()), std::get<0>(GetParam()), type); }
+};
+
+TEST_P(FamilyOnBackend, AnswersAsTransformersInF32) {
+  const Answers answers = answers_in(DType::f32);
+  EXPECT_LE(answers.largest_error, kF32Tolerance) << answers.failure;
+}
+
+TEST_P(FamilyOnBackend, AnswersAsTransformersInF16) {
+  const Answers answers = answers_in(DType::f16);
+  EXPECT_LE(answers.largest_error, kF16Tolerance) << answers.failure;
+}
+
+INSTANTIATE_TEST_SUITE_P(, FamilyOnBackend,
+                         ::testing::Combine(::testing::Values("cpu", "opencl"), ::testing::ValuesIn(all_fixtures())),
+                         [](const auto& test) { return std::get<0>(test.param) + "_" + std::get<1>(test.param); });
+
+class Family : public ::testing::TestWithParam<std::string> {};
+
+TEST_P(Family, AnswersAsTransformersInPrimitives) {
+  const Answers answers = answers_of(GetParam(), "reference", DType::f32, {.disabled = pass_names()});
+  EXPECT_LE(answers.largest_error, kF32Tolerance) << answers.failure;
+}
+
+TEST_P(Family, AnswersTheSameWithoutAnyOnePass) {
+  for (const std::string& pass : pass_names()) {
+    EXPECT_LE(answers_of(GetParam(), "cpu", DType::f32, {.disabled = {pass}}).largest_error, kF32Tolerance) << pass;
+  }
+}
+
+int rope_rewrites(const Graph& graph, const Backend& backend) {
+  const std::vector<PassReport> passes = optimise(graph, backend).passes;
+  return std::ranges::find(passes, "fuse_rope", &PassReport::name)->rewrites;
+}
+
+TEST_P(Family, HasNoRopeLeftUnfused) {
+  for (const char* name : {"cpu", "opencl"}) {
+    const auto backend = backend_named(name);
+    for (const DType type : {DType::f32, DType::f16, DType::bf16}) {
+      SCOPED_TRACE(std::string(name) + " " + std::string(name_of(type)));
+      const auto model = load_model(fixture_folder(GetParam()), {.dtype = type});
+      const DType precision = precision_on(*backend, model->info());
+      EXPECT_EQ(rope_rewrites(model->text_graph(precision), *backend), 2 * model->info().cache.layers);
+      if (!model->info().vision || GetParam() == "idefics3") continue;
+      const Graph tower = model->vision_graph(precision);
+      const auto is_attention = [](const NodePtr& node) { return node->as<op::SegmentAttention>() != nullptr; };
+      EXPECT_EQ(rope_rewrites(tower, *backend), 2 * std::ranges::count_if(tower.nodes(), is_attention));
+    }
+  }
+}
+
+INSTANTIATE_TEST_SUITE_P(, Family, ::testing::ValuesIn(all_fixtures()), [](const auto& test) { return test.param; });
+
+TEST(Overflow, IsAClearErrorWithoutActivationScaling) {
+  for (const char* backend : {"cpu", "opencl"}) {
+    const Answers answers = answers_of("overflow", backend, DType::f16, {.disabled = {"scale_activations"}});
+    EXPECT_THAT(answers.failure, ::testing::HasSubstr("--activations-scale-factor")) << backend;
+  }
+}
+
+TEST(Overflow, NeedsNoOtherPass) {
+  for (const std::string& pass : pass_names()) {
+    if (pass == "scale_activations") continue;
+    EXPECT_LE(answers_of("overflow", "cpu", DType::f16, {.disabled = {pass}}).largest_error, kF16Tolerance) << pass;
+  }
+}
+
+}  // namespace
+}  // namespace windlass
