@@ -1,6 +1,6 @@
 // What the attention kernels of every tier share.
 //
-// The host defines HEAD (the head size) and PAGED (whether keys and values are in the cache, or dense like the queries).
+// The host defines HEAD (the head size) and PAGED (whether keys and values are in the cache, or dense like queries).
 //
 // A row is one query head of one token. The rows of a KV head are numbered token * group + head, so that the query
 // heads that share its keys share a tile too.

@@ -1,15 +1,12 @@
 // Attention for narrow tiles on tensor cores, as a function that any kernel can call from its first TEAM work-items.
 //
 // Reading the cache is all that takes time, so keys and values go straight into registers, a page at a time for each
-// warp, and the next page's are on their way while this one's are used. Scores are queries times keys. The output is
-// summed transposed, as values times weights, which halves its registers: the 8 rows are then the narrow side.
-// Sums do not care for the order of their terms, so each lane takes the channels and keys that it can load fastest.
+// warp. Scores are queries times keys. The output is summed transposed, as values times weights, which halves its
+// registers: the 8 rows are then the narrow side. Sums do not care for the order of their terms, so each lane takes
+// the channels and keys that it can load fastest.
 #include "attention.cl"
 #include "ptx.cl"
 
-#ifndef TEAM
-#define TEAM 256
-#endif
 #ifndef TEAM_SYNC
 #define TEAM_SYNC() sync_team(1, TEAM)
 #endif
@@ -46,7 +43,9 @@ INLINE void load_queries(const Attention* a, int kv_head, int row, local uint4* 
   const ulong start = query_index(a, kv_head, row) + lane_index() % 4 * 2;
   uint words[4 * KEY_QUADS];
   UNROLL for (int i = 0; i < 4 * KEY_QUADS; ++i) words[i] = i < CHUNKS ? query_pair(a, start + 8 * i) : 0;
-  UNROLL for (int i = 0; i < 4 * KEY_QUADS; i += 4) q[8 * i] = (uint4)(words[i], words[i + 2], words[i + 1], words[i + 3]);
+  UNROLL for (int i = 0; i < 4 * KEY_QUADS; i += 4) {
+    q[8 * i] = (uint4)(words[i], words[i + 2], words[i + 1], words[i + 3]);
+  }
 }
 
 // Columns 2t and 2t + 1 of the scores are keys t and t + 4, to match the values that lane t holds.
@@ -127,16 +126,6 @@ INLINE int page_of(const Attention* a, const AttentionTile* tile, int key) {
   return a->pages[tile->first_page + (uint)min(key, tile->end_key - 1) / PAGE_TOKENS];
 }
 
-INLINE void prefetch_page(global const ushort* page, bool wanted) {
-#if AHEAD == 1
-  if (wanted) UNROLL for (int line = 0; line < 4 * CHUNKS; line += 32) {
-    prefetch_line(page + 64 * min(line + lane_index(), 4 * CHUNKS - 1));
-  }
-#elif AHEAD == 2
-  if (wanted && lane_index() == 0) asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" :: "l"(page), "r"(64 * WIDTH) : "memory");
-#endif
-}
-
 INLINE void attend_to_pages(const Attention* a, const AttentionTile* tile, int kv_head, local uint4* q,
                             DecodeLane* lane) {
   const int step = TEAM_WARPS * PAGE_TOKENS;
@@ -144,20 +133,15 @@ INLINE void attend_to_pages(const Attention* a, const AttentionTile* tile, int k
   if (key >= tile->end_key) return;
   const int row = min(tile->first_row + lane_index() / 4, tile->end_row - 1), row_end = end_of_keys(a, tile, row);
   global const ushort* page = page_at(a, page_of(a, tile, key), kv_head);
-  int next = page_of(a, tile, key + step), after = page_of(a, tile, key + 2 * step);
+  int next = page_of(a, tile, key + step);
   load_keys(page, lane);
   load_values(page, tile->end_key - key, lane);
-  prefetch_page(page_at(a, next, kv_head), key + step < tile->end_key);
   load_queries(a, kv_head, row, q);
   NO_UNROLL for (; key + step < tile->end_key; key += step) {
     page = page_at(a, next, kv_head);
-    prefetch_page(page_at(a, after, kv_head), key + 2 * step < tile->end_key);
-    next = after, after = page_of(a, tile, key + 3 * step);
+    next = page_of(a, tile, key + 2 * step);
     const float4 scores = score_page(q, lane) * a->scale;
     load_keys(page, lane);
-#if X
-    asm volatile("bar.warp.sync -1;" ::: "memory");
-#endif
     add_page(scores, row_end - key, lane);
     load_values(page, tile->end_key - key - step, lane);
   }

@@ -68,6 +68,19 @@ AttentionKernel by_mma(Device& device, const AttentionForm& form) {
   return {.kernel = &device.kernel(spec), .rows = 64};
 }
 
+// wgmma has an instruction for each width.
+bool suits_wgmma(const AttentionForm& form) { return depth_of(form) >= 64 && depth_of(form) != 112; }
+
+AttentionKernel by_wgmma(Device& device, const AttentionForm& form) {
+  KernelSpec spec = spec_for(form, "attention_wgmma.cl", "attend_by_wgmma", 384, Tier::wgmma);
+  spec.defines["DEPTH"] = depth_of(form);
+  spec.max_registers = 168;  // all that a unit has, which the kernel deals out again
+  AttentionKernel chosen{.kernel = &device.kernel(spec), .rows = 128, .resident = true};
+  spec.name = "pack_pages";
+  if (!form.paged) chosen.pack = &device.kernel(spec);
+  return chosen;
+}
+
 }  // namespace
 
 AttentionKernel narrow_attention(Device& device, const AttentionForm& form) {
@@ -80,6 +93,7 @@ AttentionKernel narrow_attention(Device& device, const AttentionForm& form) {
 
 AttentionKernel wide_attention(Device& device, const AttentionForm& form, Tier highest) {
   const Tier tier = suits_tensor_cores(form) ? std::min(device.tier(), highest) : Tier::portable;
+  if (tier >= Tier::wgmma && suits_wgmma(form)) return by_wgmma(device, form);
   if (tier >= Tier::mma) return by_mma(device, form);
   return portable(device, form, portable_rows(device.traits(), form.head_size), false);
 }

@@ -135,6 +135,17 @@ void check_long_context(Trial& trial, DType type) {
   sequences.check_step({19, 1, 2});
 }
 
+// More tiles than a large GPU has units, so that a work-group takes several in turn.
+void check_many_sequences(Trial& trial, DType type) {
+  constexpr int kSequences = 72;
+  PagedSequences sequences(trial, {28, 4, 64}, type, std::vector(kSequences, 144));
+  std::vector<int> pasts(kSequences);
+  for (int i = 0; i < kSequences; i += 5) pasts[i] = 2 * i / 7 + 115;
+  sequences.fill(pasts);
+  sequences.check_step(std::vector(kSequences, 5));
+  sequences.check_step(std::vector(kSequences, 1));
+}
+
 void check_fused_layer(Trial& trial, Heads heads, const op::Rope& rope, DType type) {
   PagedSequences sequences(trial, heads, type, {140, 30, 8});
   for (const std::vector<int>& counts : {std::vector{130, 9, 0}, {1, 13, 1}, {1, 1, 1}, {1, 0, 0}}) {
@@ -172,6 +183,10 @@ void add_attention_checks(Checks& checks) {
     add("fused/partial", check_fused_layer, Heads{2, 1, 128}, op::Rope{Pairing::interleaved, 64, 32});
     add("segments/64", check_segments, Heads{2, 2, 64});
     add("segments/80", check_segments, Heads{2, 2, 80});
+    if (type != DType::bf16) continue;
+    add("many_sequences", check_many_sequences);
+    add("paged/20", check_mixed_steps, Heads{3, 1, 20});
+    add("segments/72", check_segments, Heads{2, 2, 72});
   }
 }
 

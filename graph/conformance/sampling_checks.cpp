@@ -130,6 +130,19 @@ void check_edge_rows(Trial& trial) {
                 logits, {{5, 100}, {10, -kInfinity}, {700, 30}}, masks);
 }
 
+// Hundreds of tokens share each logit, so every cut falls among equals.
+void check_ties(Trial& trial) {
+  Sampler sampler(trial, 4099);
+  std::vector<SampleRow> rows{{.top_logprobs = kMaxTopLogprobs},
+                              {.temperature = 1, .top_k = 3},
+                              {.temperature = 9, .top_k = 500},
+                              {.temperature = 9, .top_p = 0.5F},
+                              {.temperature = 1e30F}};
+  std::vector<float> logits = sampler.random_logits(rows.size());
+  for (float& logit : logits) logit = std::min(std::round(logit), 6.0F);
+  sampler.check(rows, logits);
+}
+
 void check_penalties(Trial& trial) {
   constexpr int kVocabulary = 1003;
   Sampler sampler(trial, kVocabulary);
@@ -154,6 +167,7 @@ void add_sampling_checks(Checks& checks) {
   checks.push_back({"sample/filters", [](Trial& trial) { check_filters(trial, 1003); }});
   checks.push_back({"sample/wide", [](Trial& trial) { check_filters(trial, 49152); }});
   checks.push_back({"sample/edge_rows", check_edge_rows});
+  checks.push_back({"sample/ties", check_ties});
   checks.push_back({"sample/penalties", check_penalties});
 }
 
