@@ -4,6 +4,7 @@ namespace windlass {
 
 // Each is defined in its own file, under commands/ or bench/.
 void add_serve_command(Command& parent);
+void add_bench_serve_command(Command& bench);
 void add_bench_step_command(Command& bench);
 void add_graph_command(Command& parent);
 void add_devices_command(Command& parent);
@@ -14,6 +15,7 @@ Command all_commands() {
   Command root("windlass", "Windlass serves language and vision-language models.");
   add_serve_command(root);
   Command bench = root.subcommand("bench", "Measure a server or a model");
+  add_bench_serve_command(bench);
   add_bench_step_command(bench);
   add_graph_command(root);
   add_devices_command(root);

@@ -8,7 +8,7 @@
 #include "model_runner/model_size.h"
 #include "model_runner/runner.h"
 #include "scheduler/sizing.h"
-#include "server/bench/picture_size.h"
+#include "server/bench/picture.h"
 #include "server/bench/statistics.h"
 
 namespace windlass {
@@ -21,12 +21,8 @@ int largest(const std::vector<int>& values) { return values.empty() ? 0 : std::r
 Pictures random_pictures(const Model& model, const std::vector<std::string>& sizes) {
   if (!sizes.empty() && !model.processor()) throw std::runtime_error("--image: this model takes no images");
   Pictures pictures;
-  std::minstd_rand random;
-  for (const std::string& text : sizes) {
-    const PictureSize size = parse_picture_size(text);
-    Image image{size.height, size.width, std::vector<std::uint8_t>(std::size_t{3} * size.height * size.width)};
-    std::ranges::generate(image.rgb, [&] { return static_cast<std::uint8_t>(random() >> 8); });
-    pictures.push_back(model.processor()->process(image));
+  for (const std::string& size : sizes) {
+    pictures.push_back(model.processor()->process(random_picture(parse_picture_size(size), 0)));
   }
   return pictures;
 }

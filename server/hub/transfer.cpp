@@ -8,82 +8,15 @@
 #include <cstdio>
 #include <cstdlib>
 #include <fstream>
-#include <functional>
 #include <memory>
 
+#include "server/hub/curl_transfer.h"
 #include "server/log.h"
 
 namespace windlass {
 namespace {
 
 using Clock = std::chrono::steady_clock;
-// Returns false to abort the transfer.
-using Sink = std::function<bool(std::string_view)>;
-
-class Transfer {
- public:
-  explicit Transfer(const Remote& remote) : url_(remote.url) {
-    set(CURLOPT_URL, remote.url.c_str());
-    set(CURLOPT_USERAGENT, "windlass/" WINDLASS_VERSION);
-    set(CURLOPT_FOLLOWLOCATION, 1L);
-    set(CURLOPT_MAXREDIRS, 10L);
-    set(CURLOPT_FAILONERROR, 1L);
-    set(CURLOPT_NOSIGNAL, 1L);
-    set(CURLOPT_CONNECTTIMEOUT, 10L);
-    set(CURLOPT_LOW_SPEED_LIMIT, 1L);
-    set(CURLOPT_LOW_SPEED_TIME, 60L);
-    if (!remote.token.empty()) {  // libcurl keeps it from other hosts that a redirect names
-      set(CURLOPT_HTTPAUTH, CURLAUTH_BEARER);
-      set(CURLOPT_XOAUTH2_BEARER, remote.token.c_str());
-    }
-    for (const char* name : {"SSL_CERT_FILE", "CURL_CA_BUNDLE"}) {
-      if (const std::string bundle = environment(name); !bundle.empty()) set(CURLOPT_CAINFO, bundle.c_str());
-    }
-  }
-
-  template <class Value>
-  void set(CURLoption option, Value value) {
-    curl_easy_setopt(curl_.get(), option, value);
-  }
-
-  CURLcode try_perform(Sink sink) {
-    set(CURLOPT_WRITEDATA, &sink);
-    set(
-        CURLOPT_WRITEFUNCTION, +[](char* data, std::size_t, std::size_t size, void* target) {
-          return (*static_cast<Sink*>(target))({data, size}) ? size : 0;
-        });
-    return curl_easy_perform(curl_.get());
-  }
-
-  void check(CURLcode code) const {
-    if (code == CURLE_OK) return;
-    if (code != CURLE_HTTP_RETURNED_ERROR) throw TransferError(url_ + ": " + curl_easy_strerror(code), 0);
-    long status = 0;
-    curl_easy_getinfo(curl_.get(), CURLINFO_RESPONSE_CODE, &status);
-    throw TransferError(url_ + " answered " + std::to_string(status), status);
-  }
-
-  // From the last response that has it, redirects included.
-  std::string header(const char* name) const {
-    std::string value;
-    for (int response = 0;; ++response) {
-      curl_header* found = nullptr;
-      const CURLHcode code = curl_easy_header(curl_.get(), name, 0, CURLH_HEADER, response, &found);
-      if (code == CURLHE_OK) value = found->value;
-      if (code != CURLHE_OK && code != CURLHE_MISSING) return value;
-    }
-  }
-
-  std::uintmax_t content_length() const {
-    curl_off_t length = 0;
-    curl_easy_getinfo(curl_.get(), CURLINFO_CONTENT_LENGTH_DOWNLOAD_T, &length);
-    return std::max<curl_off_t>(length, 0);
-  }
-
- private:
-  std::string url_;
-  std::unique_ptr<CURL, decltype(&curl_easy_cleanup)> curl_{curl_easy_init(), curl_easy_cleanup};
-};
 
 // Redrawn in place on a terminal; a line every few seconds in a log.
 class ProgressBar {
