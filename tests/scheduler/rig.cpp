@@ -121,7 +121,9 @@ float error_against(const Case& expected, const Answer& answer) {
 }
 
 Rig::Rig(const RigOptions& options)
-    : fixture_(options.fixture), model_(load_model(fixture_folder(options.fixture), {.dtype = options.dtype})) {
+    : fixture_(options.fixture),
+      model_(
+          load_model(fixture_folder(options.fixture), {.dtype = options.dtype, .quantization = options.quantization})) {
   EngineOptions engine = options.engine;
   if (options.pool_tokens) engine.kv_cache_memory_bytes = *options.pool_tokens * model_->info().cache.bytes_per_token();
   const auto forward = [this](const std::string& program, Run& run) {

@@ -32,6 +32,7 @@ struct RigOptions {
   int depth = 1;
   int threads = 1;
   std::optional<DType> dtype = DType::f32;
+  std::string quantization{};
   std::optional<MemoryInfo> memory{};  // what the device claims, in which case it is not the host's
 };
 

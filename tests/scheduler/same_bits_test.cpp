@@ -11,9 +11,12 @@ namespace {
 struct Format {
   const char* fixture;
   DType dtype;
+  const char* quantization = "";
 };
 
-void PrintTo(const Format& format, std::ostream* out) { *out << format.fixture << "_" << name_of(format.dtype); }
+void PrintTo(const Format& format, std::ostream* out) {
+  *out << format.fixture << "_" << name_of(format.dtype) << format.quantization;
+}
 
 // The fixture's cases, twice over, with endings and sampling settings of their own.
 std::vector<Request> random_requests(const Rig& rig, const std::string& fixture, std::mt19937& random) {
@@ -42,12 +45,16 @@ class SameBits : public testing::TestWithParam<Format> {};
 INSTANTIATE_TEST_SUITE_P(Formats, SameBits,
                          testing::Values(Format{"llama", DType::f32}, Format{"qwen3", DType::bf16},
                                          Format{"glm4", DType::f16}, Format{"qwen2_5_vl", DType::bf16},
-                                         Format{"qwen3_vl", DType::f32}, Format{"idefics3", DType::f16}));
+                                         Format{"qwen3_vl", DType::f32}, Format{"idefics3", DType::f16},
+                                         Format{"qwen2", DType::bf16, "q8"}, Format{"qwen2_5_vl", DType::bf16, "q4"}));
 
 TEST_P(SameBits, AloneOrAmongOthersAtAnyChunkSizeThreadCountAndDepthCachedOrPreempted) {
   const Format format = GetParam();
   std::mt19937 random(1);
-  Rig alone({.fixture = format.fixture, .engine = {.enable_prefix_caching = false}, .dtype = format.dtype});
+  Rig alone({.fixture = format.fixture,
+             .engine = {.enable_prefix_caching = false},
+             .dtype = format.dtype,
+             .quantization = format.quantization});
   const std::vector<Request> requests = random_requests(alone, format.fixture, random);
   std::vector<RequestId> expected;
   int longest = 0;
@@ -66,7 +73,8 @@ TEST_P(SameBits, AloneOrAmongOthersAtAnyChunkSizeThreadCountAndDepthCachedOrPree
                  .pool_tokens = trial == 3 ? 2048 : round_up(longest, 32),
                  .depth = 1 + trial % 2,
                  .threads = 1 + trial % 3,
-                 .dtype = format.dtype});
+                 .dtype = format.dtype,
+                 .quantization = format.quantization});
     const std::vector<RequestId> tickets = crowded.submit_together(requests);
     for (std::size_t i = 0; i < requests.size(); ++i) {
       for (int choice = 0; choice < requests[i].choices; ++choice) {
