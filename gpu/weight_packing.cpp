@@ -2,6 +2,7 @@
 
 #include <cstring>
 
+#include "gpu/coded_packing.h"
 #include "gpu/kernels/arguments.h"
 
 namespace windlass::gpu {
@@ -73,7 +74,19 @@ std::int64_t RowOrder::source_row(std::int64_t position) const {
   return -1;
 }
 
+std::size_t tile_row_bytes(const Weight& weight) {
+  const Encoding& encoding = weight.encoding();
+  if (!encoding.is_coded()) return tiled_bytes(kTileRows, weight.columns(), encoding.type);
+  return ceil_div(weight.columns(), kTileColumns) * coded_block_bytes(encoding.bits);
+}
+
 void pack_tile_row(const Weight& weight, const RowOrder& order, std::int64_t tile_row, std::byte* to) {
+  if (weight.encoding().is_coded()) {
+    std::array<std::int64_t, kTileRows> sources{};
+    for (std::int64_t i = 0; i < kTileRows; ++i) sources[stored_row(i)] = order.source_row(tile_row * kTileRows + i);
+    pack_coded_blocks(weight, sources, to);
+    return;
+  }
   const DType type = weight.encoding().type;
   const std::int64_t depth = ceil_div(weight.columns(), kTileColumns);
   const std::size_t row_bytes = weight.columns() * size_of(type);

@@ -42,7 +42,8 @@ class RowOrder {
   bool gated_ = false;
 };
 
-// Writes one row of tiles: tiled_bytes(kTileRows, weight.columns(), its encoding).
+// The size of one row of a weight's tiles, and the function that writes it.
+std::size_t tile_row_bytes(const Weight& weight);
 void pack_tile_row(const Weight& weight, const RowOrder& order, std::int64_t tile_row, std::byte* to);
 
 // A bias in the order of its rows, divided by `scale`.

@@ -68,10 +68,15 @@ INLINE uint4 load_blocks_transposed(uint address) {
   return (uint4)(x, y, z, w);
 }
 
+// Each hex digit of `picks` chooses one of the 8 bytes of the two words.
+INLINE uint pick_bytes(uint first, uint second, uint picks) {
+  asm("prmt.b32 %0, %0, %1, %2;" : "+r"(first) : "r"(second), "r"(picks));
+  return first;
+}
+
 // The low halves of two words, or their high halves.
 INLINE uint join_halves(uint first, uint second, bool high) {
-  asm("prmt.b32 %0, %0, %1, %2;" : "+r"(first) : "r"(second), "r"(high ? 0x7632 : 0x5410));
-  return first;
+  return pick_bytes(first, second, high ? 0x7632 : 0x5410);
 }
 
 // Starts copying 16 bytes to local memory; unless `valid`, it writes zeros and reads nothing.
@@ -80,6 +85,25 @@ INLINE void copy_async(uint to, global const void* from, bool valid) {
 }
 INLINE void commit_copies(void) { asm volatile("cp.async.commit_group;" ::: "memory"); }
 INLINE void await_copies(void) { asm volatile("cp.async.wait_all;" ::: "memory"); }
+#define AWAIT_COPIES_BUT(commits) asm volatile("cp.async.wait_group %0;" :: "n"(commits) : "memory")
+
+INLINE uint load_local_1(uint from) {
+  uint word;
+  asm volatile("ld.shared.b32 %0, [%1];" : "=r"(word) : "r"(from) : "memory");
+  return word;
+}
+
+INLINE uint2 load_local_2(uint from) {
+  uint x, y;
+  asm volatile("ld.shared.v2.b32 {%0, %1}, [%2];" : "=r"(x), "=r"(y) : "r"(from) : "memory");
+  return (uint2)(x, y);
+}
+
+INLINE uint4 load_local_4(uint from) {
+  uint x, y, z, w;
+  asm volatile("ld.shared.v4.b32 {%0, %1, %2, %3}, [%4];" : "=r"(x), "=r"(y), "=r"(z), "=r"(w) : "r"(from) : "memory");
+  return (uint4)(x, y, z, w);
+}
 
 INLINE void store_local(uint to, uint4 words) {
   asm volatile("st.shared.v4.b32 [%0], {%1, %2, %3, %4};"
