@@ -2,6 +2,7 @@
 
 #include "gpu/limits.h"
 #include "gpu/program.h"
+#include "gpu/steps/persistent_kernel.h"
 #include "graph/rope_layout.h"
 
 namespace windlass {
@@ -28,7 +29,13 @@ class OpenClBackend final : public Backend {
              .page_size = gpu::kPageTokens,
              .depth = gpu::kDepth,
              .uses_host_memory = traits.shares_host_memory};
+    // A CPU's driver is too slow to build kernels that may never run.
+    resources_.builds_ahead = options_.build_ahead && traits.is_gpu && !gpu::lab("LAZY", 0);
     set_tier(choose_tier(traits, options_.tier));
+    if (resources_.device.tier() != Tier::wgmma) return;
+    resources_.can_persist = gpu::PersistentKernel::is_resident_on(resources_.device);
+    if (!resources_.can_persist)
+      warn("the persistent kernel cannot be resident, so small batches run as separate launches");
   }
 
   const DeviceInfo& device() const override { return info_; }
@@ -68,6 +75,10 @@ class OpenClBackend final : public Backend {
   }
 
  private:
+  void warn(const std::string& message) const {
+    if (options_.warn) options_.warn(message);
+  }
+
   void set_tier(Tier tier) {
     resources_.device.set_tier(tier);
     info_.kernels = tier_name(tier);
@@ -76,8 +87,7 @@ class OpenClBackend final : public Backend {
   void give_way(const gpu::BuildError& error) {
     const std::string failed = info_.kernels;
     set_tier(static_cast<Tier>(static_cast<int>(resources_.device.tier()) - 1));
-    if (!options_.warn) return;
-    options_.warn("the " + failed + " kernels did not build, so the " + info_.kernels + " ones run: " + error.what());
+    warn("the " + failed + " kernels did not build, so the " + info_.kernels + " ones run: " + error.what());
   }
 
   OpenClOptions options_;

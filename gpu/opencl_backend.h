@@ -23,6 +23,8 @@ std::vector<OpenClDevice> list_opencl_devices();
 struct OpenClOptions {
   int device = 0;             // an index into list_opencl_devices()
   std::string tier = "auto";  // or one of opencl_tiers()
+  // Otherwise each kernel is built at its first launch, which suits checks, since they launch few.
+  bool build_ahead = true;
   std::function<void(const std::string&)> warn{};
 };
 

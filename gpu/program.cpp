@@ -104,9 +104,8 @@ class OpenClProgram final : public Program {
 
 std::unique_ptr<Program> compile_program(Resources& resources, const Graph& graph, const Extents& bounds) {
   auto program = std::make_unique<OpenClProgram>(resources, graph, bounds);
-  // A CPU's driver is slow to build, so there each kernel waits for its first launch, which may never come.
-  auto kernels = std::async(std::launch::async, [&device = resources.device] {
-    if (device.traits().is_gpu) device.build_kernels();
+  auto kernels = std::async(std::launch::async, [&] {
+    if (resources.builds_ahead) resources.device.build_kernels();
   });
   resources.weights.upload();
   kernels.get();

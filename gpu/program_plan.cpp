@@ -9,7 +9,7 @@ ProgramPlan::ProgramPlan(Resources& resources, Graph graph, const Extents& bound
       graph_(std::move(graph)),
       bounds_(bounds),
       tiled_(find_tiled_values(graph_)),
-      chain_(resources.device) {
+      chain_(resources.device, resources.can_persist && resources.device.tier() == Tier::wgmma) {
   memory_ = plan_memory(graph_, bounds_, [&](const Value& value) {
     if (!is_tiled(value)) return value.type().bytes(bounds_);
     return tiled_bytes(value.shape().front().at(bounds_), tiled_width(value), value.dtype());

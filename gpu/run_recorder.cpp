@@ -42,7 +42,7 @@ Region RunRecorder::append(Bytes bytes) {
 }
 
 Launches& RunRecorder::launches() {
-  chain().flush(launches_);
+  chain().flush(*this, launches_);
   return launches_;
 }
 

@@ -18,6 +18,9 @@ class RunRecorder final : public Recorder {
   Region region(const Value& value) override;
   Bytes host_bytes(const Value& value) const override;
   Region upload(Bytes bytes) override;
+  Region upload_writable(std::vector<std::byte> bytes) override {
+    return append(writable_.emplace_back(std::move(bytes)));
+  }
   Region scratch() const override { return plan_.scratch(); }
   Region counters() const override { return resources_.counters.region(); }
   Chain& chain() override { return plan_.chain(); }
@@ -42,6 +45,7 @@ class RunRecorder final : public Recorder {
   std::size_t uploaded_bytes_ = 0;
   std::map<const Node*, Region> inputs_;  // only those that this run's stages read
   std::map<std::string, Region, std::less<>> copies_;
+  std::vector<std::vector<std::byte>> writable_;
 };
 
 }  // namespace windlass::gpu

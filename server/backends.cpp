@@ -10,7 +10,8 @@ namespace windlass {
 namespace {
 
 std::unique_ptr<Backend> open_opencl(int index, const DeviceOptions& options) {
-  return make_opencl_backend({.device = index, .tier = options.gpu_tier, .warn = log_warning});
+  return make_opencl_backend(
+      {.device = index, .tier = options.gpu_tier, .build_ahead = options.build_ahead, .warn = log_warning});
 }
 
 // Real GPUs come first in the list, so one index serves both kinds.

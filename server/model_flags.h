@@ -15,6 +15,7 @@ struct DeviceOptions {
   std::string device = "auto";  // auto, cpu, gpu[:N] or opencl[:N]
   std::string gpu_tier = "auto";
   int threads = 0;
+  bool build_ahead = true;  // GPU kernels; otherwise each is built at its first launch
 };
 
 struct ModelFlags {

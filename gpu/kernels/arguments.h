@@ -53,7 +53,19 @@ typedef struct {
 enum { kMaxSections = 3, kNotCached = -1 };
 enum { kNoRope, kRotateHalf, kInterleaved };
 enum { kNoActivation, kSilu, kGelu, kGeluTanh, kQuickGelu };
-enum { kBias, kResidual, kCos, kSin, kSlots, kFirstOutput, kEpilogueAddresses = kFirstOutput + kMaxSections };
+enum { kBias, kResidual, kCos, kSin, kSlots, kNextGain, kNextOperand, kSquares, kFirstOutput };
+enum { kEpilogueAddresses = kFirstOutput + kMaxSections };
+enum { kMostSquares = 48, kMostDeferredRows = 512 };
+
+// An RMS norm between two Linears can do without a Prepare, since its divisor commutes with the product. The first
+// epilogue writes its rows times the gain as the operand, and their squares summed in parts, [rows][kMostSquares].
+// The second divides.
+typedef struct {
+  int begins;  // in the first
+  int parts;   // in the second; otherwise 0
+  int width;
+  float epsilon;
+} DeferredNorm;
 
 typedef struct {
   int first_pair;
@@ -69,6 +81,7 @@ typedef struct {
 typedef struct {
   Word64 at[kEpilogueAddresses];
   Section sections[kMaxSections];
+  DeferredNorm norm;
   int section_count;
   int pairs;
   int span;
@@ -88,6 +101,28 @@ typedef struct {
   int kv_head_size;
   int unused;
 } Epilogue;
+
+enum { kQueries, kLayer, kPages, kTiles, kAttended, kSplits, kCounters, kAttendAddresses };
+
+// Decode attention, for attend_narrow in attention_decode.cl.
+typedef struct {
+  Word64 at[kAttendAddresses];
+  int items;
+  float scale;
+} Attend;
+
+// One entry in the persistent kernel's list. It is a product, a Prepare or attention: whichever has units, rows or
+// items.
+typedef struct {
+  Product product;
+  Epilogue epilogue;
+  Prepare prepare;
+  Attend attend;
+} Link;
+
+// The words that the persistent kernel counts in, which start at zero: one for its barrier, in a line of its own, and
+// one for each work-group.
+enum { kFirstGroupSignal = 32 };
 
 enum { kCopy, kConvert, kAdd, kMultiply, kNegate, kActivate };
 enum { kLoopRank = 6 };

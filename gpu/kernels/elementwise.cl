@@ -5,9 +5,9 @@
 
 // Ends the kernel if this work-item is past the last; otherwise names its row and column.
 #define ROW_AND_COLUMN(rows, width)                \
-  const size_t index = get_global_id(0);           \
-  if (index >= (size_t)(rows) * (width)) return;   \
-  const int row = index / (width), column = index - (size_t)row * (width)
+  const uint index = get_global_id(0);             \
+  if (index >= (uint)(rows) * (width)) return;     \
+  const int row = index / (width), column = index % (width)
 
 INLINE float load_number(int type, global const void* from, ulong index) {
   if (type == U8) return ((global const uchar*)from)[index];

@@ -57,6 +57,8 @@ int group_size(Kernel& kernel) {
   return kernel.spec().group_size;
 }
 
+const KernelSpec& spec_of(const Kernel& kernel) { return kernel.spec(); }
+
 // Drivers for CPUs keep a cache of their own, and asking them for a binary compiles even the kernels that never run.
 KernelLibrary::KernelLibrary(cl::Context context, cl::Device device, const DeviceTraits& traits)
     : context_(std::move(context)),

@@ -2,6 +2,7 @@
 #include <algorithm>
 
 #include "gpu/steps/attention_kernels.h"
+#include "gpu/steps/chain.h"
 #include "gpu/steps/host_records.h"
 
 namespace windlass::gpu {
@@ -41,6 +42,7 @@ class PagedAttentionStep {
     form_.paged = true;
     Device& device = planner.device();
     choose_kernels(device, op_.precision);
+    planner.chain().plan_attention(planner, *narrow_.kernel);
     // Another cache type brings other kernels, so this is for the smallest tiles that any has.
     const TileShape smallest{.group = shape_.group, .wide_rows = kNarrowRows, .room = shape_.room};
     const auto count = [&](const Value& value) { return value.shape().front().at(planner.bounds()); };

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <numbers>
 
+#include "gpu/steps/chain.h"
+
 namespace windlass::gpu {
 namespace {
 
@@ -110,14 +112,21 @@ void launch_attention(Recorder& recorder, const AttentionKernel& kernel, const A
                       std::span<const AttentionTile> tiles, int split_tiles) {
   if (tiles.empty()) return;
   const Region uploaded = recorder.upload(std::as_bytes(tiles));
+  const float scale = operands.scale * std::numbers::log2e_v<float>;
+  const auto count = static_cast<int>(tiles.size());
+  if (recorder.chain().takes_attention(*kernel.kernel)) {
+    recorder.chain().add(AttendPhase{
+        {.items = count * operands.kv_heads, .scale = scale},
+        {operands.q, operands.keys, operands.pages, uploaded, operands.out, recorder.scratch(), recorder.counters()}});
+    return;
+  }
   const auto launch = [&](Kernel& which, int first_tiles, bool resident = false) {
     const int items = first_tiles * operands.kv_heads;
     const int groups = resident ? std::min(items, recorder.device().traits().units) : items;
     recorder.launch(which, {groups}, operands.q, operands.keys, operands.values, operands.pages, uploaded, operands.out,
-                    recorder.scratch(), recorder.counters(), operands.kv_heads, operands.group, items,
-                    operands.scale * std::numbers::log2e_v<float>, kernel.types);
+                    recorder.scratch(), recorder.counters(), operands.kv_heads, operands.group, items, scale,
+                    kernel.types);
   };
-  const auto count = static_cast<int>(tiles.size());
   if (kernel.pack != nullptr) launch(*kernel.pack, count);
   launch(*kernel.kernel, count, kernel.resident);
   if (kernel.merge != nullptr) launch(*kernel.merge, split_tiles);

@@ -1,6 +1,6 @@
 #include "gpu/steps/chain.h"
 
-#include "gpu/weight_packing.h"
+#include <algorithm>
 
 namespace windlass::gpu {
 namespace {
@@ -17,54 +17,139 @@ bool writes_all_of(const Multiplication& multiplication, const PreparePhase& pre
          shares.end_row == prepare.record.rows;
 }
 
-}  // namespace
-
-std::string product_name(const args::Epilogue& epilogue, int depth) {
-  return "product " + std::to_string(2 * epilogue.pairs) + " x " + std::to_string(depth * kTileColumns);
+const Multiplication* as_persistent(const Link& link) {
+  const auto* multiplication = std::get_if<Multiplication>(&link);
+  return multiplication != nullptr && multiplication->method == Method::persistent ? multiplication : nullptr;
 }
 
-Chain::Chain(Device& device)
+std::int64_t square_parts(const Multiplication& first) {
+  return ceil_div(2 * first.epilogue.record.pairs, first.tile_width);
+}
+
+// DeferredNorm in kernels/arguments.h. Only the kernels of the wgmma tier have its two ends.
+bool can_defer(const Multiplication& first, const PreparePhase& prepare, const Multiplication& second) {
+  const args::Prepare& norm = prepare.record;
+  const args::Epilogue& out = first.epilogue.record;
+  const bool is_plain_norm = norm.norm == args::kRmsNorm && norm.has_shift == 0 && norm.scale == 1 &&
+                             norm.from_type == code_of(DType::f32) && norm.to_type == code_of(DType::bf16);
+  const bool can_begin = first.method != Method::split && out.has_residual != 0 && out.half_precision == 0 &&
+                         out.gated == 0 && out.ragged == 0 && square_parts(first) <= args::kMostSquares &&
+                         first.product.at[args::kProductOperand] != prepare.at[args::kPrepareTo];
+  const bool can_end = second.method != Method::split && second.epilogue.record.has_residual == 0 &&
+                       second.product.record.shares.end_row == norm.rows &&
+                       (second.method == Method::tiles || norm.rows <= args::kMostDeferredRows);
+  return is_plain_norm && can_begin && can_end && writes_all_of(first, prepare);
+}
+
+void defer(Multiplication& first, const PreparePhase& prepare, Multiplication& second, Region squares) {
+  first.epilogue.record.norm.begins = 1;
+  first.epilogue.at[args::kNextGain] = prepare.at[args::kPrepareGain];
+  first.epilogue.at[args::kNextOperand] = prepare.at[args::kPrepareTo];
+  first.epilogue.at[args::kSquares] = second.epilogue.at[args::kSquares] = squares;
+  second.epilogue.record.norm = {
+      .parts = static_cast<int>(square_parts(first)), .width = prepare.record.width, .epsilon = prepare.record.epsilon};
+}
+
+}  // namespace
+
+Chain::Chain(Device& device, bool can_persist)
     : device_(device),
       prepare_rows_(phase_kernel(device, "prepare_rows")),
       finish_quads_(phase_kernel(device, "finish_quads")),
-      finish_and_prepare_rows_(phase_kernel(device, "finish_and_prepare_rows")) {}
+      finish_and_prepare_rows_(phase_kernel(device, "finish_and_prepare_rows")) {
+  if (can_persist) persistent_.emplace(device);
+}
+
+void Chain::plan_attention(Planner& planner, const Kernel& kernel) {
+  if (!persistent_) return;
+  persistent_->plan_attention(kernel);
+  planner.reserve_upload(PersistentKernel::upload_bytes(1));
+}
+
+void Chain::reserve_operand(std::int64_t rows, std::int64_t width, DType type) {
+  operand_rows_ = std::max(operand_rows_, rows);
+  operand_bytes_ = std::max(operand_bytes_, tiled_bytes(rows, width, type));
+}
 
 void Chain::allocate(const std::string& program) {
-  if (operand_bytes_ > 0) operand_ = device_.allocate(operand_bytes_, "the operands of " + program);
-  if (partials_bytes_ > 0) partials_ = device_.allocate(partials_bytes_, "the partial sums of " + program);
+  if (persistent_) persistent_->name_kernels();
+  if (partials_bytes_ == 0) return;
+  operand_ = device_.allocate(operand_bytes_, "the operands of " + program);
+  squares_ = device_.allocate(operand_rows_ * args::kMostSquares * sizeof(float), "the norms of " + program);
+  partials_ = device_.allocate(partials_bytes_, "the partial sums of " + program);
 }
 
-void Chain::add(const PreparePhase& prepare) {
-  const bool joins = !links_.empty() && links_.back().multiplication && !links_.back().prepare &&
-                     writes_all_of(*links_.back().multiplication, prepare);
-  (joins ? links_.back() : links_.emplace_back()).prepare = prepare;
+bool Chain::takes_attention(const Kernel& kernel) const {
+  return !links_.empty() && as_persistent(links_.back()) != nullptr && persistent_->attends_as(kernel);
 }
 
-void Chain::add(const Multiplication& multiplication) { links_.push_back({.multiplication = multiplication}); }
-
-void Chain::flush(Launches& launches) {
-  for (const Link& link : links_) launch_separately(link, launches);
+void Chain::flush(Recorder& recorder, Launches& launches) {
+  if (lab("DEFER", 1)) defer_norms();
+  for (std::span<const Link> rest = links_; !rest.empty();) {
+    const std::size_t count = launch_persistent(rest, recorder, launches);
+    rest = rest.subspan(count > 0 ? count : launch_separately(rest, launches));
+  }
   links_.clear();
 }
 
-void Chain::launch_separately(const Link& link, Launches& launches) {
-  if (!link.multiplication) {
-    launches.add(prepare_rows_, {link.prepare->record.rows}, link.prepare->record, link.prepare->at);
-    return;
+void Chain::defer_norms() {
+  std::size_t kept = 0;
+  for (std::size_t i = 0; i < links_.size(); ++i) {
+    const auto* prepare = std::get_if<PreparePhase>(&links_[i]);
+    auto* first = kept > 0 ? std::get_if<Multiplication>(&links_[kept - 1]) : nullptr;
+    auto* second = i + 1 < links_.size() ? std::get_if<Multiplication>(&links_[i + 1]) : nullptr;
+    if (prepare != nullptr && first != nullptr && second != nullptr && can_defer(*first, *prepare, *second)) {
+      defer(*first, *prepare, *second, squares_.region());
+    } else {
+      links_[kept++] = links_[i];
+    }
   }
-  const auto& [kernel, product, epilogue] = *link.multiplication;
+  links_.resize(kept);
+}
+
+std::size_t Chain::launch_persistent(std::span<const Link> links, Recorder& recorder, Launches& launches) {
+  std::optional<PersistentForm> form;
+  const auto joins = [&](const Link& link) {
+    if (!std::holds_alternative<Multiplication>(link)) return true;
+    const Multiplication* multiplication = as_persistent(link);
+    if (multiplication != nullptr && !form) form = multiplication->form;
+    return multiplication != nullptr && multiplication->form == form;
+  };
+  std::size_t count = 0;
+  while (count < links.size() && joins(links[count])) ++count;
+  if (!form) return 0;
+  persistent_->launch(recorder, launches, *form, links.first(count));
+  return count;
+}
+
+std::size_t Chain::launch_separately(std::span<const Link> links, Launches& launches) {
+  if (const auto* prepare = std::get_if<PreparePhase>(&links.front())) {
+    launches.add(prepare_rows_, {prepare->record.rows}, prepare->record, prepare->at);
+    return 1;
+  }
+  const auto& multiplication = std::get<Multiplication>(links.front());
+  const ProductPhase& product = multiplication.product;
+  const EpiloguePhase& epilogue = multiplication.epilogue;
   const args::Shares& shares = product.record.shares;
-  launches.add(*kernel, {ceil_div(shares.units, shares.share)}, product.record, product.at);
-  if (device_.is_profiling()) launches.describe({product_name(epilogue.record, shares.depth)});
+  const Grid grid{multiplication.groups};
+  if (multiplication.method == Method::tiles) {
+    launches.add(*multiplication.kernel, grid, product.record, product.at, epilogue.record, epilogue.at);
+  } else {
+    launches.add(*multiplication.kernel, grid, product.record, product.at);
+  }
+  if (device_.is_profiling()) launches.describe({"product " + product_name(epilogue.record, shares.depth)});
+  if (multiplication.method == Method::tiles) return 1;
 
   const std::int64_t rows = shares.end_row - shares.first_row;
-  if (link.prepare) {
+  const auto* next = links.size() > 1 ? std::get_if<PreparePhase>(&links[1]) : nullptr;
+  if (next != nullptr && writes_all_of(multiplication, *next)) {
     launches.add(finish_and_prepare_rows_, {rows}, product.record, product.at, epilogue.record, epilogue.at,
-                 link.prepare->record, link.prepare->at);
-  } else {
-    const Grid grid{ceil_div(rows * epilogue.record.pairs / 4, group_size(finish_quads_))};
-    launches.add(finish_quads_, grid, product.record, product.at, epilogue.record, epilogue.at);
+                 next->record, next->at);
+    return 2;
   }
+  const Grid quads{ceil_div(rows * epilogue.record.pairs / 4, group_size(finish_quads_))};
+  launches.add(finish_quads_, quads, product.record, product.at, epilogue.record, epilogue.at);
+  return 1;
 }
 
 }  // namespace windlass::gpu

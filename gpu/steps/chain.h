@@ -1,58 +1,50 @@
 // The phases of consecutive Linears, held back until another launch needs its turn. Seeing them together lets one
-// Linear's epilogue prepare the next one's operand.
+// Linear's epilogue prepare the next one's operand, and lets the persistent kernel run them all in one launch.
 #pragma once
 
-#include <optional>
-
-#include "gpu/steps/phases.h"
-#include "gpu/steps/step.h"
+#include "gpu/steps/persistent_kernel.h"
 
 namespace windlass::gpu {
 
-// A product that leaves partial sums, with the epilogue that adds them up.
-struct Multiplication {
-  Kernel* kernel = nullptr;
-  ProductPhase product;
-  EpiloguePhase epilogue;
-};
-
-// What profiles call a product.
-std::string product_name(const args::Epilogue& epilogue, int depth);
-
 class Chain {
  public:
-  explicit Chain(Device& device);
+  Chain(Device& device, bool can_persist);
 
   // While compiling: each is one buffer for all the program's Linears.
-  void reserve_operand(std::size_t bytes) { operand_bytes_ = std::max(operand_bytes_, bytes); }
+  void reserve_operand(std::int64_t rows, std::int64_t width, DType type);
   void reserve_partials(std::size_t bytes) { partials_bytes_ = std::max(partials_bytes_, bytes); }
+  // Absent if the device cannot run it.
+  std::optional<PersistentKernel>& persistent() { return persistent_; }
+  void plan_attention(Planner& planner, const Kernel& kernel);
+  // Ends compiling.
   void allocate(const std::string& program);
 
   Region operand() const { return operand_.region(); }
   Region partials() const { return partials_.region(); }
 
-  void add(const PreparePhase& prepare);
-  void add(const Multiplication& multiplication);
+  void add(const Link& link) { links_.push_back(link); }
+  // Whether the work of this attention kernel can join the phases held.
+  bool takes_attention(const Kernel& kernel) const;
   // Turns the phases held into launches.
-  void flush(Launches& launches);
+  void flush(Recorder& recorder, Launches& launches);
   void clear() { links_.clear(); }
 
  private:
-  // Either part, or both: then `prepare` reads the rows that `multiplication` writes.
-  struct Link {
-    std::optional<Multiplication> multiplication;
-    std::optional<PreparePhase> prepare;
-  };
-
-  void launch_separately(const Link& link, Launches& launches);
+  void defer_norms();
+  // Each launches the first of `links` and any that can join it, and returns how many that was.
+  std::size_t launch_persistent(std::span<const Link> links, Recorder& recorder, Launches& launches);
+  std::size_t launch_separately(std::span<const Link> links, Launches& launches);
 
   Device& device_;
   Kernel& prepare_rows_;
   Kernel& finish_quads_;
   Kernel& finish_and_prepare_rows_;
+  std::optional<PersistentKernel> persistent_;
   std::size_t operand_bytes_ = 0;
   std::size_t partials_bytes_ = 0;
+  std::int64_t operand_rows_ = 0;
   Buffer operand_;
+  Buffer squares_;
   Buffer partials_;
   std::vector<Link> links_;
 };

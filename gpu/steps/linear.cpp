@@ -1,6 +1,6 @@
 // op::Linear, and op::Norm, which is a Linear's prologue alone.
 #include "gpu/steps/split_product.h"
-#include "gpu/weight_packing.h"
+#include "gpu/steps/tiled_product.h"
 
 namespace windlass::gpu {
 namespace {
@@ -101,12 +101,13 @@ class LinearStep {
         x_(node->inputs[op::Linear::kX]),
         weights_(planner.weight(linear.weight, order)),
         epilogue_(plan_epilogue(planner, node, order)),
-        split_(planner, shape_of(linear, order), x_.type().rows(planner.bounds())) {
+        split_(planner, shape_of(linear, order), x_.type().rows(planner.bounds())),
+        tiled_(planner, shape_of(linear, order), epilogue_.record, x_.type().rows(planner.bounds())) {
     if (planner.is_tiled(x_)) return;
     prepare_ = plan_prepare(planner, x_, linear.norm ? &*linear.norm : nullptr, linear.precision);
     prepare_->record.tiled = 1;
     prepare_->record.scale = linear.scale;
-    planner.chain().reserve_operand(tiled_bytes(x_.type().rows(planner.bounds()), x_.type().width(), linear.precision));
+    planner.chain().reserve_operand(x_.type().rows(planner.bounds()), x_.type().width(), linear.precision);
   }
 
   void operator()(Recorder& recorder) const {
@@ -114,7 +115,12 @@ class LinearStep {
     const Region operand = prepare_ ? chain.operand() : recorder.region(x_);
     if (prepare_) chain.add(bind_prepare(*prepare_, recorder, x_, operand));
     const EpiloguePhase epilogue = bind_epilogue(epilogue_, recorder, node_);
-    split_.record(chain, weights_, operand, epilogue, x_.type().rows(recorder.extents()));
+    const std::int64_t rows = x_.type().rows(recorder.extents());
+    if (tiled_.suits(epilogue.record, rows)) {
+      tiled_.record(chain, weights_, operand, epilogue, rows);
+    } else {
+      split_.record(chain, weights_, operand, epilogue, rows);
+    }
   }
 
  private:
@@ -124,6 +130,7 @@ class LinearStep {
   std::optional<PreparePhase> prepare_;  // absent if x arrives as an operand already
   EpiloguePhase epilogue_;
   SplitProduct split_;
+  TiledProduct tiled_;
 };
 
 }  // namespace

@@ -2,9 +2,11 @@
 #pragma once
 
 #include <array>
+#include <variant>
 
 #include "gpu/kernels/arguments.h"
 #include "gpu/runtime/device.h"
+#include "gpu/weight_packing.h"
 
 namespace windlass::gpu {
 
@@ -16,7 +18,47 @@ struct Phase {
 
 using PreparePhase = Phase<args::Prepare>;
 using ProductPhase = Phase<args::Product>;
+using AttendPhase = Phase<args::Attend>;
 using EpiloguePhase = Phase<args::Epilogue>;
+
+// The token tile and the type that a build of the persistent kernel multiplies in.
+struct PersistentForm {
+  int token_tile = 0;
+  DType type = DType::bf16;
+
+  auto operator<=>(const PersistentForm&) const = default;
+};
+
+enum class Method : std::uint8_t {
+  split,       // one launch leaves partial sums, and another finishes them
+  persistent,  // the same, inside the persistent kernel
+  tiles,       // one launch does both; of the shares, it reads only the rows and the depth
+};
+
+// A product with its epilogue.
+struct Multiplication {
+  Method method = Method::split;
+  Kernel* kernel = nullptr;  // none for the persistent kernel, whose build `form` names
+  PersistentForm form;
+  std::int64_t groups = 0;
+  int tile_width = kTileRows;  // in outputs
+  ProductPhase product;
+  EpiloguePhase epilogue;
+};
+
+using Link = std::variant<Multiplication, PreparePhase, AttendPhase>;
+
+// What profiles call a product.
+inline std::string product_name(const args::Epilogue& epilogue, int depth) {
+  return std::to_string(2 * epilogue.pairs) + " x " + std::to_string(depth * kTileColumns);
+}
+
+// What a work-group may declare in the wgmma tier.
+#define kHopperLocalBytes (lab("LOCAL", 227) * 1024)
+inline int lab(const char* name, int usual) {
+  const char* v = getenv(name);
+  return v ? atoi(v) : usual;
+}
 
 static_assert(static_cast<int>(Activation::quick_gelu) == args::kQuickGelu);
 

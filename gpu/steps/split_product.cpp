@@ -26,6 +26,25 @@ std::vector<Variant> portable_variants(const ProductShape& shape) {
           variant("product_many_rows.cl", 32, 3), variant("product_many_rows.cl", 128, 2)};
 }
 
+std::vector<Variant> mma_variants(const ProductShape& shape) {
+  std::vector<Variant> variants;
+  for (const int tokens : {8, 32, 64, 128}) {
+    const KernelSpec spec{.file = "product_mma.cl",
+                          .name = "multiply",
+                          .defines = {{"TYPE", code_of(shape.operand)}, {"TOKENS", tokens}},
+                          .tier = Tier::mma,
+                          .max_registers = 128};
+    variants.push_back({spec, tokens, 2});
+  }
+  return variants;
+}
+
+std::vector<Variant> variants_for(Planner& planner, const ProductShape& shape) {
+  if (tier_for(planner.device(), shape) == Tier::portable) return portable_variants(shape);
+  if (!planner.chain().persistent()) return mma_variants(shape);
+  return {{.token_tile = 8}, {.token_tile = 32}, {.token_tile = 64}, {.token_tile = 128}};
+}
+
 }  // namespace
 
 Tier tier_for(const Device& device, const ProductShape& shape) {
@@ -36,16 +55,22 @@ SplitProduct::SplitProduct(Planner& planner, const ProductShape& shape, std::int
     : shape_(shape), units_(planner.device().traits().units) {
   const std::int64_t row_bytes = shape.weight_rows * std::int64_t{sizeof(float)};
   rows_at_once_ = std::max<std::int64_t>(1, kMostPartialBytes / row_bytes / kTileRows) * kTileRows;
+  const std::int64_t passes = ceil_div(most_rows, rows_at_once_);
   most_rows = std::min(most_rows, rows_at_once_);
 
-  for (Variant& variant : portable_variants(shape)) {
-    variant.kernel = &planner.device().kernel(variant.spec);
+  for (Variant& variant : variants_for(planner, shape)) {
+    if (variant.spec) {
+      variant.kernel = &planner.device().kernel(*variant.spec);
+    } else {
+      planner.chain().persistent()->plan_product({variant.token_tile, shape.operand});
+    }
     const std::int64_t most_tiles = shape.weight_rows / kTileRows * ceil_div(most_rows, kTileRows);
     const std::int64_t slots = most_tiles + std::int64_t{units_} * variant.groups_per_unit;
     planner.chain().reserve_partials(slots * variant.token_tile * kTileRows * sizeof(float));
     variants_.push_back(variant);
     if (variant.token_tile >= most_rows) break;
   }
+  planner.reserve_upload(PersistentKernel::upload_bytes(1 + passes));
 }
 
 args::Shares SplitProduct::share_out(const Variant& variant, std::int64_t first_row, std::int64_t end_row) const {
@@ -54,7 +79,7 @@ args::Shares SplitProduct::share_out(const Variant& variant, std::int64_t first_
   const int groups = units_ * variant.groups_per_unit;
   const int units = tiles * shape_.depth;
   // With tiles to spare, whole ones run in order, so that neighbours find their operands in the cache.
-  const bool whole_tiles = token_blocks > 1 && tiles >= 2 * groups;
+  const bool whole_tiles = variant.spec && token_blocks > 1 && tiles >= 2 * groups;
   return {.first_row = static_cast<int>(first_row),
           .end_row = static_cast<int>(end_row),
           .token_tile = variant.token_tile,
@@ -70,7 +95,12 @@ void SplitProduct::record(Chain& chain, Region weights, Region operand, const Ep
   const Variant& variant = *std::find_if(variants_.begin(), variants_.end() - 1, fits);
   for (std::int64_t first = 0; first < rows; first += rows_at_once_) {
     const args::Shares shares = share_out(variant, first, std::min(rows, first + rows_at_once_));
-    chain.add({variant.kernel, {{.shares = shares}, {weights, operand, chain.partials()}}, epilogue});
+    chain.add(Multiplication{.method = variant.spec ? Method::split : Method::persistent,
+                             .kernel = variant.kernel,
+                             .form = {variant.token_tile, shape_.operand},
+                             .groups = ceil_div(shares.units, shares.share),
+                             .product = {{.shares = shares}, {weights, operand, chain.partials()}},
+                             .epilogue = epilogue});
   }
 }
 

@@ -25,7 +25,7 @@ class SplitProduct {
 
   // One build of the product's kernel.
   struct Variant {
-    KernelSpec spec;
+    std::optional<KernelSpec> spec{};  // none for the persistent kernel
     int token_tile = 1;
     int groups_per_unit = 1;
     Kernel* kernel = nullptr;

@@ -46,6 +46,8 @@ class Recorder {
   virtual Bytes host_bytes(const Value& value) const = 0;
   // Sends `bytes` along with this run's inputs, at no further cost in transfers. Equal bytes are sent once.
   virtual Region upload(Bytes bytes) = 0;
+  // The same for bytes that a kernel changes, which therefore are never shared.
+  virtual Region upload_writable(std::vector<std::byte> bytes) = 0;
   // Shared by all steps: it holds nothing from one to the next.
   virtual Region scratch() const = 0;
   // kCounters 32-bit words, shared by all steps. They are zero before a step, which must leave them so.

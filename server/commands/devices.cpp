@@ -49,7 +49,8 @@ void print_result(const CheckResult& result) {
 int check_devices(const DevicesFlags& flags) {
   std::int64_t passed = 0;
   std::int64_t failed = 0;
-  for (const DeviceOptions& options : checked_devices(flags.device)) {
+  for (DeviceOptions& options : checked_devices(flags.device)) {
+    options.build_ahead = false;
     const auto backend = make_backend(options);
     std::cout << backend->device().name << " (" << backend->device().kernels << ")\n";
     for (const CheckResult& result : check_conformance(*backend, flags.filter, print_result))

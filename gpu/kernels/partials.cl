@@ -1,0 +1,32 @@
+// Adds up a product's partial sums, in a fixed order.
+#include "epilogue.cl"
+#include "shares.cl"
+
+#define PARTIALS_IN_FLIGHT (TIER == TIER_WGMMA ? 10 : 6)
+
+INLINE Quad add_partials(Shares shares, global const float* partials, int row, int pair) {
+  Quad sum = {(float4)0.0f, (float4)0.0f};
+  const uint within = row - shares.first_row, block = within / shares.token_tile;
+  const int position = packed_position(pair), tile = position / TILE_ROWS * shares.token_blocks + block;
+  const int first = (uint)(tile * shares.depth) / shares.share;
+  const int count = (uint)(tile * shares.depth + shares.depth - 1) / shares.share - first + 1;
+  global const float4* from =
+      (global const float4*)(partials + partials_index(shares, slot_of(shares, tile, first)) +
+                             (within - block * shares.token_tile) * TILE_ROWS + position % TILE_ROWS);
+  const int stride = shares.token_tile * (TILE_ROWS / 4);
+  NO_UNROLL for (int done = 0; done < count; done += PARTIALS_IN_FLIGHT) {
+    Quad parts[PARTIALS_IN_FLIGHT];
+    UNROLL for (int i = 0; i < PARTIALS_IN_FLIGHT; i++) {
+      parts[i].a = parts[i].b = 0.0f;
+      if (done + i < count) {
+        parts[i].a = from[(done + i) * stride];
+        parts[i].b = from[(done + i) * stride + 4];
+      }
+    }
+    UNROLL for (int i = 0; i < PARTIALS_IN_FLIGHT; i++) {
+      sum.a += parts[i].a;
+      sum.b += parts[i].b;
+    }
+  }
+  return sum;
+}

@@ -1,0 +1,32 @@
+// The host's side of kernels/persistent.cl: its builds for one program, and the list of links that a launch reads.
+#pragma once
+
+#include "gpu/steps/phases.h"
+#include "gpu/steps/step.h"
+
+namespace windlass::gpu {
+
+class PersistentKernel {
+ public:
+  // Whether every unit takes one of its work-groups at once. Its barriers rely on that.
+  static bool is_resident_on(Device& device);
+  // The most that this many links add to a run's upload.
+  static std::size_t upload_bytes(std::int64_t links);
+
+  explicit PersistentKernel(Device& device) : device_(device) {}
+
+  // While compiling. It can hold one kind of attention: the first offered.
+  void plan_product(PersistentForm form) { kernels_.try_emplace(form); }
+  void plan_attention(const Kernel& kernel);
+  void name_kernels();
+
+  bool attends_as(const Kernel& kernel) const { return attention_ == &kernel; }
+  void launch(Recorder& recorder, Launches& launches, PersistentForm form, std::span<const Link> links);
+
+ private:
+  Device& device_;
+  const Kernel* attention_ = nullptr;
+  std::map<PersistentForm, Kernel*> kernels_;
+};
+
+}  // namespace windlass::gpu

@@ -1,0 +1,100 @@
+#include "gpu/steps/tiled_product.h"
+
+#include <algorithm>
+
+namespace windlass::gpu {
+namespace {
+
+// A narrower tile is less efficient, but may fill the last wave of work-groups better.
+constexpr std::array kWidths{256, 224, 192, 128};
+
+bool can_specialise(const args::Epilogue& epilogue, int out_type) {
+  const auto has_type = [&](const args::Section& section) { return section.type == out_type; };
+  const bool heads_agree =
+      epilogue.rope == args::kNoRope || epilogue.kv_heads == 0 || epilogue.kv_head_size == epilogue.head_size;
+  return epilogue.ragged == 0 && heads_agree &&
+         std::all_of(epilogue.sections, epilogue.sections + epilogue.section_count, has_type);
+}
+
+KernelSpec spec_for(const args::Epilogue& epilogue, DType type, int width) {
+  const auto is_cached = [](const args::Section& section) { return section.cache_part != args::kNotCached; };
+  return {
+      .file = "product_tiles.cl",
+      .name = "multiply_tiles",
+      .defines = {{"TYPE", code_of(type)},
+                  {"WGMMA_WIDTH", width},
+                  {"LOCAL_BYTES", kHopperLocalBytes},
+                  {"SECTIONS", epilogue.section_count},
+                  {"OUT_TYPE", epilogue.sections[0].type},
+                  {"SPAN", epilogue.span},
+                  {"HAS_BIAS", epilogue.has_bias},
+                  {"SCALED", epilogue.scale != 1},
+                  {"ACTIVATION", epilogue.activation},
+                  {"GATED", epilogue.gated},
+                  {"ROPE", epilogue.rope},
+                  {"HEAD_SIZE", epilogue.head_size},
+                  {"ROTATED_WIDTH", epilogue.rotated_width},
+                  {"HAS_RESIDUAL", epilogue.has_residual},
+                  {"RESIDUAL_TYPE", epilogue.residual_type},
+                  {"TILED", epilogue.tiled},
+                  {"CACHED", std::any_of(epilogue.sections, epilogue.sections + epilogue.section_count, is_cached)}},
+      .group_size = 384,
+      .tier = Tier::wgmma,
+      .max_registers = 168};
+}
+
+}  // namespace
+
+TiledProduct::TiledProduct(Planner& planner, const ProductShape& shape, const args::Epilogue& epilogue,
+                           std::int64_t most_rows)
+    : shape_(shape), units_(planner.device().traits().units), out_type_(epilogue.sections[0].type) {
+  if (tier_for(planner.device(), shape) != Tier::wgmma || !can_specialise(epilogue, out_type_)) return;
+  // A build takes a second or so the first time, so each further width must gain this much at some size.
+  constexpr double kWorthwhile = 1.06;
+  for (std::int64_t rows = round_up(most_rows, kTileRows); rows > kTileRows; rows -= kTileRows) {
+    const int width = std::ranges::min(kWidths, {}, [&](int choice) { return microseconds(choice, rows); });
+    if (kernels_.empty() || kWorthwhile * microseconds(width, rows) <
+                                std::min(microseconds(best_built_width(rows), rows), split_microseconds(rows))) {
+      kernels_[width] = &planner.device().kernel(spec_for(epilogue, shape.operand, width));
+    }
+  }
+}
+
+std::int64_t TiledProduct::tiles(int width, std::int64_t rows) const {
+  return ceil_div(rows, kTileRows) * ceil_div(shape_.weight_rows, width);
+}
+
+// Both estimates are fitted to an H100.
+double TiledProduct::microseconds(int width, std::int64_t rows) const {
+  const auto waves = static_cast<double>(ceil_div(tiles(width, rows), units_));
+  return 4 + waves * (shape_.depth * (0.08 + width * 0.0024) + width * 0.012);
+}
+
+double TiledProduct::split_microseconds(std::int64_t rows) const {
+  const auto count = static_cast<double>(tiles(kTileRows, rows));
+  return 16 + count * (shape_.depth * 0.5 / units_ + 0.06);
+}
+
+int TiledProduct::best_built_width(std::int64_t rows) const {
+  return std::ranges::min_element(kernels_, {}, [&](const auto& built) { return microseconds(built.first, rows); })
+      ->first;
+}
+
+bool TiledProduct::suits(const args::Epilogue& epilogue, std::int64_t rows) const {
+  return rows > kTileRows && !kernels_.empty() && can_specialise(epilogue, out_type_) &&
+         microseconds(best_built_width(rows), rows) < split_microseconds(rows);
+}
+
+void TiledProduct::record(Chain& chain, Region weights, Region operand, const EpiloguePhase& epilogue,
+                          std::int64_t rows) const {
+  const int width = best_built_width(rows);
+  chain.add(Multiplication{
+      .method = Method::tiles,
+      .kernel = kernels_.at(width),
+      .groups = std::min<std::int64_t>(tiles(width, rows), units_),
+      .tile_width = width,
+      .product = {{.shares = {.end_row = static_cast<int>(rows), .depth = shape_.depth}}, {weights, operand}},
+      .epilogue = epilogue});
+}
+
+}  // namespace windlass::gpu

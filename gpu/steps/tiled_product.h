@@ -1,0 +1,28 @@
+// The host's side of kernels/product_tiles.cl: a Linear's product and epilogue in one launch, for many rows.
+#pragma once
+
+#include "gpu/steps/split_product.h"
+
+namespace windlass::gpu {
+
+class TiledProduct {
+ public:
+  TiledProduct(Planner& planner, const ProductShape& shape, const args::Epilogue& epilogue, std::int64_t most_rows);
+
+  // Whether it can run this epilogue, and should be faster than a SplitProduct.
+  bool suits(const args::Epilogue& epilogue, std::int64_t rows) const;
+  void record(Chain& chain, Region weights, Region operand, const EpiloguePhase& epilogue, std::int64_t rows) const;
+
+ private:
+  std::int64_t tiles(int width, std::int64_t rows) const;
+  double microseconds(int width, std::int64_t rows) const;
+  double split_microseconds(std::int64_t rows) const;
+  int best_built_width(std::int64_t rows) const;
+
+  ProductShape shape_;
+  int units_;
+  int out_type_;
+  std::map<int, Kernel*> kernels_;  // by the width of a tile
+};
+
+}  // namespace windlass::gpu
