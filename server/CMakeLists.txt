@@ -19,7 +19,7 @@ target_link_libraries(windlass_server PUBLIC windlass_ffi windlass_web Boost::he
 # spdlog and fmt are used as headers alone, since their shared libraries differ between distributions.
 set_source_files_properties(log.cpp PROPERTIES COMPILE_DEFINITIONS "SPDLOG_FMT_EXTERNAL;FMT_HEADER_ONLY")
 # These do little at run time, and optimising them would double their long compile times.
-set_source_files_properties(command_line.cpp log.cpp model_flags.cpp commands/serve.cpp hub/hub.cpp api/service.cpp
+set_source_files_properties(command_line.cpp log.cpp model_flags.cpp serve_flags.cpp hub/hub.cpp api/service.cpp
                             api/models.cpp PROPERTIES COMPILE_OPTIONS -O0)
 
 add_executable(windlass main.cpp)

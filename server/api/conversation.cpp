@@ -192,7 +192,7 @@ void ChatInput::write_prompt(Request& request) {
   } catch (const ffi::Error& error) {
     messages_.fail(std::string("does not suit the chat template: ") + error.what());
   }
-  thinking_ = service.chat_template->thinking_after(prompt);
+  syntax_ = service.chat_template->syntax_after(prompt);
   const std::vector<std::shared_ptr<const Media>> media = decode_media();
   request.prompt = encode_text(messages_, expand_markers(prompt, media), TextKind::guarded, service);
   try {
@@ -205,7 +205,8 @@ void ChatInput::write_prompt(Request& request) {
 ReplySyntax ChatInput::prepare_reply(ReplyJob& job, const std::optional<OutputFormat>& format) const {
   Service& service = call_.service;
   check_prompt_size(messages_, job.requests.front().prompt.size(), service);
-  ReplySyntax syntax{thinking_, service.chat_template->tool_format(), {}, parallel_calls_};
+  ReplySyntax syntax = syntax_;
+  syntax.parallel_calls = parallel_calls_;
   for (const Field& function : callable_) syntax.tool_names.push_back(function["name"].text());
   for (const std::string_view tag : {kThinkOpen, kThinkClose, kCallOpen, kCallClose}) {
     if (const std::optional<TokenId> token = service.tokenizer.find_special(tag))

@@ -45,7 +45,7 @@ class ChatInput {
   std::vector<Field> callable_;  // the functions that the reply may call
   bool must_call_ = false;
   bool parallel_calls_ = true;
-  Thinking thinking_ = Thinking::never;
+  ReplySyntax syntax_;
 };
 
 }  // namespace windlass

@@ -160,9 +160,13 @@ std::string ChatTemplate::render(Conversation conversation) const {
   return continues ? cut_at_end_of_final_message(prompt) : prompt;
 }
 
-Thinking ChatTemplate::thinking_after(std::string_view prompt) const {
-  if (!thinks_ || trim_right(prompt).ends_with(kThinkClose)) return Thinking::never;
-  return trim_right(prompt).ends_with(kThinkOpen) ? Thinking::begun : Thinking::possible;
+ReplySyntax ChatTemplate::syntax_after(std::string_view prompt) const {
+  ReplySyntax syntax{.tool_format = tool_format_};
+  if (!takes_tools_) syntax.call_separator = kDescribedCallSeparator;
+  if (thinks_ && !trim_right(prompt).ends_with(kThinkClose)) {
+    syntax.thinking = trim_right(prompt).ends_with(kThinkOpen) ? Thinking::begun : Thinking::possible;
+  }
+  return syntax;
 }
 
 }  // namespace windlass

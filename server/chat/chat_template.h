@@ -39,8 +39,8 @@ class ChatTemplate {
   std::string render(Conversation conversation) const;
 
   const std::string& source() const { return source_; }
-  ToolFormat tool_format() const { return tool_format_; }
-  Thinking thinking_after(std::string_view prompt) const;
+  // With no tools named yet.
+  ReplySyntax syntax_after(std::string_view prompt) const;
 
  private:
   std::string apply(Conversation conversation) const;

@@ -67,7 +67,8 @@ class ReplyGrammar {
     if (syntax_.tool_format != ToolFormat::tagged) return "call";
     const std::string one = tag(kCallOpen) + " call";
     if (!syntax_.parallel_calls) return one;
-    return one + R"( ("\n" )" + one + "){0," + std::to_string(kMaxForcedCalls - 1) + "}";
+    return one + " (" + literal(syntax_.call_separator) + " " + one + "){0," + std::to_string(kMaxForcedCalls - 1) +
+           "}";
   }
 
   std::string text_or_calls() {

@@ -30,6 +30,7 @@ struct ReplySyntax {
   ToolFormat tool_format = ToolFormat::tagged;
   std::vector<std::string> tool_names;  // with none, nothing is read as a call
   bool parallel_calls = true;
+  std::string_view call_separator = "\n";  // between forced calls
 };
 
 }  // namespace windlass

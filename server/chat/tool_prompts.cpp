@@ -27,7 +27,8 @@ std::string describe(const Json& tools) {
   for (const Json& tool : tools) text += dump(tool.at("function")) + '\n';
   return text + "\nTo call one, write its name and its arguments in exactly this form:\n" +
          tagged_call("function_name", R"({"argument_name": "value"})") +
-         "\nIts result comes back between <tool_response> and </tool_response>. "
+         "\nTo call several, write the calls with nothing between them. "
+         "Each result comes back between <tool_response> and </tool_response>. "
          "If no function is needed, answer directly.";
 }
 
@@ -59,10 +60,13 @@ void describe_tools_in_text(Conversation& conversation) {
   bool follows_result = false;
   for (Json& original : conversation.messages) {
     const bool is_result = original["role"] == "tool";
+    std::string calls;
     for (const Json& call : take_calls(original)) {
       const Json& function = call.at("function");
-      append_paragraph(original["content"], tagged_call(function.at("name"), dump(function.at("arguments"))), "\n");
+      if (!calls.empty()) calls += kDescribedCallSeparator;
+      calls += tagged_call(function.at("name"), dump(function.at("arguments")));
     }
+    if (!calls.empty()) append_paragraph(original["content"], calls, "\n");
     is_result ? add_result(messages, original["content"], follows_result) : messages.push_back(std::move(original));
     follows_result = is_result;
   }

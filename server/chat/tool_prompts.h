@@ -5,6 +5,10 @@
 
 namespace windlass {
 
+// An untrained model starts a new line after a call whatever it means to write next. If that line could only be
+// another call, it would never stop calling.
+inline constexpr std::string_view kDescribedCallSeparator;
+
 // For a template that knows nothing of tools: all becomes text, asking for calls in ToolFormat::tagged.
 void describe_tools_in_text(Conversation& conversation);
 

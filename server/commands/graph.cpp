@@ -5,13 +5,13 @@
 #include "graph/compiler.h"
 #include "graph/dump.h"
 #include "server/json.h"
-#include "server/model_flags.h"
+#include "server/serve_flags.h"
 
 namespace windlass {
 namespace {
 
 struct GraphFlags {
-  ModelFlags model;
+  ServeFlags serve;
   std::string format = "text";
 };
 
@@ -131,11 +131,11 @@ void print_dot(const Compiled& compiled) {
 void add_graph_command(Command& parent) {
   auto flags = std::make_shared<GraphFlags>();
   Command command = parent.subcommand("graph", "Show a model's compiled graph, and what each pass did");
-  add_model_flags(command, flags->model);
+  add_serve_flags(command, flags->serve);
   command.option("--format", flags->format, "dot draws the first layer").one_of({"text", "json", "dot"});
   command.on_run([flags] {
     const auto print = flags->format == "json" ? print_json : flags->format == "dot" ? print_dot : print_text;
-    print(compile(flags->model));
+    print(compile(flags->serve.service.model));
     return 0;
   });
 }

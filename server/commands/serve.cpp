@@ -6,24 +6,14 @@
 #include <cstdlib>
 #include <future>
 
-#include "server/api/router.h"
-#include "server/api/service.h"
 #include "server/log.h"
+#include "server/serve_flags.h"
 
 namespace windlass {
 namespace {
 
 using Clock = std::chrono::steady_clock;
 using std::chrono::milliseconds;
-
-struct ServeFlags {
-  ServiceFlags service;
-  std::string host = "127.0.0.1";
-  int port = 8000;
-  AccessFlags access;
-  HttpLimits limits;
-  int drain_seconds = 40;
-};
 
 // Made before any thread, so that all inherit the mask and the signals reach only `arrive_within`.
 class StopSignals {
@@ -106,41 +96,12 @@ int serve(const ServeFlags& flags) {
   return 0;
 }
 
-void add_service_flags(Command& command, ServiceFlags& flags) {
-  add_model_flags(command, flags.model);
-  command.option("--served-model-name", flags.served_names, "Names to answer to; MODEL by default").greedy();
-  command.option("--tokenizer", flags.tokenizer, "A folder or Hugging Face name to take the tokenizer from");
-  command.option("--chat-template", flags.chat_template, "A Jinja file, or the template itself");
-  command.option("--max-n", flags.max_choices, "Most choices that a request may ask for").within(1, 1024);
-  MediaLimits& media = flags.media;
-  command.option("--max-image-pixels", media.max_image_pixels, "Most pixels in an image or frame").at_least(1);
-  command.option("--max-request-pixels", media.max_request_pixels, "Most pixels in a request").at_least(1);
-  command.option("--video-fps", media.video_fps, "Frames taken from each second of video").within(0.01, 60);
-  command.option("--max-video-frames", media.max_video_frames, "Most frames taken from a video").at_least(1);
-  command.option("--video-timeout", media.video_timeout_seconds, "Seconds allowed for decoding a video").at_least(1);
-}
-
-void add_http_flags(Command& command, ServeFlags& flags) {
-  command.option("--host", flags.host, "The address to listen on; 0.0.0.0 is all of them");
-  command.option("--port", flags.port, "The port; 0 takes any free one").within(0, 65535);
-  command.option("--api-key", flags.access.api_keys, "A key that clients must send; there may be several");
-  command.option("--allowed-origins", flags.access.allowed_origins, "Browser origins to admit besides localhost, or *");
-  HttpLimits& limits = flags.limits;
-  command.option("--max-body-bytes", limits.max_body_bytes, "Largest request body").within(1, 1 << 30);
-  command.option("--max-total-body-bytes", limits.max_total_body_bytes, "Most bytes in all bodies at once").at_least(1);
-  command.option("--max-unread-bytes", limits.max_unread_bytes, "Most output a client may leave unread").at_least(1);
-  command.option("--header-timeout", limits.header_timeout_seconds, "Seconds allowed for sending headers").at_least(1);
-  command.option("--keep-alive-timeout", limits.keep_alive_seconds, "Seconds to keep an idle connection").at_least(1);
-  command.option("--drain-timeout", flags.drain_seconds, "Seconds for requests to finish after SIGTERM").at_least(0);
-}
-
 }  // namespace
 
 void add_serve_command(Command& parent) {
   const auto flags = std::make_shared<ServeFlags>();
   Command command = parent.subcommand("serve", "Serve a model over OpenAI's HTTP API");
-  add_service_flags(command, flags->service);
-  add_http_flags(command, *flags);
+  add_serve_flags(command, *flags);
   command.on_run([flags] { return serve(*flags); });
 }
 

@@ -151,7 +151,7 @@ def test_a_strict_tool_leaves_text_possible(with_tools):
 
 def test_parallel_calls_have_their_own_index_and_id(tiny):
     request = {"messages": HELLO, "tools": TOOLS[1:], "tool_choice": "required"}
-    request["logit_bias"] = bias(tiny, "}", 100) | bias(tiny, "\n", 50)
+    request["logit_bias"] = bias(tiny, "}", 100) | bias(tiny, "<", 50)
     chunks = [chunk["choices"][0] for chunk in tiny.stream(**request)]
     deltas = [call for chunk in chunks for call in chunk["delta"].get("tool_calls", [])]
     opened = [call for call in deltas if "id" in call]

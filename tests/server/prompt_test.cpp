@@ -101,7 +101,7 @@ TEST(ChatTemplate, DescribesToolsWhereTheTemplateHasNone) {
   const std::string prompt = render(kPlain, kRoundTrip, kTools);
   EXPECT_THAT(prompt, testing::StartsWith("[system]You can call these functions:\n{\"name\":\"get\"}"));
   EXPECT_THAT(prompt,
-              HasSubstr("[assistant]<tool_call>\n{\"name\": \"get\", \"arguments\": {\"x\":1}}\n</tool_call>\n<"));
+              HasSubstr("[assistant]<tool_call>\n{\"name\": \"get\", \"arguments\": {\"x\":1}}\n</tool_call><"));
   EXPECT_THAT(prompt,
               testing::EndsWith("[user]<tool_response>\nb\n</tool_response>\n<tool_response>\nc\n</tool_response>"));
 }
@@ -113,11 +113,11 @@ TEST(ChatTemplate, RecognisesEachFamilysTools) {
   const std::string named =
       "{% for m in messages %}[{{ m.role }}]{{ m.metadata }}{{ m.content }}"
       "{% for tool in m.tools %}{{ tool.function.name }}{% endfor %}{% endfor %}";
-  EXPECT_EQ(ChatTemplate(tagged, tokenizer()).tool_format(), ToolFormat::tagged);
+  EXPECT_EQ(ChatTemplate(tagged, tokenizer()).syntax_after("").tool_format, ToolFormat::tagged);
   EXPECT_THAT(render(tagged, kRoundTrip, kTools), testing::EndsWith(" 4"));
-  EXPECT_EQ(ChatTemplate(bare, tokenizer()).tool_format(), ToolFormat::bare_json);
+  EXPECT_EQ(ChatTemplate(bare, tokenizer()).syntax_after("").tool_format, ToolFormat::bare_json);
   EXPECT_THAT(render(bare, kRoundTrip, kTools), testing::EndsWith(" 01100"));
-  EXPECT_EQ(ChatTemplate(named, tokenizer()).tool_format(), ToolFormat::named_line);
+  EXPECT_EQ(ChatTemplate(named, tokenizer()).syntax_after("").tool_format, ToolFormat::named_line);
   EXPECT_EQ(render(named, kRoundTrip, kTools),
             R"([system]get[user]a[assistant][assistant]get{"x":1}[assistant]get{}[observation]b[observation]c)");
 }
