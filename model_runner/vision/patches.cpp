@@ -36,12 +36,18 @@ void copy_patch(const Image& image, const Place& place, std::size_t side, std::s
 
 VisionBatch::Input pixels(std::span<const Image> frames, const PatchLayout& layout, std::span<const Place> places) {
   const auto area = static_cast<std::size_t>(layout.patch) * layout.patch;
+  const std::size_t plane = area * layout.frames;
   std::vector<std::byte> bytes(places.size() * layout.values_per_patch());
   std::byte* patch = bytes.data();
   for (const Place& place : places) {
     for (int frame = 0; frame < layout.frames; ++frame) {
-      const Image& image = frames[std::min<std::size_t>(place.slice * layout.frames + frame, frames.size() - 1)];
-      copy_patch(image, place, layout.patch, area * layout.frames, patch + area * frame);
+      const std::size_t index = place.slice * layout.frames + frame;
+      std::byte* to = patch + area * frame;
+      if (index < frames.size()) {
+        copy_patch(frames[index], place, layout.patch, plane, to);
+      } else {
+        for (int channel = 0; channel < 3; ++channel, to += plane) std::copy_n(to - area, area, to);
+      }
     }
     patch += layout.values_per_patch();
   }
