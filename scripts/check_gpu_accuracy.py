@@ -1,0 +1,111 @@
+#!/usr/bin/env python3
+"""Checks that logprobs served in bf16 are as close to transformers' f32 as its own bf16 is, within a factor of 2.
+
+FOLDER comes from `scripts/fixtures/make.py --wide FOLDER`. Each tier answers every case alone, and then in a crowd that
+overflows the KV pool. Other flags go to `windlass serve`.
+"""
+
+import argparse
+import base64
+import json
+import math
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from serving import FIXTURES, ROOT, fetch, serving
+
+MOST_RATIO = 2
+Case = dict[str, Any]
+
+
+@dataclass
+class Errors:
+    """Distances from the f32 logprobs, at the same tokens."""
+
+    served: list[float] = field(default_factory=list)
+    bf16: list[float] = field(default_factory=list)
+
+    def add(self, case: Case, key: str, served: list[float]) -> None:
+        count = len(served)
+        for errors, found in [(self.served, served), (self.bf16, case["bf16"][key][:count])]:
+            errors.extend(abs(a - b) for a, b in zip(found, case[key][:count], strict=True))
+
+    def report(self, name: str) -> bool:
+        served, bf16 = (math.hypot(*errors) / math.sqrt(len(errors) or 1) for errors in [self.served, self.bf16])
+        ratio = served / bf16 if bf16 else math.inf
+        print(f"| {name} | {len(self.served):,} | {served:.4f} | {bf16:.4f} | {ratio:.2f} |", flush=True)
+        return ratio <= MOST_RATIO
+
+
+def load_cases(folder: Path) -> list[Case]:
+    """Videos are left out, as they need ffmpeg."""
+    cases = [case for name, case in json.loads((folder / "cases.json").read_text()).items() if name != "video"]
+    contents = [message["content"] for case in cases for message in case["request"]["messages"]]
+    for part in [part for content in contents if isinstance(content, list) for part in content]:
+        if source := part.get("image_url"):
+            source["url"] = "data:;base64," + base64.b64encode((FIXTURES / source["url"]).read_bytes()).decode()
+    return cases
+
+
+def ask(url: str, case: Case) -> tuple[list[float], list[float]]:
+    """The prompt's logprobs, and the reply's for as long as it follows the f32 one: rounding can turn a near tie."""
+    fields = {"prompt_logprobs": 0, "logprobs": True, "return_token_ids": True, "ignore_eos": True}
+    reply = json.loads(fetch(f"{url}/v1/chat/completions", case["request"] | fields))
+    if reply["prompt_token_ids"] != case["prompt_token_ids"]:
+        raise SystemExit("the server's prompt is not the one that transformers made")
+    pairs = zip(reply["prompt_logprobs"][1:], case["prompt_token_ids"][1:], strict=True)
+    (choice,) = reply["choices"]
+    same = [a == b for a, b in zip(choice["token_ids"], case["token_ids"], strict=True)]
+    followed = choice["logprobs"]["content"][: [*same, False].index(False)]
+    return [ranked[str(token)]["logprob"] for ranked, token in pairs], [entry["logprob"] for entry in followed]
+
+
+def check(name: str, url: str, cases: list[Case], at_once: int) -> bool:
+    prompts, replies = Errors(), Errors()
+    with ThreadPoolExecutor(at_once) as pool:
+        for case, (prompt, reply) in zip(cases, pool.map(lambda case: ask(url, case), cases), strict=True):
+            prompts.add(case, "prompt_logprobs", prompt)
+            replies.add(case, "logprobs", reply)
+    return all([prompts.report(f"{name}, prompts"), replies.report(f"{name}, replies")])
+
+
+def count_preemptions(url: str) -> int:
+    lines = fetch(f"{url}/metrics").splitlines()
+    return int(sum(float(line.split()[-1]) for line in lines if line.startswith("vllm:num_preemptions_total")))
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, allow_abbrev=False)
+    parser.add_argument("folder", type=Path, metavar="FOLDER")
+    parser.add_argument("--tiers", default="wgmma,mma,portable")
+    parser.add_argument("--windlass", default=str(ROOT / "build" / "windlass"))
+    parser.add_argument("--device", default="gpu")
+    options, flags = parser.parse_known_args()
+
+    cases = load_cases(options.folder)
+    lengths = [len(case["prompt_token_ids"]) + len(case["token_ids"]) for case in cases]
+    config = json.loads((options.folder / "config.json").read_text())
+    head_size = config["hidden_size"] // config["num_attention_heads"]
+    token_bytes = 4 * config["num_hidden_layers"] * config["num_key_value_heads"] * head_size
+    # The pool holds little more than the longest case, and copies of the shortest alone would outgrow it.
+    pool = max(lengths) + 64
+    crowd = [cases[lengths.index(min(lengths))]] * (2 * pool // min(lengths)) + cases * 2
+    flags += ["--device", options.device, "--dtype", "bfloat16", "--no-enable-prefix-caching"]
+    flags += ["--kv-cache-memory-bytes", str(pool * token_bytes), "--max-model-len", str(max(lengths))]
+
+    print("| Tier and load | Logprobs | RMS error | transformers' bf16 | Ratio |\n|---|---|---|---|---|")
+    results = []
+    for tier in options.tiers.split(","):
+        with serving(options.windlass, options.folder, "--gpu-tier", tier, *flags) as url:
+            results.append(check(f"{tier}, alone", url, cases, 1))
+            results.append(check(f"{tier}, preempted", url, crowd, len(crowd)))
+            if count_preemptions(url) == 0:
+                sys.exit(f"{tier}: no request was preempted")
+    sys.exit(None if all(results) else f"an error is over {MOST_RATIO} times that of transformers' bf16")
+
+
+if __name__ == "__main__":
+    main()
