@@ -46,9 +46,11 @@ class Attention {
   template <int kRows>
   [[gnu::noinline, gnu::flatten]] void score(std::int64_t first, int keys) {
     constexpr int kVectors = vectors_for(kRows);
+    constexpr int kPages = ceil_div(kVectors * kLanes, kPageTokens);
     const std::int64_t stride = queries_.stride;
     const float* q = queries_.q + first * stride;
     const int channels = head_.head_size;
+    const int last_key = queries_.visible[queries_.rows - 1] - span_ - 1;
     for (int key = 0; key < keys; key += kVectors * kLanes) {
       const std::byte* columns[kVectors];
       WINDLASS_UNROLL
@@ -56,14 +58,20 @@ class Attention {
         const int at = key + vector * kLanes < keys ? key + vector * kLanes : key;  // the next page may not exist
         columns[vector] = head_.keys + page_offset(at) + at % kPageTokens * kElement;
       }
-      // Pages lie anywhere, so the processor cannot guess the next. This one's values are wanted soon.
-      const std::byte* values = head_.values + page_offset(key);
-      const std::byte* next = head_.keys + page_offset(std::min(key + kVectors * kLanes, keys - 1));
+      // Pages lie anywhere, so the processor cannot guess the next. These ones' values are wanted soon.
+      const std::byte* wanted[2 * kPages];
+      WINDLASS_UNROLL
+      for (int page = 0; page < kPages; ++page) {
+        wanted[2 * page] = head_.values + page_offset(std::min(key + page * kPageTokens, keys - 1));
+        wanted[2 * page + 1] = head_.keys + page_offset(std::min(key + (kPages + page) * kPageTokens, last_key));
+      }
       Tile<kRows, kVectors> tile;
-      tile.clear();
       for (std::int64_t channel = 0; channel < channels; ++channel) {
         const std::int64_t offset = channel * kPageTokens * kElement;
-        __builtin_prefetch((channel % 2 == 0 ? next : values) + offset, 0, 2);
+        if (first == 0) {
+          WINDLASS_UNROLL
+          for (int i = 0; i < 2 * kPages; ++i) __builtin_prefetch(wanted[i] + offset, 0, 2);
+        }
         tile.accumulate(q + channel, stride, [&](int vector) { return load_as<kType>(columns[vector] + offset); });
       }
       tile.each([&](Floats& sum, int, int) { sum *= Floats(queries_.scale); });
@@ -92,12 +100,10 @@ class Attention {
   template <int kRows>
   [[gnu::noinline, gnu::flatten]] void mix(std::int64_t first, int keys) {
     constexpr int kVectors = vectors_for(kRows);
+    const std::int64_t stride = queries_.stride;
     const std::int64_t token_bytes = head_.head_size * kElement;
     for (int channel = 0; channel < head_.head_size; channel += kVectors * kLanes) {
       Tile<kRows, kVectors> tile;
-      tile.each([&](Floats& sum, int row, int vector) {
-        sum = Floats::load_unaligned(out(first + row) + channel + vector * kLanes);
-      });
       for (int page = 0; page < keys; page += kPageTokens) {
         const std::byte* values = head_.values + page_offset(page) + channel * kElement;
         const int end = std::min(page + kPageTokens, keys);
@@ -106,7 +112,11 @@ class Attention {
                           [&](int vector) { return load_as<kType>(values + vector * kLanes * kElement); });
         }
       }
-      tile.store(out(first) + channel, queries_.stride);
+      float* sums = out(first) + channel;
+      tile.each([&](Floats& sum, int row, int vector) {
+        sum += Floats::load_unaligned(sums + row * stride + vector * kLanes);
+      });
+      tile.store(sums, stride);
     }
   }
 

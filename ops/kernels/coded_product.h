@@ -80,7 +80,8 @@ struct IntegerTiles {
       });
     }
     totals.each([&](Floats& total, int row, int vector) {
-      Floats dot = xsimd::to_float(kBits == 8 ? dots.sums[row][vector] : finish_nibble_sum(dots.sums[row][vector]));
+      const Ints sum(dots.sums[row][vector]);
+      Floats dot = xsimd::to_float(kBits == 8 ? sum : finish_nibble_sum(sum));
       if constexpr (kBits == 4) dot = fma(header.zero(vector), Floats(activations(row)->negated_sum), dot);
       total = fma(dot, header.scale(vector) * Floats(activations(row)->scale), total);
     });
@@ -92,7 +93,6 @@ struct IntegerTiles {
     const std::byte* ahead = site.ahead;
     const std::byte* x = site.x;
     Tile<kRows, 2> totals[kPanels];
-    for (auto& tile : totals) tile.clear();
     for (const std::byte* block = site.panel; block < site.panel + product.panel_bytes;) {
       const std::byte* header = block;
       block += GroupHeader<kBits>::kBytes;
@@ -101,7 +101,7 @@ struct IntegerTiles {
           __builtin_prefetch(ahead + line, 0, 2);
         WINDLASS_UNROLL
         for (int panel = 0; panel < kPanels; ++panel) {
-          const std::int64_t offset = panel * product.panel_bytes;
+          const std::int64_t offset = panel * site.spacing * product.panel_bytes;
           add_block(totals[panel], x, product.x_stride, {header + offset}, block + offset);
         }
         ahead += ahead_step;
@@ -111,7 +111,7 @@ struct IntegerTiles {
     }
     WINDLASS_UNROLL
     for (int panel = 0; panel < kPanels; ++panel)
-      totals[panel].store(site.out + panel * kPanelWidth, product.out_stride);
+      totals[panel].store(site.out + panel * site.spacing * kPanelWidth, product.out_stride);
   }
 };
 
@@ -122,6 +122,7 @@ void decode_panels(const Product& product, const std::byte* block, Visit visit) 
   for (std::int64_t depth = 0; depth < product.depth;) {
     Floats scales[kPanels][2];
     Floats offsets[kPanels][2];
+    WINDLASS_UNROLL
     for (int i = 0; i < 2 * kPanels; ++i) {
       const GroupHeader<kBits> header{block + i / 2 * product.panel_bytes};
       scales[i / 2][i % 2] = header.scale(i % 2);
@@ -144,17 +145,30 @@ void decode_panels(const Product& product, const std::byte* block, Visit visit) 
   }
 }
 
-// Decodes each panel once into scratch, for the f32 tiles. A lone row takes its weights straight from the decoder.
+// Few rows take their weights straight from the decoder. Returns the panels done.
+template <int kBits, int kRows, int kPanels>
+[[gnu::noinline, gnu::flatten]] std::int64_t multiply_while_decoding(const Product& product) {
+  const auto* x = reinterpret_cast<const float*>(product.x);
+  const std::int64_t stride = product.x_stride / std::int64_t{sizeof(float)};
+  std::int64_t panel = 0;
+  for (; panel + kPanels <= product.panel_count; panel += kPanels) {
+    Tile<kRows, 2> tiles[kPanels];
+    decode_panels<kBits, kPanels>(product, product.panels + panel * product.panel_bytes,
+                                  [&](auto depth, int i, auto load) { tiles[i].accumulate(x + depth, stride, load); });
+    WINDLASS_UNROLL
+    for (int i = 0; i < kPanels; ++i) tiles[i].store(product.out + (panel + i) * kPanelWidth, product.out_stride);
+  }
+  return panel;
+}
+
+// More rows decode each panel once into scratch, for the f32 tiles.
 template <int kBits>
 void multiply_decoded(const Product& product) {
+  constexpr int kFewRows = 4;
   std::int64_t panel = 0;
-  for (; product.rows == 1 && panel + 2 <= product.panel_count; panel += 2) {
-    Tile<1, 2> tiles[2];
-    for (auto& tile : tiles) tile.clear();
-    decode_panels<kBits, 2>(product, product.panels + panel * product.panel_bytes, [&](auto depth, int i, auto load) {
-      tiles[i].accumulate(reinterpret_cast<const float*>(product.x) + depth, 0, load);
-    });
-    for (int i = 0; i < 2; ++i) tiles[i].store(product.out + (panel + i) * kPanelWidth, 0);
+  if (kBits == 4 && product.rows <= kFewRows) {
+    with_rows<kFewRows>(product.rows,
+                        [&](auto rows) { panel = multiply_while_decoding<4, rows(), rows() == 1 ? 2 : 1>(product); });
   }
   Product decoded = product;
   decoded.panels = reinterpret_cast<const std::byte*>(product.scratch);
@@ -162,6 +176,7 @@ void multiply_decoded(const Product& product) {
   decoded.panel_count = 1;
   for (; panel < product.panel_count; ++panel) {
     decode_panels<kBits, 1>(product, product.panels + panel * product.panel_bytes, [&](auto depth, int, auto load) {
+      WINDLASS_UNROLL
       for (int i = 0; i < 2; ++i) load(i).store_unaligned(product.scratch + depth * kPanelWidth + i * kLanes);
     });
     decoded.out = product.out + panel * kPanelWidth;

@@ -16,7 +16,6 @@ inline void read_memory(const std::byte* from, std::int64_t bytes) {
   constexpr int kStreams = 4;  // a core draws more from several than from one
   const std::int64_t part = bytes / kStreams;
   Tile<kStreams, 2> tile;
-  tile.clear();
   for (std::int64_t at = 0; at < part; at += 2 * kVectorBytes) {
     tile.each([&](Floats& sum, int stream, int vector) {
       sum += load_as<DType::f32>(from + stream * part + at + vector * kVectorBytes);

@@ -14,7 +14,18 @@ struct TileSite {
   float* out;
   const std::byte* ahead;
   std::int64_t ahead_share;  // each tile of a panel requests one such part of the next
+  std::int64_t spacing = 1;  // in panels, between those of one tile
 };
+
+template <int kRows, int kVectors>
+void store_panels(Tile<kRows, kVectors>& tile, const Product& product, const TileSite& site) {
+  float* const out = site.out;
+  const std::int64_t row_stride = product.out_stride;
+  const std::int64_t panel_stride = site.spacing * kPanelWidth;
+  tile.each([&](Floats& sum, int row, int vector) {
+    sum.store_unaligned(out + row * row_stride + vector / 2 * panel_stride + vector % 2 * kLanes);
+  });
+}
 
 // Into the second-level cache.
 template <int kBytes>
@@ -49,13 +60,12 @@ struct FloatTiles {
   template <int kRows, int kPanels>
   [[gnu::noinline, gnu::flatten]] static void run(const Product& product, const TileSite& site) {
     const std::int64_t stride = product.x_stride / std::int64_t{sizeof(float)};
-    const std::int64_t panel_bytes = product.panel_bytes;
+    const std::int64_t panel_bytes = site.spacing * product.panel_bytes;
     const std::int64_t ahead_step = ceil_div(Weights::kStepBytes, site.ahead_share);
     const auto* x = reinterpret_cast<const float*>(site.x);
     const float* const end = x + product.depth;
     const std::byte* ahead = site.ahead;
     Tile<kRows, 2 * kPanels> tile;
-    tile.clear();
     for (const std::byte* step = site.panel; x < end; x += 2, step += Weights::kStepBytes, ahead += ahead_step) {
       if constexpr (kPanels == 1) prefetch<Weights::kStepBytes>(ahead);
       WINDLASS_UNROLL
@@ -64,7 +74,7 @@ struct FloatTiles {
                         [&](int vector) { return Weights::load(step + vector / 2 * panel_bytes, depth, vector % 2); });
       }
     }
-    tile.store(site.out, product.out_stride);
+    store_panels(tile, product, site);
   }
 };
 
@@ -80,16 +90,15 @@ struct Bf16Tiles {
     const auto pairs = [](Ints words) { return std::bit_cast<__m512bh>(words); };
     const std::int64_t ahead_step = ceil_div(kStepBytes, site.ahead_share);
     Tile<kRows, 2 * kPanels> tile;
-    tile.clear();
     for (std::int64_t step = 0; step < product.depth / 2; ++step) {
       if constexpr (kPanels == 1) prefetch<kStepBytes>(site.ahead + step * ahead_step);
       tile.each([&](Floats& sum, int row, int vector) {
-        const std::byte* weights = site.panel + vector / 2 * product.panel_bytes + step * kStepBytes;
+        const std::byte* weights = site.panel + vector / 2 * site.spacing * product.panel_bytes + step * kStepBytes;
         sum = _mm512_dpbf16_ps(sum, pairs(load_ints(weights + vector % 2 * kVectorBytes)),
                                pairs(broadcast_word(site.x + row * product.x_stride + 4 * step)));
       });
     }
-    tile.store(site.out, product.out_stride);
+    store_panels(tile, product, site);
   }
 };
 #else
@@ -97,14 +106,16 @@ inline constexpr bool kMultipliesBf16 = false;
 using Bf16Tiles = FloatTiles<PairedBf16Weights>;  // never given bf16 rows
 #endif
 
-// Few rows wait on memory, and a core draws more from several streams than from one. Returns the panels done.
-template <class Tiles, int kRows, int kPanels>
-std::int64_t multiply_streams(const Product& product, std::int64_t panel) {
-  for (; panel + kPanels <= product.panel_count; panel += kPanels) {
+// Few rows wait on memory, and a core draws more from several long streams than from one. Returns the panels done.
+template <class Tiles, int kRows, int kStreams>
+std::int64_t multiply_streams(const Product& product, std::int64_t first) {
+  const std::int64_t length = (product.panel_count - first) / kStreams;
+  for (std::int64_t panel = first; panel < first + length; ++panel) {
     const std::byte* weights = product.panels + panel * product.panel_bytes;
-    Tiles::template run<kRows, kPanels>(product, {product.x, weights, product.out + panel * kPanelWidth, weights, 1});
+    Tiles::template run<kRows, kStreams>(product,
+                                         {product.x, weights, product.out + panel * kPanelWidth, weights, 1, length});
   }
-  return panel;
+  return first + length * kStreams;
 }
 
 template <class Tiles>

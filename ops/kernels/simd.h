@@ -9,7 +9,7 @@
 #include "ops/kernels/kernels.h"
 
 // Register tiles are arrays, and stay in registers only if every loop over them is unrolled.
-#define WINDLASS_UNROLL _Pragma("GCC unroll 16")
+#define WINDLASS_UNROLL _Pragma("GCC unroll 32")
 
 namespace windlass::cpu::WINDLASS_KERNELS {
 
@@ -38,18 +38,30 @@ inline Ints broadcast_word(const void* from) {
   return as_ints(Floats(word));
 }
 
-// a * b + c. xsimd 8 fuses it for neither AVX-512 nor, in every build, NEON.
+// a * b + c. Whether xsimd fuses it depends on its version.
 inline Floats fma(Floats a, Floats b, Floats c) {
 #if defined(__AVX512F__)
   return _mm512_fmadd_ps(a, b, c);
+#elif defined(__FMA__)
+  return _mm256_fmadd_ps(a, b, c);
 #elif defined(__aarch64__)
   return vfmaq_f32(c, a, b);
 #else
-  return xsimd::fma(a, b, c);
+  return a * b + c;
 #endif
 }
 
-// Without this, GCC reorders a tile's sums and moves them between registers until some spill.
+// sum += a * b, in sum's own register. Left to choose the instruction's form, GCC moves a tile's sums about until
+// some spill, which costs a quarter of the speed.
+inline void add_product(Floats& sum, Floats a, Floats b) {
+#if defined(__FMA__)
+  asm("vfmadd231ps %2, %1, %0" : "+v"(sum.data) : "v"(a.data), "v"(b.data));
+#else
+  sum = fma(a, b, sum);
+#endif
+}
+
+// Keeps GCC from regrouping a chain of integer sums into a tree, which needs more registers than there are.
 template <class Batch>
 void pin(Batch& batch) {
 #if defined(__x86_64__)

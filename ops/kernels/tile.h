@@ -13,19 +13,23 @@ inline constexpr int kIntegerTileRows = kRegisters == 16 ? 4 : 8;
 
 template <int kRows, int kVectors, class Batch = Floats>
 struct Tile {
-  Batch sums[kRows][kVectors];
+  // Bare vectors: GCC leaves an array of xsimd batches in memory.
+  typename Batch::register_type sums[kRows][kVectors];
 
+  Tile() {
+    WINDLASS_UNROLL
+    for (int i = 0; i < kRows * kVectors; ++i) sums[i / kVectors][i % kVectors] = Batch(0);
+  }
+
+  // visit(sum, row, vector) may change the sum.
   template <class Visit>
   void each(Visit visit) {
     WINDLASS_UNROLL
-    for (int row = 0; row < kRows; ++row) {
-      WINDLASS_UNROLL
-      for (int vector = 0; vector < kVectors; ++vector) visit(sums[row][vector], row, vector);
+    for (int i = 0; i < kRows * kVectors; ++i) {
+      Batch sum(sums[i / kVectors][i % kVectors]);
+      visit(sum, i / kVectors, i % kVectors);
+      sums[i / kVectors][i % kVectors] = sum;
     }
-  }
-
-  void clear() {
-    each([](Floats& sum, int, int) { sum = Floats(0.0F); });
   }
 
   void store(float* to, std::int64_t stride) {
@@ -35,13 +39,10 @@ struct Tile {
   // sums[row][vector] += x[row * stride] * load(vector)
   template <class Load>
   void accumulate(const float* x, std::int64_t stride, Load load) {
-    Floats loaded[kVectors];
+    Floats::register_type loaded[kVectors];
     WINDLASS_UNROLL
     for (int vector = 0; vector < kVectors; ++vector) loaded[vector] = load(vector);
-    each([&](Floats& sum, int row, int vector) {
-      sum = fma(Floats(x[row * stride]), loaded[vector], sum);
-      pin(sum);
-    });
+    each([&](Floats& sum, int row, int vector) { add_product(sum, Floats(x[row * stride]), loaded[vector]); });
   }
 };
 

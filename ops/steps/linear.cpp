@@ -8,10 +8,10 @@ namespace {
 constexpr std::int64_t kBlockBytes = 256 << 10;
 constexpr std::int64_t kFewestBlockRows = 48;
 constexpr std::int64_t kMostBlockRows = 144;
-// Decode reads four panels at once. Prefill takes more, to spread the cost of the epilogue's calls.
+// Wide strips spread the cost of the epilogue's calls, and narrow ones balance the threads. Decode reads four at once.
 constexpr std::int64_t kDecodePanels = 4;
-constexpr std::int64_t kPrefillPanels = 16;
-constexpr std::int64_t kTasksPerThread = 6;
+constexpr std::int64_t kMostPanels = 16;
+constexpr std::int64_t kTasksPerThread = 12;
 constexpr std::int64_t kCacheLine = 64;
 
 struct Range {
@@ -50,7 +50,7 @@ class LinearStep {
         bias_(linear.bias ? linear.bias.read_floats() : std::vector<float>()),
         x_format_(row_format(linear, *weight_, kernels_)),
         x_stride_(row_stride(x_format_, weight_->depth())),
-        block_stride_((kPrefillPanels + 2) * kernels_.panel_width + round_up(linear.head_size, kernels_.panel_width)) {
+        block_stride_((kMostPanels + 2) * kernels_.panel_width + round_up(linear.head_size, kernels_.panel_width)) {
     if (linear.norm) norm_.emplace(*linear.norm);
     for (float& bias : bias_) bias /= linear.scale;
     site.device.reserve_shared_scratch(site.input_type(0).rows(site.bounds) * x_stride_);
@@ -99,8 +99,7 @@ class LinearStep {
     const std::int64_t per_thread =
         weight_->panel_count() / (linear_.gated ? 2 : 1) * blocks / site_.device.pool.size();
     const std::int64_t fewest = rows <= 2 ? kDecodePanels : 1;
-    const std::int64_t most = rows < kFewestBlockRows ? kDecodePanels : kPrefillPanels;
-    const std::int64_t panels = std::min(std::clamp(per_thread / kTasksPerThread, fewest, most), per_thread);
+    const std::int64_t panels = std::min(std::clamp(per_thread / kTasksPerThread, fewest, kMostPanels), per_thread);
     return std::bit_floor(static_cast<std::uint64_t>(std::max<std::int64_t>(panels, 1)));
   }
 
