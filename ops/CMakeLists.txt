@@ -21,7 +21,7 @@ windlass_kernels(baseline)
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   set(avx2 -mavx2 -mfma -mf16c)
   # GCC 12 finds uninitialised values in its own AVX-512 headers.
-  set(avx512 ${avx2} -mavx512f -mavx512cd -mavx512dq -mavx512bw -mavx512vl -Wno-maybe-uninitialized)
+  set(avx512 ${avx2} -mavx512f -mavx512cd -mavx512dq -mavx512bw -mavx512vl -Wno-uninitialized -Wno-maybe-uninitialized)
   windlass_kernels(avx2 ${avx2})
   windlass_kernels(avx2_vnni ${avx2} -mavxvnni)
   windlass_kernels(avx512 ${avx512})

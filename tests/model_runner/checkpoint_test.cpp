@@ -7,6 +7,7 @@
 #include <numeric>
 
 #include "model_runner/checkpoint/checkpoint.h"
+#include "model_runner/checkpoint/config.h"
 #include "ops/cpu_backend.h"
 #include "tests/model_runner/answers.h"
 
@@ -112,6 +113,39 @@ TEST(Checkpoint, ChecksEachTensorsShapeBoundsAndType) {
   }
 }
 
+TEST(Checkpoint, AwqAndGptqAnswerAsTheirDequantisedWeights) {
+  for (const char* fixture : {"awq", "gptq"}) {
+    const Copy copy(fixture);
+    EXPECT_LE(copy.answers().largest_error, 0.005F) << fixture;
+    EXPECT_LE(copy.answers({}).largest_error, 0.1F) << fixture << " in f16";
+    EXPECT_EQ(copy.load()->info().quantization, fixture);
+  }
+}
+
+TEST(Checkpoint, RefusesGptqThatReordersItsInputs) {
+  const Copy copy("gptq");
+  copy.edit_header([](Json& header) {
+    Json& offsets = header["model.layers.0.self_attn.q_proj.g_idx"]["data_offsets"];
+    for (Json& offset : offsets) offset = offset.get<int>() + 4;
+  });
+  EXPECT_THAT(copy.refusal(), HasSubstr("desc_act"));
+}
+
+TEST(Checkpoint, RefusesAQuantizationThatIsNotTheStoredOne) {
+  EXPECT_THAT(Copy("gptq").refusal({.quantization = "awq"}), HasSubstr("--quantization awq"));
+}
+
+TEST(Checkpoint, StoredCodesReadTheSameInAnySlice) {
+  for (const std::string method : {"awq", "gptq"}) {
+    const Config config = Config::read(fixture_folder(method) / "config.json").child("quantization_config");
+    const auto checkpoint = open_quantised(fixture_folder(method), config);
+    const Weight weight("w", 192, 128, {.bits = 4, .group = config.size("group_size")},
+                        checkpoint->tensor("model.layers.0.mlp.up_proj.weight", {192, 128}));
+    const std::array parts{weight.slice_rows(0, 3), weight.slice_rows(3, 98), weight.slice_rows(101, 91)};
+    EXPECT_EQ(Weight::stack(parts).read_floats(), weight.read_floats()) << method;
+  }
+}
+
 TEST(Checkpoint, AFileThatShrinksAfterOpeningIsAnError) {
   const Copy copy("llama");
   const auto source = open_safetensors(copy / "")->tensor("model.norm.weight", {96});
@@ -208,6 +242,12 @@ TEST(Config, RefusesByName) {
       {"llama", R"({"num_key_value_heads": 2})", "num_key_value_heads"},
       {"llama", R"({"head_dim": 63})", "head_dim"},
       {"llama", R"({"quantization_config": {"quant_method": "bitsandbytes"}})", "bitsandbytes"},
+      {"awq", R"({"quantization_config": {"version": "gemv"}})", "gemv"},
+      {"awq", R"({"quantization_config": {"zero_point": false}})", "zero_point"},
+      {"awq", R"({"quantization_config": {"group_size": 16}})", "group_size"},
+      {"awq", R"({"quantization_config": {"group_size": 32}})", "qzeros"},
+      {"gptq", R"({"quantization_config": {"bits": 8}})", "bits"},
+      {"gptq", R"({"quantization_config": {"checkpoint_format": "marlin"}})", "marlin"},
       {"qwen2", R"({"use_sliding_window": true, "max_window_layers": 1})", "use_sliding_window"},
       {"qwen3", R"({"layer_types": ["full_attention", "sliding_attention"]})", "sliding_attention"},
       {"glm", R"({"partial_rotary_factor": 2})", "partial_rotary_factor"},
