@@ -54,7 +54,7 @@ enum { kMaxSections = 3, kNotCached = -1 };
 enum { kNoRope, kRotateHalf, kInterleaved };
 enum { kNoActivation, kSilu, kGelu, kGeluTanh, kQuickGelu };
 enum { kBias, kResidual, kCos, kSin, kSlots, kNextGain, kNextOperand, kSquares, kFirstOutput };
-enum { kEpilogueAddresses = kFirstOutput + kMaxSections };
+enum { kEpilogueAddresses = (int)kFirstOutput + (int)kMaxSections };
 enum { kMostSquares = 48, kMostDeferredRows = 512 };
 
 // An RMS norm between two Linears can do without a Prepare, since its divisor commutes with the product. The first
