@@ -15,6 +15,12 @@ refresh_packages() {
   packages_refreshed=1
 }
 
+install_packages() {
+  say "installing $*"
+  refresh_packages
+  as_root env DEBIAN_FRONTEND=noninteractive apt-get install -qq --no-install-recommends "$@" >&2
+}
+
 need_packages() {
   if ! command -v apt-get >/dev/null; then
     say "there is no apt-get here, so install the equivalents of: $*"
@@ -24,10 +30,7 @@ need_packages() {
   for package in "$@"; do
     [ "$(dpkg-query -W -f '${db:Status-Status}' "$package" 2>/dev/null)" = installed ] || missing+=("$package")
   done
-  [ ${#missing[@]} != 0 ] || return 0
-  say "installing ${missing[*]}"
-  refresh_packages
-  as_root env DEBIAN_FRONTEND=noninteractive apt-get install -qq --no-install-recommends "${missing[@]}" >&2
+  [ ${#missing[@]} = 0 ] || install_packages "${missing[@]}"
 }
 
 # Ubuntu keeps each newer Rust in a folder of its own, off the PATH.
@@ -43,10 +46,24 @@ has_rust() {
   return 1
 }
 
+# Debian 12 has a new enough Rust only in its security updates, which a minimal system may not list.
+need_security_updates() {
+  refresh_packages
+  local mirror
+  mirror=$(apt-get indextargets --format '$(CODENAME) $(REPO_URI)' | sort -u)
+  ! grep -q '^bookworm-security ' <<<"$mirror" || return 0
+  mirror=$(awk '$1 == "bookworm" { print $2; exit }' <<<"$mirror")
+  [ -n "$mirror" ] || return 0
+  say "adding Debian's security updates as /etc/apt/sources.list.d/bookworm-security.list, for Rust"
+  echo "deb ${mirror%/}-security bookworm-security main" | as_root tee /etc/apt/sources.list.d/bookworm-security.list >/dev/null
+  as_root apt-get update -qq
+}
+
 need_rust() {
   has_rust && return
   if is_debian; then
-    need_packages cargo-web
+    need_security_updates
+    install_packages cargo-web rustc-web
   elif command -v apt-get >/dev/null; then
     refresh_packages
     need_packages "$(apt-cache pkgnames cargo-1. | grep -xE 'cargo-1\.[0-9]+' | sort -V | tail -n 1)"
