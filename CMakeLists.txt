@@ -24,6 +24,7 @@ add_subdirectory(gpu)
 add_subdirectory(model_runner)
 add_subdirectory(scheduler)
 add_subdirectory(server)
+include(configs/packaging.cmake)
 
 if(WINDLASS_TESTS)
   enable_testing()
