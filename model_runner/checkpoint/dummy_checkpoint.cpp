@@ -86,7 +86,7 @@ class DummyCheckpoint final : public Checkpoint {
   explicit DummyCheckpoint(DType type) : type_(type) {}
 
   DType type() const override { return type_; }
-  bool has_module(const std::string& /*name*/) const override { return true; }
+  bool has_module(const std::string& /*name*/) const override { return false; }
 
   std::shared_ptr<const WeightSource> tensor(const std::string& name, const TensorShape& shape) const override {
     const std::scoped_lock lock(mutex_);

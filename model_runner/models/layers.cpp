@@ -14,7 +14,7 @@ Module Module::first_of(std::initializer_list<const char*> names) const {
   for (const char* name : names) {
     if (Module child = (*this)[name]; checkpoint_->has_module(child.name_)) return child;
   }
-  return (*this)[*names.begin()];
+  return (*this)[*std::rbegin(names)];
 }
 
 Weight Module::matrix(const TensorShape& shape) const {

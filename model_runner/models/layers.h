@@ -19,7 +19,7 @@ class Module {
 
   Module operator[](const std::string& name) const;
   Module operator[](int index) const { return (*this)[std::to_string(index)]; }
-  // The first of these that the checkpoint has, or else the first: layouts name one module differently.
+  // The first of these that the checkpoint has, or else the last: layouts name one module differently.
   Module first_of(std::initializer_list<const char*> names) const;
 
   // Its `weight`, with all axes after the first joined. Stored codes are kept, unless 8 bits were asked for.

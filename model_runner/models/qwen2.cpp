@@ -12,10 +12,10 @@ Value attention(const Value& x, const Module& w, const Layer& layer) {
 
 }  // namespace
 
-Decoder qwen2_decoder(const Config& config, MRope mrope) {
-  return {read_decoder_config(config, {.mrope = mrope}), attention, gated_feed_forward(Bias::no)};
+Decoder qwen2_decoder(const Config& config, const DecoderDefaults& defaults) {
+  return {read_decoder_config(config, defaults), attention, gated_feed_forward(Bias::no)};
 }
 
-Architecture qwen2(const Settings& settings) { return {qwen2_decoder(settings.config, MRope::none)}; }
+Architecture qwen2(const Settings& settings) { return {qwen2_decoder(settings.config, {})}; }
 
 }  // namespace windlass

@@ -6,7 +6,7 @@
 namespace windlass {
 
 Architecture qwen2_5_vl(const Settings& settings) {
-  const Decoder decoder = qwen2_decoder(settings.config, MRope::chunked);
+  const Decoder decoder = qwen2_decoder(settings.config, {.epsilon = 1e-5, .mrope = MRope::chunked});
   const Config vision = settings.config.child("vision_config");
   QwenTower tower = read_qwen_tower(settings, "hidden_size", {});
   tower.grid.time = VideoTime::seconds;

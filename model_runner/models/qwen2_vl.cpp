@@ -4,7 +4,7 @@
 namespace windlass {
 
 Architecture qwen2_vl(const Settings& settings) {
-  const Decoder decoder = qwen2_decoder(settings.config, MRope::chunked);
+  const Decoder decoder = qwen2_decoder(settings.config, {.epsilon = 1e-5, .mrope = MRope::chunked});
   const QwenTower tower = read_qwen_tower(settings, "embed_dim", {.activation = Activation::quick_gelu});
   const auto inner = static_cast<int>(tower.width * settings.config.child("vision_config").positive("mlp_ratio", 4));
 

@@ -57,6 +57,10 @@ QwenTower read_qwen_tower(const Settings& settings, const std::string& width_key
   tower.rope_theta = vision.child("rope_parameters").positive("rope_theta", tower.rope_theta);
   tower.activation = read_activation(vision, tower.activation);
   tower.pixel_scale = read_pixel_scale(settings.image_processor, tower.pixel_mean, tower.pixel_deviation);
+  if (read_pixel_scale(settings.video_processor.over(settings.image_processor), tower.pixel_mean,
+                       tower.pixel_deviation) != tower.pixel_scale) {
+    settings.video_processor.refuse("image_mean", "with image_std and rescale_factor must be the same as for images");
+  }
   read_grid(settings, tower.grid);
   return tower;
 }

@@ -13,6 +13,8 @@ inline constexpr float kTowerEpsilon = 1e-6F;
 struct PixelScale {
   std::array<float, 3> scale{};
   std::array<float, 3> shift{};
+
+  bool operator==(const PixelScale&) const = default;
 };
 
 // The defaults are for settings that the image processor's file omits.

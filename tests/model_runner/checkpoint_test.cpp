@@ -270,6 +270,21 @@ TEST(Config, RefusesByName) {
   EXPECT_THAT(copy.refusal(), HasSubstr("config.json is not valid JSON"));
 }
 
+TEST(Config, RefusesProcessorSettingsByName) {
+  const std::vector<std::array<std::string, 4>> cases{
+      {"qwen3_vl", "preprocessor_config.json", R"({"do_resize": false})", "do_resize"},
+      {"qwen3_vl", "preprocessor_config.json", R"({"resample": 2})", "resample"},
+      {"qwen3_vl", "preprocessor_config.json", R"({"image_std": [0.5, 0.5]})", "image_std"},
+      {"qwen3_vl", "video_preprocessor_config.json", R"({"image_mean": [0, 0, 0]})", "image_mean"},
+      {"idefics3", "preprocessor_config.json", R"({"max_image_size": {"longest_edge": 64}})", "max_image_size"},
+      {"idefics3", "preprocessor_config.json", R"({"size": {"longest_edge": 5000}})", "size.longest_edge"}};
+  for (const auto& [fixture, file, changes, name] : cases) {
+    const Copy copy(fixture);
+    copy.patch(changes, file);
+    EXPECT_THAT(copy.refusal(), AllOf(HasSubstr(file), HasSubstr(name)));
+  }
+}
+
 TEST(Config, MergesStopTokensAndReadsSamplingDefaults) {
   const Copy copy("qwen3_vl");
   copy.patch(R"({"eos_token_id": 7, "text_config": {"eos_token_id": [8, 7, 999999]}})");

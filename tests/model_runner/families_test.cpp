@@ -20,7 +20,7 @@ std::vector<std::string> all_fixtures() {
 
 std::unique_ptr<Backend> backend_named(const std::string& name) {
   if (name == "reference") return make_reference_backend();
-  return name == "cpu" ? make_cpu_backend({.threads = 1}) : make_opencl_backend();
+  return name == "cpu" ? make_cpu_backend({.threads = 1}) : make_opencl_backend({.build_ahead = false});
 }
 
 Answers answers_of(const std::string& fixture, const std::string& backend, DType type, const PassOptions& passes = {}) {
