@@ -13,7 +13,9 @@ FLAGS = ["--dtype", "float32", "--max-num-batched-tokens", 37]
 
 
 def with_media(request):
-    parts = [part for message in request["messages"] if isinstance(message["content"], list) for part in message["content"]]
+    parts = [
+        part for message in request["messages"] if isinstance(message["content"], list) for part in message["content"]
+    ]
     for source in [part[part["type"]] for part in parts if part["type"] != "text"]:
         source["url"] = data_url((FIXTURES / source["url"]).read_bytes())
     return request
@@ -21,7 +23,9 @@ def with_media(request):
 
 def check(server, case, scores_prompt):
     extra = {"prompt_logprobs": 0} if scores_prompt else {}
-    reply = server.chat(**case["request"], **extra, logprobs=True, top_logprobs=5, return_token_ids=True, ignore_eos=True)
+    reply = server.chat(
+        **case["request"], **extra, logprobs=True, top_logprobs=5, return_token_ids=True, ignore_eos=True
+    )
     [choice] = reply["choices"]
     entries = choice["logprobs"]["content"]
     assert reply["prompt_token_ids"] == case["prompt_token_ids"]

@@ -71,7 +71,9 @@ def test_a_stream_in_http_1_0_is_not_chunked(tiny):
 def test_expect_continue_is_answered_before_the_body(strict):
     def first_answer(key, size):
         connection = strict.connect()
-        connection.sendall(POST + key + b"Connection: close\r\nExpect: 100-continue\r\nContent-Length: %d\r\n\r\n" % size)
+        connection.sendall(
+            POST + key + b"Connection: close\r\nExpect: 100-continue\r\nContent-Length: %d\r\n\r\n" % size
+        )
         return connection, statuses(connection.recv(4096))
 
     assert first_answer(b"", 10)[1] == [401]
@@ -155,7 +157,8 @@ def test_a_full_queue_is_a_429_and_a_queued_client_may_leave():
         with server.send_raw(COMPLETIONS, **ENDLESS):
             wait_for(lambda: sequences(server) == 64)
             with server.send_raw(COMPLETIONS, prompt="Hello"):
-                response = wait_for(lambda: (got := server.http.post(COMPLETIONS, content=BODY)).is_error and got)
+                wait_for(lambda: sequences(server) == 65)
+                response = server.http.post(COMPLETIONS, content=BODY)
                 assert (response.status_code, response.headers["retry-after"]) == (429, "1")
         wait_until_idle(server)
         assert server.complete()["choices"]

@@ -56,11 +56,15 @@ def test_lossless_formats_give_the_same_pixels(vision, kind):
 def test_exif_orientation(vision, kind, orientation):
     # Flat 8x8 blocks of grey, which JPEG holds exactly.
     stored = picture((12, 7)).convert("L").resize((96, 56), Image.Resampling.NEAREST)
-    file = save(stored, kind, exif=oriented(orientation), **({"quality": 100} if kind == "JPEG" else {"lossless": True}))
+    file = save(
+        stored, kind, exif=oriented(orientation), **({"quality": 100} if kind == "JPEG" else {"lossless": True})
+    )
     assert seen(vision, file) == seen(vision, save(ImageOps.exif_transpose(Image.open(io.BytesIO(file)))))
 
 
-@pytest.mark.parametrize(("mode", "kind"), [("RGBA", "PNG"), ("LA", "PNG"), ("P", "PNG"), ("P", "GIF"), ("RGBA", "WEBP")])
+@pytest.mark.parametrize(
+    ("mode", "kind"), [("RGBA", "PNG"), ("LA", "PNG"), ("P", "PNG"), ("P", "GIF"), ("RGBA", "WEBP")]
+)
 def test_transparency_is_composited_over_white(vision, mode, kind):
     lettering = Image.new("RGBA", (84, 56))
     ImageDraw.Draw(lettering).text((5, 10), "Hi", fill="black", font=ImageFont.load_default(36))
@@ -113,7 +117,10 @@ def truncated(kind):
 @pytest.mark.parametrize(
     ("source", "cause"),
     [
-        *[pytest.param(truncated(kind), "not a readable", id=kind) for kind in ["JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF"]],
+        *[
+            pytest.param(truncated(kind), "not a readable", id=kind)
+            for kind in ["JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF"]
+        ],
         pytest.param(b"<svg/>", "not a readable PNG, JPEG", id="svg"),
         pytest.param(png_declaring(50_000, 50_000), "50000x50000", id="huge"),
         pytest.param(save(picture((10_000, 1))), "", id="thin"),

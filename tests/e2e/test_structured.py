@@ -66,7 +66,9 @@ def thinker(tmp_path_factory):
 def test_every_choice_follows_the_schema(tiny):
     choices = tiny.chat(response_format=as_format(SCHEMA), n=8, ignore_eos=True)["choices"]
     assert all(is_order(json.loads(choice["message"]["content"])) for choice in choices)
-    assert is_order(json.loads(tiny.complete(max_tokens=500, structured_outputs={"json": SCHEMA})["choices"][0]["text"]))
+    assert is_order(
+        json.loads(tiny.complete(max_tokens=500, structured_outputs={"json": SCHEMA})["choices"][0]["text"])
+    )
 
 
 def test_whitespace_is_capped(tiny):
@@ -124,7 +126,11 @@ def test_a_named_call_is_enforced(with_tools):
         fields = {"tools": TOOLS, "tool_choice": choice, "logit_bias": bias(with_tools, "}", 100)}
         [reply] = with_tools.chat(**fields, seed=1)["choices"]
         [made] = reply["message"]["tool_calls"]
-        assert (reply["finish_reason"], reply["message"]["content"], made["function"]["name"]) == ("tool_calls", None, name)
+        assert (reply["finish_reason"], reply["message"]["content"], made["function"]["name"]) == (
+            "tool_calls",
+            None,
+            name,
+        )
         return made["function"]["arguments"]
 
     assert is_order(json.loads(call("order")))
@@ -145,7 +151,8 @@ def test_streamed_calls_equal_unstreamed_ones_and_can_be_sent_back(with_tools):
 
 def test_a_strict_tool_leaves_text_possible(with_tools):
     tools = [{"type": "function", "function": {"name": "order", "parameters": SCHEMA, "strict": True}}]
-    [choice] = with_tools.chat(tools=tools, max_tokens=4, logit_bias=bias(with_tools, "x\n", 100), seed=1)["choices"]
+    fields = {"logit_bias": bias(with_tools, "x\n", 100), "frequency_penalty": 2, "temperature": 0}
+    [choice] = with_tools.chat(tools=tools, max_tokens=30, **fields)["choices"]
     assert "x" in choice["message"]["content"]
 
 
@@ -197,6 +204,8 @@ def test_a_schema_applies_after_the_think_block(thinker, opened_by_prompt):
     assert message["reasoning"] == "x"
     assert is_order(json.loads(message["content"]))
 
-    response = thinker.post("/v1/responses", input="Hello", text={"format": {"type": "json_schema", "schema": SCHEMA}}, **fields)
+    response = thinker.post(
+        "/v1/responses", input="Hello", text={"format": {"type": "json_schema", "schema": SCHEMA}}, **fields
+    )
     assert [item["content"][0]["text"] for item in response["output"]] == ["x", message["content"]]
     assert response["usage"]["output_tokens_details"]["reasoning_tokens"] == (2 if opened_by_prompt else 3)
