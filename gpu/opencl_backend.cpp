@@ -49,7 +49,7 @@ class OpenClBackend final : public Backend {
   bool supports(const Node& node) const override {
     if (node.as<op::Rope>()) return rope_layout(node).has_value();
     const auto* linear = node.as<op::Linear>();
-    return linear == nullptr || (!linear->weight.encoding().is_coded() && gpu::RowOrder::of(*linear).has_value());
+    return linear == nullptr || gpu::RowOrder::of(*linear).has_value();
   }
 
   std::unique_ptr<Program> compile(const Graph& graph, const Extents& bounds) override {

@@ -19,10 +19,7 @@ std::shared_ptr<const PackedWeight> WeightStore::claim(const Weight& weight, con
   for (const auto& entry : weights_) {
     if (auto packed = entry.lock(); packed->weight == weight && packed->order == order) return packed;
   }
-  if (weight.encoding().is_coded()) {
-    throw GraphError(to_string(weight.encoding()) + " weights do not run on OpenCL devices: use --device cpu");
-  }
-  const std::size_t bytes = tiled_bytes(order.rows(), weight.columns(), weight.encoding().type);
+  const std::size_t bytes = order.rows() / kTileRows * tile_row_bytes(weight);
   auto packed = std::make_shared<PackedWeight>(PackedWeight{weight, order, device_.allocate(bytes, weight.name())});
   weights_.push_back(packed);
   return packed;
@@ -34,7 +31,7 @@ void WeightStore::upload() {
   for (const auto& entry : weights_) {
     const auto packed = entry.lock();
     if (!packed || packed->uploaded) continue;
-    const std::size_t bytes = tiled_bytes(kTileRows, packed->weight.columns(), packed->weight.encoding().type);
+    const std::size_t bytes = tile_row_bytes(packed->weight);
     for (std::int64_t row = 0; row < packed->order.rows() / kTileRows; ++row) jobs.push_back({packed, row, bytes});
     largest = std::max(largest, bytes);
   }

@@ -29,7 +29,16 @@ INLINE float8 decode_run(int bits, global const uchar* block, int row, int colum
   return (offset_floats(bits == 4 ? codes & 15 : (codes & 255) ^ 128) - as_float(zero | 0x4b000000u)) * scale;
 }
 
-// The same from tile `tile` of a packed matrix, which holds elements of `type` if `bits` is 0.
+// The weight that a matrix of floats would have at `index`.
+INLINE float decode_element(int bits, global const uchar* matrix, ulong index) {
+  const int row = index % TILE_ELEMENTS / TILE_COLUMNS, column = index % TILE_COLUMNS ^ (row & 7) << 3;
+  const float8 run = decode_run(bits, matrix + index / TILE_ELEMENTS * CODED_BLOCK_BYTES(bits), row, column & ~7);
+  const float4 four = column & 4 ? run.hi : run.lo;
+  const float2 two = column & 2 ? four.hi : four.lo;
+  return column & 1 ? two.y : two.x;
+}
+
+// A run of 8 from tile `tile` of a packed matrix, which holds elements of `type` if `bits` is 0.
 INLINE float8 load_run(int type, int bits, global const void* matrix, uint tile, int row, int column) {
   if (bits == 0) return load8(type, matrix, (ulong)tile * TILE_ELEMENTS + tiled_index(row, column, TILE_COLUMNS));
   return decode_run(bits, (global const uchar*)matrix + (ulong)tile * CODED_BLOCK_BYTES(bits), row, column);

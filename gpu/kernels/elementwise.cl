@@ -1,6 +1,7 @@
 // The ops that give each work-item one element, or one run of bytes.
 #include "activation.cl"
 #include "cache_layout.cl"
+#include "coded.cl"
 #include "shares.cl"
 
 // Ends the kernel if this work-item is past the last; otherwise names its row and column.
@@ -58,13 +59,15 @@ KERNEL gather(REGION(x), REGION(indices), REGION(out), int outer, int length, in
 }
 
 // The table is packed as a plain Linear's weight.
-KERNEL embed(REGION(table), int table_type, int table_rows, REGION(ids), REGION(last_tokens), int slots, REGION(out),
-             int out_type, int rows, int width) {
+KERNEL embed(REGION(table), int table_type, int code_bits, int table_rows, REGION(ids), REGION(last_tokens), int slots,
+             REGION(out), int out_type, int rows, int width) {
   ROW_AND_COLUMN(rows, width);
   int id = AT(const int, ids)[row];
   if (id < 0 && -1 - id < slots) id = AT(const int, last_tokens)[-1 - id];
   const ulong at = tiled_index(stored_row(clamp(id, 0, table_rows - 1)), column, width);
-  store1(out_type, AT(void, out), index, load1(table_type, AT(const void, table), at));
+  const float value = code_bits == 0 ? load1(table_type, AT(const void, table), at)
+                                     : decode_element(code_bits, AT(const uchar, table), at);
+  store1(out_type, AT(void, out), index, value);
 }
 
 KERNEL overlay_rows(REGION(x), int x_type, REGION(table), int table_type, REGION(picks), REGION(out), int out_type,

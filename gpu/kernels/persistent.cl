@@ -5,7 +5,7 @@
 // the barriers. The team of eight warps does the rest.
 #include "persistent_links.cl"
 
-#define STAGE_BYTES (BLOCK_BYTES + WGMMA_WIDTH * ROW_BYTES)
+#define STAGE_BYTES (WEIGHT_BYTES + STAGE_BLOCKS * OPERAND_BYTES)
 #define STAGES ((LOCAL_BYTES - 2560 - (int)sizeof(TeamMemory)) / STAGE_BYTES)
 
 // The numbers of the barriers between the team and the second warp.
@@ -21,9 +21,12 @@ typedef struct {
   int left;  // in this segment
 } Cursor;
 
+INLINE int stage_weight_bytes(const Cursor* at) { return min(at->left, STAGE_BLOCKS) * BLOCK_BYTES; }
+
 INLINE bool next_block(global const Link* links, int count, Cursor* at) {
-  at->block += BLOCK_BYTES;
-  if (--at->left > 0) return true;
+  at->block += WEIGHT_BYTES;
+  at->left -= STAGE_BLOCKS;
+  if (at->left > 0) return true;
   NO_UNROLL for (; at->link < count; at->link++, at->unit = -1) {
     const Product product = links[at->link].product;
     if (at->unit < 0) at->unit = first_unit(product.shares);
@@ -31,8 +34,8 @@ INLINE bool next_block(global const Link* links, int count, Cursor* at) {
     const Segment segment = segment_at(product.shares, at->unit);
     at->left = segment.end - segment.begin;
     at->unit += at->left;
-    at->block = (global const uchar*)product.at[kProductWeights] + 2 * weights_index(product.shares, segment) +
-                segment.begin * BLOCK_BYTES;
+    at->block = (global const uchar*)product.at[kProductWeights] +
+                (ulong)(segment.weight_tile * product.shares.depth + segment.begin) * BLOCK_BYTES;
     return true;
   }
   return false;
@@ -44,10 +47,10 @@ INLINE void stream_weights(global const Link* links, int count, Ring ring) {
   NO_UNROLL for (int i = 0; i < PREFETCHED && next_block(links, count, &ahead); i++) {}
   NO_UNROLL while (next_block(links, count, &copying)) {
     await_empty(&ring);
-    expect_bytes(full_barrier(&ring), BLOCK_BYTES);
-    stream_bulk(stage_memory(&ring), copying.block, BLOCK_BYTES, full_barrier(&ring));
+    expect_bytes(full_barrier(&ring), stage_weight_bytes(&copying));
+    stream_bulk(stage_memory(&ring), copying.block, stage_weight_bytes(&copying), full_barrier(&ring));
     advance(&ring);
-    if (PREFETCHED > 0 && next_block(links, count, &ahead)) prefetch_bulk(ahead.block, BLOCK_BYTES);
+    if (PREFETCHED > 0 && next_block(links, count, &ahead)) prefetch_bulk(ahead.block, stage_weight_bytes(&ahead));
   }
 }
 
@@ -59,10 +62,15 @@ INLINE void feed_operand(local const Product* product, Ring* ring) {
     unit += segment.end - segment.begin;
     global const ushort* rows = (global const ushort*)product->at[kProductOperand] + operand_index(shares, segment.first_row);
     const int bytes = min(WGMMA_WIDTH, shares.end_row - segment.first_row) * ROW_BYTES;
-    NO_UNROLL for (int block = segment.begin; block < segment.end; block++) {
+    NO_UNROLL for (int block = segment.begin; block < segment.end; block += STAGE_BLOCKS) {
+      const int count = min(segment.end - block, STAGE_BLOCKS);
       await_empty(ring);
-      expect_bytes(full_barrier(ring), bytes);
-      copy_bulk(stage_memory(ring) + BLOCK_BYTES, rows + block * TILE_ELEMENTS, bytes, full_barrier(ring));
+      expect_bytes(full_barrier(ring), count * bytes);
+      UNROLL for (int i = 0; i < STAGE_BLOCKS; i++) {
+        if (i >= count) continue;
+        copy_bulk(stage_memory(ring) + WEIGHT_BYTES + i * OPERAND_BYTES, rows + (block + i) * TILE_ELEMENTS, bytes,
+                  full_barrier(ring));
+      }
       advance(ring);
     }
   }

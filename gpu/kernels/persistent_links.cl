@@ -5,6 +5,7 @@
 #define TEAM 256
 #define TEAM_SYNC() sync_team(1, TEAM)
 #define ARGUMENTS local
+#include "coded_mma.cl"
 #include "deferred_norm.cl"
 #include "fragments.cl"
 #include "grid_barrier.cl"
@@ -14,8 +15,13 @@
 #include "attention_decode.cl"
 #endif
 
-#define BLOCK_BYTES (TILE_ELEMENTS * 2)
+// A stage of the ring has up to STAGE_BLOCKS blocks of weights, then their rows of x. Coded blocks are too small to be
+// worth a barrier each.
+#define BLOCK_BYTES (CODE_BITS == 0 ? TILE_ELEMENTS * 2 : CODED_BLOCK_BYTES(CODE_BITS))
+#define STAGE_BLOCKS (CODE_BITS == 0 || WGMMA_WIDTH > 32 ? 1 : STAGED / CODE_BITS)
+#define WEIGHT_BYTES (STAGE_BLOCKS * BLOCK_BYTES)
 #define ROW_BYTES (TILE_COLUMNS * 2)
+#define OPERAND_BYTES (WGMMA_WIDTH * ROW_BYTES)
 #define STAGED_TOKENS (WGMMA_WIDTH < 64 ? WGMMA_WIDTH : 64)
 #define TILE_QUADS (TILE_ROWS / 8)
 
@@ -157,6 +163,25 @@ INLINE void multiply_blocks(int blocks, Ring* ring, float* sums) {
 #endif
 }
 
+INLINE void multiply_coded_blocks(int blocks, Ring* ring, float* sums) {
+  NO_UNROLL for (; blocks > 0; blocks -= STAGE_BLOCKS) {
+    await_full(ring);
+    const uint weights = stage_memory(ring), operand = weights + WEIGHT_BYTES;
+    if (blocks >= STAGE_BLOCKS) {
+      UNROLL for (int i = 0; i < STAGE_BLOCKS; i++) {
+        multiply_coded(weights + i * BLOCK_BYTES, operand + i * OPERAND_BYTES, WGMMA_WIDTH, sums);
+      }
+    } else {
+      NO_UNROLL for (int i = 0; i < blocks; i++) {
+        multiply_coded(weights + i * BLOCK_BYTES, operand + i * OPERAND_BYTES, WGMMA_WIDTH, sums);
+      }
+    }
+    sync_warp();
+    if (lane_index() == 0) arrive_at(empty_barrier(ring));
+    advance(ring);
+  }
+}
+
 // The assembler overlaps wgmma only where it knows that a warp branches as one, which a shuffle tells it.
 INLINE int uniform(int value) { return shuffle_from(value, 0); }
 
@@ -173,7 +198,11 @@ INLINE void multiply(local const Link* link, Ring* ring, global uint* signals, i
     float sums[WGMMA_SUMS];
     UNROLL for (int i = 0; i < WGMMA_SUMS; i++) sums[i] = 0;
     if (finishes && blocks < uniform(shares.depth)) take_over_sums(&link->product, segment, signals, nth, sums);
-    multiply_blocks(blocks, ring, sums);
+    if (CODE_BITS == 0) {
+      multiply_blocks(blocks, ring, sums);
+    } else {
+      multiply_coded_blocks(blocks, ring, sums);
+    }
     if (finishes) {
       finish_in_place(link, segment, sums, memory);
       continue;

@@ -1,5 +1,7 @@
-// A product in plain OpenCL C for TOKENS rows of x, at most 8. WEIGHT_TYPE and OPERAND_TYPE are float types.
+// A product in plain OpenCL C for TOKENS rows of x, at most 8. OPERAND_TYPE is a float type, and so is
+// WEIGHT_TYPE, unless weights are codes of CODE_BITS.
 #include "bind.cl"
+#include "coded.cl"
 #include "shares.cl"
 
 // For a few rows, memory sets the pace. Eight work-items read one weight row, 8 elements each, so a work-group reads
@@ -13,16 +15,16 @@ INLINE float dot8(float8 a, float8 b, float sum) {
          fma(a.s3, b.s3, fma(a.s2, b.s2, fma(a.s1, b.s1, fma(a.s0, b.s0, sum))))))));
 }
 
-INLINE void multiply_block(global const void* weights, ulong weights_at, global const void* operand, ulong operand_at,
+INLINE void multiply_block(global const void* weights, int first_tile, global const void* operand, int block,
                            float sums[TOKENS][PASSES]) {
   const int column = get_local_id(0) % 8 * 8;
   float8 w[PASSES];
   UNROLL for (int pass = 0; pass < PASSES; pass++) {
     const int row = pass * ROWS_AT_ONCE + get_local_id(0) / 8;
-    w[pass] = load8(WEIGHT_TYPE, weights, weights_at + tiled_index(row, column, TILE_COLUMNS));
+    w[pass] = load_run(WEIGHT_TYPE, CODE_BITS, weights, first_tile + block, row, column);
   }
   UNROLL for (int token = 0; token < TOKENS; token++) {
-    const float8 x = load8(OPERAND_TYPE, operand, operand_at + tiled_index(token, column, TILE_COLUMNS));
+    const float8 x = load_run(OPERAND_TYPE, 0, operand, block, token, column);
     UNROLL for (int pass = 0; pass < PASSES; pass++) sums[token][pass] = dot8(w[pass], x, sums[token][pass]);
   }
 }
@@ -34,19 +36,18 @@ KERNEL multiply(PRODUCT_PARAMETERS) {
   for (int unit = first_unit(shares); unit < end_unit(shares);) {
     const Segment segment = segment_at(shares, unit);
     unit += segment.end - segment.begin;
-    const ulong first = weights_index(shares, segment);
+    const int first = segment.weight_tile * shares.depth;
     float sums[TOKENS][PASSES];
     UNROLL for (int i = 0; i < TOKENS * PASSES; i++) sums[i / PASSES][i % PASSES] = 0;
 
-    int at = segment.begin * TILE_ELEMENTS;
-    const int end = segment.end * TILE_ELEMENTS;
-    NO_UNROLL while (at + BLOCKS_IN_FLIGHT * TILE_ELEMENTS <= end) {
-      UNROLL for (int i = 0; i < BLOCKS_IN_FLIGHT; i++, at += TILE_ELEMENTS) {
-        multiply_block(AT(const void, weights), first + at, AT(const void, operand), at, sums);
+    int block = segment.begin;
+    NO_UNROLL while (block + BLOCKS_IN_FLIGHT <= segment.end) {
+      UNROLL for (int i = 0; i < BLOCKS_IN_FLIGHT; i++, block++) {
+        multiply_block(AT(const void, weights), first, AT(const void, operand), block, sums);
       }
     }
-    NO_UNROLL for (; at < end; at += TILE_ELEMENTS) {
-      multiply_block(AT(const void, weights), first + at, AT(const void, operand), at, sums);
+    NO_UNROLL for (; block < segment.end; block++) {
+      multiply_block(AT(const void, weights), first, AT(const void, operand), block, sums);
     }
 
     global float* out = AT(float, partials) + partials_index(shares, segment.slot);

@@ -1,5 +1,6 @@
-// A product in plain OpenCL C, in tiles of TOKENS rows of x. WEIGHT_TYPE and OPERAND_TYPE are float types.
+// A product in plain OpenCL C, in tiles of TOKENS rows of x. The other macros are product_few_rows.cl's.
 #include "bind.cl"
+#include "coded.cl"
 #include "shares.cl"
 
 // For many rows, arithmetic sets the pace. STEP columns of both operands pass through local memory, transposed, while
@@ -9,12 +10,13 @@
 #define PITCH(rows) ((rows) + 4)
 #define LOADS(rows) (((rows) * 2 + GROUP - 1) / GROUP)
 
-INLINE void fetch(int type, global const void* from, ulong first, int rows, int column, float8* held) {
+// `first` is the index of an element at column 0.
+INLINE void fetch(int type, int bits, global const void* from, ulong first, int rows, int column, float8* held) {
   UNROLL for (int i = 0; i < LOADS(rows); i++) {
     const int run = i * GROUP + get_local_id(0), at = column + run % 2 * 8;
     if (run >= 2 * rows) continue;
-    held[i] = load8(type, from, first + at / TILE_COLUMNS * TILE_ELEMENTS +
-                                    tiled_index(run / 2, at % TILE_COLUMNS, TILE_COLUMNS));
+    const int row = first % TILE_ELEMENTS / TILE_COLUMNS + run / 2;
+    held[i] = load_run(type, bits, from, first / TILE_ELEMENTS + at / TILE_COLUMNS, row, at % TILE_COLUMNS);
   }
 }
 
@@ -42,15 +44,15 @@ KERNEL multiply(PRODUCT_PARAMETERS) {
     UNROLL for (int i = 0; i < OWN_TOKENS; i++) sums[i] = 0.0f;
 
     const int begin = segment.begin * TILE_COLUMNS, end = segment.end * TILE_COLUMNS;
-    fetch(WEIGHT_TYPE, AT(const void, weights), w_first, TILE_ROWS, begin, w_held);
-    fetch(OPERAND_TYPE, AT(const void, operand), x_first, TOKENS, begin, x_held);
+    fetch(WEIGHT_TYPE, CODE_BITS, AT(const void, weights), w_first, TILE_ROWS, begin, w_held);
+    fetch(OPERAND_TYPE, 0, AT(const void, operand), x_first, TOKENS, begin, x_held);
     NO_UNROLL for (int column = begin; column < end; column += STEP) {
       share_fetched(w_held, TILE_ROWS, true, (local float*)weight_cells);
       share_fetched(x_held, TOKENS, false, (local float*)operand_cells);
       barrier(CLK_LOCAL_MEM_FENCE);
       const int next = min(column + STEP, end - STEP);
-      fetch(WEIGHT_TYPE, AT(const void, weights), w_first, TILE_ROWS, next, w_held);
-      fetch(OPERAND_TYPE, AT(const void, operand), x_first, TOKENS, next, x_held);
+      fetch(WEIGHT_TYPE, CODE_BITS, AT(const void, weights), w_first, TILE_ROWS, next, w_held);
+      fetch(OPERAND_TYPE, 0, AT(const void, operand), x_first, TOKENS, next, x_held);
       UNROLL for (int k = 0; k < STEP; k++) {
         const float8 w = (float8)(weight_cells[k][across], weight_cells[k][across + 16]);
         UNROLL for (int i = 0; i < OWN_TOKENS; i++) sums[i] += w * operand_cells[k][first_token + i];

@@ -91,7 +91,8 @@ ProductShape shape_of(const op::Linear& linear, const RowOrder& order) {
   return {.weight_rows = order.rows(),
           .depth = static_cast<int>(ceil_div(linear.weight.columns(), kTileColumns)),
           .weights = linear.weight.encoding().type,
-          .operand = linear.precision};
+          .operand = linear.precision,
+          .code_bits = linear.weight.encoding().bits};
 }
 
 class LinearStep {
@@ -117,7 +118,7 @@ class LinearStep {
     const EpiloguePhase epilogue = bind_epilogue(epilogue_, recorder, node_);
     const std::int64_t rows = x_.type().rows(recorder.extents());
     if (tiled_.suits(epilogue.record, rows)) {
-      tiled_.record(chain, weights_, operand, epilogue, rows);
+      tiled_.record(recorder, weights_, operand, epilogue, rows);
     } else {
       split_.record(chain, weights_, operand, epilogue, rows);
     }

@@ -84,6 +84,8 @@ void PersistentKernel::name_kernels() {
     if (attention_ != nullptr) spec.defines = spec_of(*attention_).defines;
     spec.defines.insert({{"TYPE", code_of(form.type)},
                          {"WGMMA_WIDTH", form.token_tile},
+                         {"CODE_BITS", form.code_bits},
+                         {"STAGED", lab("STAGED", 16)},
                          {"LOCAL_BYTES", lab("PLOCAL", 227) * 1024},
                          {"PREFETCHED", lab("PREFETCHED", 0)},
                          {"FINE", lab("FINE", 0)},

@@ -21,10 +21,11 @@ using ProductPhase = Phase<args::Product>;
 using AttendPhase = Phase<args::Attend>;
 using EpiloguePhase = Phase<args::Epilogue>;
 
-// The token tile and the type that a build of the persistent kernel multiplies in.
+// What a build of the persistent kernel multiplies.
 struct PersistentForm {
   int token_tile = 0;
   DType type = DType::bf16;
+  int code_bits = 0;
 
   auto operator<=>(const PersistentForm&) const = default;
 };

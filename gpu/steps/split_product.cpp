@@ -15,11 +15,12 @@ constexpr int kLeastShare = 2;
 
 std::vector<Variant> portable_variants(const ProductShape& shape) {
   const auto variant = [&](const char* file, int tokens, int groups_per_unit) {
-    const KernelSpec spec{
-        .file = file,
-        .name = "multiply",
-        .defines = {
-            {"WEIGHT_TYPE", code_of(shape.weights)}, {"OPERAND_TYPE", code_of(shape.operand)}, {"TOKENS", tokens}}};
+    const KernelSpec spec{.file = file,
+                          .name = "multiply",
+                          .defines = {{"WEIGHT_TYPE", code_of(shape.weights)},
+                                      {"CODE_BITS", shape.code_bits},
+                                      {"OPERAND_TYPE", code_of(shape.operand)},
+                                      {"TOKENS", tokens}}};
     return Variant{spec, tokens, groups_per_unit};
   };
   return {variant("product_few_rows.cl", 1, 2), variant("product_few_rows.cl", 8, 2),
@@ -29,11 +30,16 @@ std::vector<Variant> portable_variants(const ProductShape& shape) {
 std::vector<Variant> mma_variants(const ProductShape& shape) {
   std::vector<Variant> variants;
   for (const int tokens : {8, 32, 64, 128}) {
-    const KernelSpec spec{.file = "product_mma.cl",
-                          .name = "multiply",
-                          .defines = {{"TYPE", code_of(shape.operand)}, {"TOKENS", tokens}},
-                          .tier = Tier::mma,
-                          .max_registers = 128};
+    KernelSpec spec{.file = "product_mma.cl",
+                    .name = "multiply",
+                    .defines = {{"TYPE", code_of(shape.operand)}, {"TOKENS", tokens}},
+                    .tier = Tier::mma,
+                    .max_registers = 128};
+    if (shape.code_bits != 0) {
+      if (tokens > 64) break;  // two stages would not fit in local memory
+      spec.file = "product_coded.cl";
+      spec.defines["CODE_BITS"] = shape.code_bits;
+    }
     variants.push_back({spec, tokens, 2});
   }
   return variants;
@@ -62,9 +68,9 @@ SplitProduct::SplitProduct(Planner& planner, const ProductShape& shape, std::int
     if (variant.spec) {
       variant.kernel = &planner.device().kernel(*variant.spec);
     } else {
-      planner.chain().persistent()->plan_product({variant.token_tile, shape.operand});
+      planner.chain().persistent()->plan_product({variant.token_tile, shape.operand, shape.code_bits});
     }
-    const std::int64_t most_tiles = shape.weight_rows / kTileRows * ceil_div(most_rows, kTileRows);
+    const std::int64_t most_tiles = shape.weight_rows / kTileRows * ceil_div(most_rows, variant.token_tile);
     const std::int64_t slots = most_tiles + std::int64_t{units_} * variant.groups_per_unit;
     planner.chain().reserve_partials(slots * variant.token_tile * kTileRows * sizeof(float));
     variants_.push_back(variant);
@@ -97,7 +103,7 @@ void SplitProduct::record(Chain& chain, Region weights, Region operand, const Ep
     const args::Shares shares = share_out(variant, first, std::min(rows, first + rows_at_once_));
     chain.add(Multiplication{.method = variant.spec ? Method::split : Method::persistent,
                              .kernel = variant.kernel,
-                             .form = {variant.token_tile, shape_.operand},
+                             .form = {variant.token_tile, shape_.operand, shape_.code_bits},
                              .groups = ceil_div(shares.units, shares.share),
                              .product = {{.shares = shares}, {weights, operand, chain.partials()}},
                              .epilogue = epilogue});

@@ -10,6 +10,7 @@ struct ProductShape {
   int depth = 0;                 // in blocks of 64 columns
   DType weights = DType::f32;
   DType operand = DType::f32;
+  int code_bits = 0;  // if the weights are codes
 };
 
 // The best tier that `device` has for these types.

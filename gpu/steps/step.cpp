@@ -97,9 +97,9 @@ Step plan_embed(Planner& planner, const NodePtr& node) {
   const int slots = last_tokens ? narrow(last_tokens.type().elements(planner.bounds())) : 0;
   return [node, &table, packed, slots, launch = Elementwise(planner, "embed")](Recorder& recorder) {
     const Matrix out(recorder, {node});
-    launch(recorder, out.elements(), packed, code_of(table.encoding().type), narrow(table.rows()),
-           recorder.region(node->inputs[0]), recorder.region(node->inputs[1]), slots, recorder.region({node}),
-           type_of({node}), out.rows, out.width);
+    launch(recorder, out.elements(), packed, code_of(table.encoding().type), table.encoding().bits,
+           narrow(table.rows()), recorder.region(node->inputs[0]), recorder.region(node->inputs[1]), slots,
+           recorder.region({node}), type_of({node}), out.rows, out.width);
   };
 }
 

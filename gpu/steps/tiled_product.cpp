@@ -58,6 +58,12 @@ TiledProduct::TiledProduct(Planner& planner, const ProductShape& shape, const ar
       kernels_[width] = &planner.device().kernel(spec_for(epilogue, shape.operand, width));
     }
   }
+  if (shape.code_bits == 0 || kernels_.empty()) return;
+  planner.reserve_scratch(tiled_bytes(shape.weight_rows, shape.depth * kTileColumns, shape.operand));
+  expand_ = &planner.device().kernel({.file = "expand_codes.cl",
+                                      .name = "expand_codes",
+                                      .defines = {{"TYPE", code_of(shape.operand)}, {"CODE_BITS", shape.code_bits}},
+                                      .tier = Tier::mma});
 }
 
 std::int64_t TiledProduct::tiles(int width, std::int64_t rows) const {
@@ -67,7 +73,9 @@ std::int64_t TiledProduct::tiles(int width, std::int64_t rows) const {
 // Both estimates are fitted to an H100.
 double TiledProduct::microseconds(int width, std::int64_t rows) const {
   const auto waves = static_cast<double>(ceil_div(tiles(width, rows), units_));
-  return 4 + waves * (shape_.depth * (0.08 + width * 0.0024) + width * 0.012);
+  const double expanding =
+      shape_.code_bits == 0 ? 0 : 3 + 0.008 * static_cast<double>(tiles(kTileRows, 1) * shape_.depth);
+  return 4 + expanding + waves * (shape_.depth * (0.08 + width * 0.0024) + width * 0.012);
 }
 
 double TiledProduct::split_microseconds(std::int64_t rows) const {
@@ -85,10 +93,14 @@ bool TiledProduct::suits(const args::Epilogue& epilogue, std::int64_t rows) cons
          microseconds(best_built_width(rows), rows) < split_microseconds(rows);
 }
 
-void TiledProduct::record(Chain& chain, Region weights, Region operand, const EpiloguePhase& epilogue,
+void TiledProduct::record(Recorder& recorder, Region weights, Region operand, const EpiloguePhase& epilogue,
                           std::int64_t rows) const {
   const int width = best_built_width(rows);
-  chain.add(Multiplication{
+  if (expand_ != nullptr) {
+    recorder.launch(*expand_, {shape_.weight_rows / kTileRows * shape_.depth}, weights, recorder.scratch());
+    weights = recorder.scratch();
+  }
+  recorder.chain().add(Multiplication{
       .method = Method::tiles,
       .kernel = kernels_.at(width),
       .groups = std::min<std::int64_t>(tiles(width, rows), units_),

@@ -11,7 +11,8 @@ class TiledProduct {
 
   // Whether it can run this epilogue, and should be faster than a SplitProduct.
   bool suits(const args::Epilogue& epilogue, std::int64_t rows) const;
-  void record(Chain& chain, Region weights, Region operand, const EpiloguePhase& epilogue, std::int64_t rows) const;
+  void record(Recorder& recorder, Region weights, Region operand, const EpiloguePhase& epilogue,
+              std::int64_t rows) const;
 
  private:
   std::int64_t tiles(int width, std::int64_t rows) const;
@@ -22,6 +23,7 @@ class TiledProduct {
   ProductShape shape_;
   int units_;
   int out_type_;
+  Kernel* expand_ = nullptr;        // coded weights are first written out in scratch, as floats
   std::map<int, Kernel*> kernels_;  // by the width of a tile
 };
 

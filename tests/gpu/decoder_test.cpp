@@ -19,6 +19,7 @@ constexpr DType kType = DType::bf16;
 struct Widths {
   std::int64_t hidden, inner;
   int heads, kv_heads, head_size;
+  int code_bits = 0;
 };
 
 // A step's sequences all have the same length.
@@ -49,7 +50,8 @@ class NoiseSource final : public WeightSource {
 Graph decoder(const Widths& w) {
   std::uint64_t seed = 0;
   const auto weight = [&](std::int64_t rows, std::int64_t columns, float mean, float size) {
-    return Weight("w", rows, columns, {kType}, std::make_shared<NoiseSource>(++seed, mean, size));
+    return Weight("w", rows, columns, {kType, columns > 1 ? w.code_bits : 0},
+                  std::make_shared<NoiseSource>(++seed, mean, size));
   };
   const auto project = [&](const Value& x, std::int64_t rows) {
     const std::int64_t columns = x.type().width();
@@ -159,11 +161,14 @@ TEST(OpenClDecoder, MatchesTheReference) {
           {{5, 20, 0}, {5, 1, 20}, {1, 140, 0}, {1, 1, 140}});
 }
 
-TEST(OpenClDecoder, TiersAgreeAtRealWidths) {
+class OpenClDecoderBits : public testing::TestWithParam<int> {};
+INSTANTIATE_TEST_SUITE_P(Codes, OpenClDecoderBits, testing::Values(0, 4, 8));
+
+TEST_P(OpenClDecoderBits, TiersAgreeAtRealWidths) {
   std::vector<std::string> tiers = opencl_tiers(0);
   tiers.pop_back();
   if (tiers.empty()) GTEST_SKIP() << "this device has only the portable tier";
-  compare(tiers, make_opencl_backend({.tier = "portable", .build_ahead = false}), {3584, 18944, 28, 4, 128},
+  compare(tiers, make_opencl_backend({.tier = "portable", .build_ahead = false}), {3584, 18944, 28, 4, 128, GetParam()},
           {200, 2600, 2600},
           {{200, 13, 0},
            {200, 1, 13},
