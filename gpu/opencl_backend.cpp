@@ -29,13 +29,14 @@ class OpenClBackend final : public Backend {
              .page_size = gpu::kPageTokens,
              .depth = gpu::kDepth,
              .uses_host_memory = traits.shares_host_memory};
-    // A CPU's driver is too slow to build kernels that may never run.
-    resources_.builds_ahead = options_.build_ahead && traits.is_gpu && !gpu::lab("LAZY", 0);
-    set_tier(choose_tier(traits, options_.tier));
+    if (!options_.warn) options_.warn = [](const std::string&) {};
+    resources_.device.set_tier(choose_tier(traits, options_.tier));
+    info_.kernels = tier_name(resources_.device.tier());
     if (resources_.device.tier() != Tier::wgmma) return;
     resources_.can_persist = gpu::PersistentKernel::is_resident_on(resources_.device);
-    if (!resources_.can_persist)
-      warn("the persistent kernel cannot be resident, so small batches run as separate launches");
+    if (!resources_.can_persist) {
+      options_.warn("the persistent kernel cannot be resident, so small batches run as separate launches");
+    }
   }
 
   const DeviceInfo& device() const override { return info_; }
@@ -53,14 +54,13 @@ class OpenClBackend final : public Backend {
   }
 
   std::unique_ptr<Program> compile(const Graph& graph, const Extents& bounds) override {
-    for (;;) {
-      try {
-        return gpu::compile_program(resources_, graph, bounds);
-      } catch (const gpu::BuildError& error) {
-        if (options_.tier != "auto" || resources_.device.tier() == Tier::portable) throw;
-        give_way(error);
-      }
-    }
+    // A CPU's driver is too slow to build kernels that may never run.
+    const bool ahead = options_.build_ahead && resources_.device.traits().is_gpu;
+    const gpu::Building building = ahead ? gpu::Building::ahead : gpu::Building::on_need;
+    if (options_.tier != "auto") return compile_program(resources_, graph, bounds, building);
+    auto program = compile_with_fallback(resources_, graph, bounds, building, options_.warn);
+    info_.kernels = tier_name(resources_.device.tier());
+    return program;
   }
 
   void allocate_cache(const CacheShape& shape, std::int64_t pages) override {
@@ -75,21 +75,6 @@ class OpenClBackend final : public Backend {
   }
 
  private:
-  void warn(const std::string& message) const {
-    if (options_.warn) options_.warn(message);
-  }
-
-  void set_tier(Tier tier) {
-    resources_.device.set_tier(tier);
-    info_.kernels = tier_name(tier);
-  }
-
-  void give_way(const gpu::BuildError& error) {
-    const std::string failed = info_.kernels;
-    set_tier(static_cast<Tier>(static_cast<int>(resources_.device.tier()) - 1));
-    warn("the " + failed + " kernels did not build, so the " + info_.kernels + " ones run: " + error.what());
-  }
-
   OpenClOptions options_;
   gpu::Resources resources_;
   DeviceInfo info_;

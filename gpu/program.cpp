@@ -102,14 +102,30 @@ class OpenClProgram final : public Program {
 
 }  // namespace
 
-std::unique_ptr<Program> compile_program(Resources& resources, const Graph& graph, const Extents& bounds) {
+std::unique_ptr<Program> compile_program(Resources& resources, const Graph& graph, const Extents& bounds,
+                                         Building building) {
   auto program = std::make_unique<OpenClProgram>(resources, graph, bounds);
   auto kernels = std::async(std::launch::async, [&] {
-    if (resources.builds_ahead) resources.device.build_kernels();
+    if (building == Building::ahead) resources.device.build_kernels();
   });
   resources.weights.upload();
   kernels.get();
   return program;
+}
+
+std::unique_ptr<Program> compile_with_fallback(Resources& resources, const Graph& graph, const Extents& bounds,
+                                               Building building, const std::function<void(const std::string&)>& warn) {
+  for (Device& device = resources.device;;) {
+    try {
+      return compile_program(resources, graph, bounds, building);
+    } catch (const BuildError& error) {
+      const Tier failed = device.tier();
+      if (failed == Tier::portable) throw;
+      device.set_tier(failed == Tier::wgmma ? Tier::mma : Tier::portable);
+      warn("the " + std::string(tier_name(failed)) + " kernels did not build, so the " +
+           std::string(tier_name(device.tier())) + " ones run: " + error.what());
+    }
+  }
 }
 
 }  // namespace windlass::gpu

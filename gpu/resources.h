@@ -22,7 +22,6 @@ struct Resources {
   Device device;
   WeightStore weights{device};
   Buffer counters = device.allocate(Recorder::kCounters * sizeof(std::uint32_t), "counters");
-  bool builds_ahead = false;
   bool can_persist = false;
   KvCache cache;
   std::map<std::string, std::weak_ptr<const State>> states;

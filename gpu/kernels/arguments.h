@@ -73,7 +73,6 @@ typedef struct {
   int type;
   int rotated;
   int cache_part;
-  int unused;
 } Section;
 
 // Packed weight rows come in groups of 32, in which row i and row i + 16 are a pair: a gate and its value, two
@@ -99,7 +98,6 @@ typedef struct {
   int ragged;  // some width is not a multiple of 4
   int kv_heads;
   int kv_head_size;
-  int unused;
 } Epilogue;
 
 enum { kQueries, kLayer, kPages, kTiles, kAttended, kSplits, kCounters, kAttendAddresses };

@@ -171,6 +171,7 @@ INLINE void attend_to_tiles(const Attention* a, int index, uint base) {
 
 KERNEL attend_by_wgmma(ATTENTION_PARAMETERS) {
   local Shared shared __attribute__((aligned(128)));
+  EXIT_UNTIL_RETARGETED();
   const Attention a = ATTENTION_ARGUMENTS;
   const uint base = SHARED(&shared);
   if (get_local_id(0) < SLOTS) {

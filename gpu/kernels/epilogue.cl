@@ -31,7 +31,7 @@ INLINE Target target_of(ARGUMENTS const Epilogue* e, int pair) {
                     (e->section_count > 2 && pair >= e->sections[2].first_pair);
   const ulong to = pick(index, e->at[kFirstOutput], e->at[kFirstOutput + 1], e->at[kFirstOutput + 2]);
   Target target = {
-      {OF_SECTION(first_pair), OF_SECTION(width), OF_SECTION(type), OF_SECTION(rotated), OF_SECTION(cache_part), 0},
+      {OF_SECTION(first_pair), OF_SECTION(width), OF_SECTION(type), OF_SECTION(rotated), OF_SECTION(cache_part)},
       (global void*)to, 0, 0};
   const uint within = pair - target.section.first_pair;
   target.a = e->gated ? within : within + within / e->span * e->span;
@@ -128,7 +128,7 @@ INLINE void store_half(ARGUMENTS const Epilogue* e, int row, int slot, Target ta
   const Section section = target.section;
   if (e->kv_heads == 0 || section.cache_part == kNotCached) {
     store_columns(e->ragged, e->tiled, section.type, target.to, row, column, section.width, values);
-  } else if (e->ragged) {
+  } else if (MAY_BE_RAGGED && e->ragged) {
     NO_UNROLL for (int i = 0; i < min(4, section.width - column); i++) {
       store1(section.type, target.to, cached_column(e, slot, section.cache_part, column + i), component(values, i));
     }

@@ -2,6 +2,9 @@
 // The host uncovers those after "//@" once it has changed the target to sm_90a.
 #include "ptx.cl"
 
+// The first build exists only to yield PTX. With this at its start, the assembler has nothing to do in it.
+#define EXIT_UNTIL_RETARGETED() asm volatile("exit; //@@")
+
 // No wait is endless: a lost signal ends the launch with an error instead of hanging the card.
 #define MOST_TRIES (1 << 22)
 INLINE void give_up(void) { asm volatile("trap;"); }
@@ -70,7 +73,7 @@ typedef struct {
   uint lap;
 } Ring;
 
-// `memory` has 1,024 bytes to spare, for alignment. The whole work-group calls this.
+// `memory` is aligned to 1,024 bytes, or has that many to spare. The whole work-group calls this.
 INLINE Ring open_ring(local void* memory, local ulong* barriers, int stages, int stage_bytes, int fillers, int readers) {
   const Ring ring = {(SHARED(memory) + 1023) & ~1023u, SHARED(barriers), stages, stage_bytes, 0, 0};
   if (get_local_id(0) < stages) {

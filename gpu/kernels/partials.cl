@@ -2,7 +2,7 @@
 #include "epilogue.cl"
 #include "shares.cl"
 
-#define PARTIALS_IN_FLIGHT (TIER == TIER_WGMMA ? 10 : 6)
+#define PARTIALS_IN_FLIGHT 10
 
 INLINE Quad add_partials(Shares shares, global const float* partials, int row, int pair) {
   Quad sum = {(float4)0.0f, (float4)0.0f};

@@ -6,7 +6,15 @@
 #include "persistent_links.cl"
 
 #define STAGE_BYTES (WEIGHT_BYTES + STAGE_BLOCKS * OPERAND_BYTES)
-#define STAGES ((LOCAL_BYTES - 2560 - (int)sizeof(TeamMemory)) / STAGE_BYTES)
+// The driver declares a variable of its own first, so aligning the ring costs 1,024 bytes.
+#define STAGES ((LOCAL_BYTES - 1024 - (int)sizeof(TeamMemory) - 2 * (int)sizeof(Link)) / (STAGE_BYTES + 24))
+
+typedef struct {
+  uint4 stages[STAGES * STAGE_BYTES / 16];
+  TeamMemory team;
+  Link current[2];
+  ulong barriers[3 * STAGES];
+} Memory;
 
 // The numbers of the barriers between the team and the second warp.
 #define TEAM_DONE 2
@@ -41,22 +49,29 @@ INLINE bool next_block(global const Link* links, int count, Cursor* at) {
   return false;
 }
 
-// The second-level cache extends the ring by PREFETCHED blocks.
-INLINE void stream_weights(global const Link* links, int count, Ring ring) {
-  Cursor copying = {0, 0, -1, 0}, ahead = copying;
-  NO_UNROLL for (int i = 0; i < PREFETCHED && next_block(links, count, &ahead); i++) {}
-  NO_UNROLL while (next_block(links, count, &copying)) {
+// A barrier's traffic waits behind the copies that its unit has already asked for. With a whole ring of them
+// outstanding, it would end only once the ring was full and memory idle. So the first lap of a link, which is asked for
+// during the barriers before it, keeps fewer in flight than the rest.
+INLINE void stream_weights(global const Link* links, int count, Ring ring, int early_in_flight, int most_in_flight) {
+  Cursor copying = {0, 0, -1, 0};
+  Ring oldest = ring;
+  NO_UNROLL for (int link = 0, asked = 0, in_flight = 0; next_block(links, count, &copying); asked++, in_flight++) {
+    if (link != copying.link) link = copying.link, asked = 0;
+    const int limit = min(asked < STAGES ? early_in_flight : most_in_flight, STAGES);
+    NO_UNROLL for (; in_flight >= limit; in_flight--) {
+      await_weights(&oldest);
+      advance(&oldest);
+    }
     await_empty(&ring);
-    expect_bytes(full_barrier(&ring), stage_weight_bytes(&copying));
-    stream_bulk(stage_memory(&ring), copying.block, stage_weight_bytes(&copying), full_barrier(&ring));
+    expect_bytes(weights_barrier(&ring), stage_weight_bytes(&copying));
+    stream_bulk(stage_memory(&ring), copying.block, stage_weight_bytes(&copying), weights_barrier(&ring));
     advance(&ring);
-    if (PREFETCHED > 0 && next_block(links, count, &ahead)) prefetch_bulk(ahead.block, stage_weight_bytes(&ahead));
   }
 }
 
 INLINE void feed_operand(local const Product* product, Ring* ring) {
   const Shares shares = product->shares;
-  if (FENCE) fence_async_global();
+  fence_async_global();
   for (int unit = first_unit(shares); unit < end_unit(shares);) {
     const Segment segment = segment_at(shares, unit);
     unit += segment.end - segment.begin;
@@ -83,11 +98,17 @@ INLINE void copy_link(global const Link* from, local Link* to) {
   }
 }
 
-// The small vectors that the epilogue will want come from main memory, behind a long queue of weights.
+// The small vectors that the epilogue will want come from main memory.
 INLINE void prefetch_vectors(local const Epilogue* e) {
   const int at = (lane_index() * get_num_groups(0) + get_group_id(0)) * 32;
   if (e->has_bias && at < 2 * e->pairs) prefetch_line((global float*)e->at[kBias] + at);
   if (e->norm.begins && at < e->sections[0].width) prefetch_line((global float*)e->at[kNextGain] + at);
+}
+
+INLINE void read_clock(global ulong* clock, int nth) {
+  ulong now;
+  asm volatile("mov.u64 %0, %%clock64;" : "=l"(now));
+  if (get_group_id(0) == 0) clock[nth] = now;
 }
 
 INLINE void run_barrier(global uint* arrivals, global ulong* clock, int nth) {
@@ -116,56 +137,49 @@ INLINE void serve_team(global const Link* links, int count, local Link* current,
     }
     sync_warp();
     if (i + 1 < count) copy_link(links + i + 1, current + (i + 1) % 2);
-    if (link->product.shares.units > 0 && !finishes_in_place(link->product.shares)) run_barrier(arrivals, clock, ++barriers);
-    run_barrier(arrivals, clock, ++barriers);
+    const bool has_finish = link->product.shares.units > 0 && !finishes_in_place(link->product.shares);
+    NO_UNROLL for (int left = 1 + has_finish; left > 0; left--) run_barrier(arrivals, clock, ++barriers);
   }
 }
 
-INLINE void work(int count, local const Link* current, Ring ring, global uint* signals, local TeamMemory* memory, global ulong* clock) {
-  STAMP(0);
+INLINE void work(int count, local const Link* current, Ring ring, global uint* signals, local TeamMemory* memory) {
   NO_UNROLL for (int i = 0; i < count; i++) {
     local const Link* link = current + i % 2;
     if (uniform(link->product.shares.units) > 0) {
-      compute_factors(link, memory->factors);
-      if (FINE && uniform(first_unit(link->product.shares) < link->product.shares.units)) await_full(&ring);
-      STAMP(5 * i + 1);
+      compute_factors(link, memory->product.factors);
       multiply(link, &ring, signals, i + 1, memory);
-      STAMP(5 * i + 2);
       if (!uniform(finishes_in_place(link->product.shares))) {
         await_other_groups();
-        STAMP(5 * i + 3);
         finish_partials(link, memory);
-      } else { STAMP(5 * i + 3); }
+      }
     } else if (uniform(link->attend.items) > 0) {
-      STAMP(5 * i + 1); STAMP(5 * i + 2); STAMP(5 * i + 3);
       attend(&link->attend, memory);
     } else {
-      STAMP(5 * i + 1); STAMP(5 * i + 2); STAMP(5 * i + 3);
       prepare(&link->prepare, memory);
     }
-    STAMP(5 * i + 4);
     await_other_groups();
-    STAMP(5 * i + 5);
   }
 }
 
-KERNEL run_chain(REGION(links), int count, REGION(arrivals), REGION(clock), int is_timed) {
-  local uint4 stages[(STAGES * STAGE_BYTES + 1024) / 16];
-  local ulong barriers[2 * STAGES];
-  local Link current[2];
-  local TeamMemory memory;
+KERNEL run_chain(REGION(links), int count, REGION(counters), REGION(clock), int is_timed, int early_in_flight,
+                 int most_in_flight) {
+  local Memory memory __attribute__((aligned(1024)));
+  EXIT_UNTIL_RETARGETED();
+  if (SHARED(&memory) % 1024 != 0) give_up();
+  global const Link* links = AT(const Link, links);
   const int warp = warp_index();
-  if (warp == 0) copy_link(AT(const Link, links), current);
-  const Ring ring = open_ring(stages, barriers, STAGES, STAGE_BYTES, 2, TEAM / 32);
+  if (warp == 0) copy_link(links, memory.current);
+  if (get_local_id(0) < STAGES) init_barrier(SHARED(memory.barriers + 2 * STAGES + get_local_id(0)), 1);
+  const Ring ring = open_ring(memory.stages, memory.barriers, STAGES, STAGE_BYTES, 1, TEAM / 32);
   if (warp >= TEAM / 32) {
     SHRINK_REGISTERS(56);
     if (warp == TEAM / 32) {
-      if (lane_index() == 0) stream_weights(AT(const Link, links), count, ring);
+      if (lane_index() == 0) stream_weights(links, count, ring, early_in_flight, most_in_flight);
     } else if (warp == TEAM / 32 + 1) {
-      serve_team(AT(const Link, links), count, current, ring, AT(uint, arrivals), is_timed && !FINE ? AT(ulong, clock) : 0);
+      serve_team(links, count, memory.current, ring, AT(uint, counters), is_timed ? AT(ulong, clock) : 0);
     }
   } else {
     GROW_REGISTERS(224);
-    work(count, current, ring, AT(uint, arrivals) + kFirstGroupSignal, &memory, is_timed ? AT(ulong, clock) : 0);
+    work(count, memory.current, ring, AT(uint, counters) + kFirstGroupSignal, &memory.team);
   }
 }

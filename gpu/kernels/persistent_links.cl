@@ -5,6 +5,7 @@
 #define TEAM 256
 #define TEAM_SYNC() sync_team(1, TEAM)
 #define ARGUMENTS local
+#define MAY_BE_RAGGED RAGGED
 #include "coded_mma.cl"
 #include "deferred_norm.cl"
 #include "fragments.cl"
@@ -18,33 +19,31 @@
 // A stage of the ring has up to STAGE_BLOCKS blocks of weights, then their rows of x. Coded blocks are too small to be
 // worth a barrier each.
 #define BLOCK_BYTES (CODE_BITS == 0 ? TILE_ELEMENTS * 2 : CODED_BLOCK_BYTES(CODE_BITS))
-#define STAGE_BLOCKS (CODE_BITS == 0 || WGMMA_WIDTH > 32 ? 1 : STAGED / CODE_BITS)
+#define STAGE_BLOCKS (CODE_BITS == 0 || WGMMA_WIDTH > 32 ? 1 : 16 / CODE_BITS)
 #define WEIGHT_BYTES (STAGE_BLOCKS * BLOCK_BYTES)
 #define ROW_BYTES (TILE_COLUMNS * 2)
 #define OPERAND_BYTES (WGMMA_WIDTH * ROW_BYTES)
-#define STAGED_TOKENS (WGMMA_WIDTH < 64 ? WGMMA_WIDTH : 64)
+#define STAGED_TOKENS (WGMMA_WIDTH < 32 ? WGMMA_WIDTH : 32)
 #define TILE_QUADS (TILE_ROWS / 8)
 
-typedef struct {
-  union {
-    float cells[TEAM];
+typedef union {
+  struct {
     float4 staged[STAGED_TOKENS][TILE_ROWS / 4 + 1];
+    float factors[kMostDeferredRows];
+  } product;
+  float cells[TEAM];
 #ifdef HEAD
-    DecodeShared attention;
+  DecodeShared attention;
 #endif
-  } scratch;
-  float factors[kMostDeferredRows];
 } TeamMemory;
 
-#if FINE
-#define STAMP(i) if (get_local_id(0) == 0 && clock != 0) read_clock(clock, i)
-#else
-#define STAMP(i)
-#endif
-INLINE void read_clock(global ulong* clock, int nth) {
-  ulong now;
-  asm volatile("mov.u64 %0, %%clock64;" : "=l"(now));
-  if (get_group_id(0) == 0) clock[nth] = now;
+// A stage's weights have a barrier of their own, so that the warp that asks for them can tell when they have come.
+INLINE uint weights_barrier(const Ring* ring) { return ring->barriers + 16 * ring->stages + 8 * ring->stage; }
+INLINE void await_weights(const Ring* ring) { await_barrier(weights_barrier(ring), ring->lap); }
+
+INLINE void await_stage(const Ring* ring) {
+  await_full(ring);
+  await_weights(ring);
 }
 
 // Then no tile has more than two segments, and the second is the first that its work-group multiplies. So the
@@ -77,7 +76,7 @@ INLINE void finish_lane(local const Link* link, local const TeamMemory* memory, 
   } else {
     values = add_partials(link->product.shares, (global const float*)link->product.at[kProductPartials], row, pair);
   }
-  values = finish_quad(e, target, values, e->norm.parts > 0 ? memory->factors[row] : 1.0f, extras);
+  values = finish_quad(e, target, values, e->norm.parts > 0 ? memory->product.factors[row] : 1.0f, extras);
   if (exists) store_quad(e, row, slot, target, values);
   if (!e->norm.begins) return;
   float squares = exists ? store_next_operand(e, row, target, values, gain) : 0;
@@ -100,7 +99,7 @@ INLINE void finish_partials(local const Link* link, local const TeamMemory* memo
 INLINE void stage_sums(const float* sums, local TeamMemory* memory) {
   const int position = get_local_id(0) / 32 * 16 + lane_position();
   UNROLL for (int i = 0; i < STAGED_TOKENS / 4; i++) {
-    local float* row = (local float*)memory->scratch.staged[lane_token() + fragment_token(i)];
+    local float* row = (local float*)memory->product.staged[lane_token() + fragment_token(i)];
     *(local float2*)(row + position) = (float2)(sums[fragment_sum(i)], sums[fragment_sum(i) + 2]);
   }
 }
@@ -118,7 +117,7 @@ INLINE void finish_in_place(local const Link* link, Segment segment, float* sums
       const bool exists = first + token + lane_index() / TILE_QUADS < end;
       const int own = exists ? token + lane_index() / TILE_QUADS : token;
       finish_lane(link, memory, segment.first_row + first + own, pair, exists, true,
-                  &memory->scratch.staged[own][packed_position(within) / 4]);
+                  &memory->product.staged[own][packed_position(within) / 4]);
     }
   }
 }
@@ -140,32 +139,18 @@ INLINE void take_over_sums(local const Product* product, Segment segment, global
 
 INLINE void multiply_blocks(int blocks, Ring* ring, float* sums) {
   const uint own_rows = warp_index() / 4 * 64 * ROW_BYTES;
-#if OVERLAP
-  uint previous = 0;
-  NO_UNROLL do {
-    await_full(ring);
-    start_block(sums, stage_memory(ring) + own_rows, stage_memory(ring) + BLOCK_BYTES);
-    await_all_but_last_block();
-    if (previous != 0 && lane_index() == 0) arrive_at(previous);
-    previous = empty_barrier(ring);
-    advance(ring);
-  } while (--blocks > 0);
-  await_blocks(sums);
-  if (lane_index() == 0) arrive_at(previous);
-#else
   NO_UNROLL for (int block = 0; block < blocks; block++) {
-    await_full(ring);
+    await_stage(ring);
     start_block(sums, stage_memory(ring) + own_rows, stage_memory(ring) + BLOCK_BYTES);
     await_blocks(sums);
     if (lane_index() == 0) arrive_at(empty_barrier(ring));
     advance(ring);
   }
-#endif
 }
 
 INLINE void multiply_coded_blocks(int blocks, Ring* ring, float* sums) {
   NO_UNROLL for (; blocks > 0; blocks -= STAGE_BLOCKS) {
-    await_full(ring);
+    await_stage(ring);
     const uint weights = stage_memory(ring), operand = weights + WEIGHT_BYTES;
     if (blocks >= STAGE_BLOCKS) {
       UNROLL for (int i = 0; i < STAGE_BLOCKS; i++) {
@@ -217,7 +202,7 @@ INLINE void multiply(local const Link* link, Ring* ring, global uint* signals, i
 
 INLINE void prepare(local const Prepare* rows, local TeamMemory* memory) {
   NO_UNROLL for (int row = get_group_id(0); row < rows->rows; row += get_num_groups(0)) {
-    prepare_row(rows, row, memory->scratch.cells);
+    prepare_row(rows, row, memory->cells);
   }
 }
 
@@ -230,7 +215,7 @@ INLINE void attend(local const Attend* attend, local TeamMemory* memory) {
       (global float*)at[kSplits],       (global uint*)at[kCounters],              KV_HEADS,
       HEAD_GROUP,                       attend->items,                            attend->scale};
   NO_UNROLL for (int item = get_group_id(0); item < attention.items; item += get_num_groups(0)) {
-    attend_narrow(&attention, item, &memory->scratch.attention);
+    attend_narrow(&attention, item, &memory->attention);
     TEAM_SYNC();
   }
 #endif

@@ -107,6 +107,7 @@ INLINE void specialise(Epilogue* e) {
 KERNEL multiply_tiles(PRODUCT_PARAMETERS, EPILOGUE_PARAMETERS) {
   local uint4 memory[(STAGES * STAGE_BYTES + 1024) / 16];
   local ulong barriers[2 * STAGES];
+  EXIT_UNTIL_RETARGETED();
   BIND_EPILOGUE();
   specialise(&epilogue);
   const Problem problem = {AT(const uchar, weights), AT(const uchar, operand), product.shares.end_row,

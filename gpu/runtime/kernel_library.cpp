@@ -27,11 +27,14 @@ std::string binary_of(const cl::Program& program) {
 std::string retarget(std::string ptx) {
   constexpr std::string_view kTarget = ".target sm_90";
   constexpr std::string_view kHidden = "//@";
+  constexpr std::string_view kEarlyExit = "exit; //@@";  // EXIT_UNTIL_RETARGETED in hopper.cl
   const std::size_t target = ptx.find(kTarget);
   if (target == std::string::npos) throw BuildError("the driver's program binary is not PTX for sm_90");
   if (ptx[target + kTarget.size()] != 'a') ptx.insert(target + kTarget.size(), "a");
-  for (std::size_t at = ptx.find(kHidden); at != std::string::npos; at = ptx.find(kHidden, at)) {
-    ptx.replace(at, kHidden.size(), kHidden.size(), ' ');
+  for (const std::string_view mark : {kEarlyExit, kHidden}) {
+    for (std::size_t at = ptx.find(mark); at != std::string::npos; at = ptx.find(mark, at)) {
+      ptx.replace(at, mark.size(), mark.size(), ' ');
+    }
   }
   return ptx;
 }

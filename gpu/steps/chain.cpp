@@ -5,10 +5,6 @@
 namespace windlass::gpu {
 namespace {
 
-Kernel& phase_kernel(Device& device, const char* name) {
-  return device.kernel({.file = "linear_phases.cl", .name = name});
-}
-
 bool writes_all_of(const Multiplication& multiplication, const PreparePhase& prepare) {
   const args::Shares& shares = multiplication.product.record.shares;
   const args::Epilogue& epilogue = multiplication.epilogue.record;
@@ -52,10 +48,17 @@ void defer(Multiplication& first, const PreparePhase& prepare, Multiplication& s
 
 }  // namespace
 
+Kernel& phase_kernel(Device& device, const char* name, bool has_little_work) {
+  constexpr int kSmallGroup = 32;
+  KernelSpec spec{.file = "linear_phases.cl", .name = name};
+  if (has_little_work && device.traits().is_gpu) spec.group_size = kSmallGroup;
+  return device.kernel(spec);
+}
+
 Chain::Chain(Device& device, bool can_persist)
     : device_(device),
       prepare_rows_(phase_kernel(device, "prepare_rows")),
-      finish_quads_(phase_kernel(device, "finish_quads")),
+      finish_quads_(phase_kernel(device, "finish_quads", true)),
       finish_and_prepare_rows_(phase_kernel(device, "finish_and_prepare_rows")) {
   if (can_persist) persistent_.emplace(device);
 }
@@ -84,7 +87,7 @@ bool Chain::takes_attention(const Kernel& kernel) const {
 }
 
 void Chain::flush(Recorder& recorder, Launches& launches) {
-  if (lab("DEFER", 1)) defer_norms();
+  defer_norms();
   for (std::span<const Link> rest = links_; !rest.empty();) {
     const std::size_t count = launch_persistent(rest, recorder, launches);
     rest = rest.subspan(count > 0 ? count : launch_separately(rest, launches));
@@ -142,7 +145,8 @@ std::size_t Chain::launch_separately(std::span<const Link> links, Launches& laun
 
   const std::int64_t rows = shares.end_row - shares.first_row;
   const auto* next = links.size() > 1 ? std::get_if<PreparePhase>(&links[1]) : nullptr;
-  if (next != nullptr && writes_all_of(multiplication, *next)) {
+  // A work-group for each row is worth it only with rows for every unit.
+  if (next != nullptr && rows >= device_.traits().units && writes_all_of(multiplication, *next)) {
     launches.add(finish_and_prepare_rows_, {rows}, product.record, product.at, epilogue.record, epilogue.at,
                  next->record, next->at);
     return 2;

@@ -6,6 +6,9 @@
 
 namespace windlass::gpu {
 
+// A kernel of linear_phases.cl. Little work is spread over more units by smaller work-groups.
+Kernel& phase_kernel(Device& device, const char* name, bool has_little_work = false);
+
 class Chain {
  public:
   Chain(Device& device, bool can_persist);

@@ -1,4 +1,6 @@
 // op::Linear, and op::Norm, which is a Linear's prologue alone.
+#include <algorithm>
+
 #include "gpu/steps/split_product.h"
 #include "gpu/steps/tiled_product.h"
 
@@ -95,6 +97,13 @@ ProductShape shape_of(const op::Linear& linear, const RowOrder& order) {
           .code_bits = linear.weight.encoding().bits};
 }
 
+// Without RoPE, a cached section does not tell its head size.
+bool may_be_ragged(const op::Linear& linear) {
+  return linear.weight.columns() % 4 != 0 || std::ranges::any_of(linear.sections, [&](const op::Section& section) {
+           return section.width % 4 != 0 || (section.cache && !linear.rope);
+         });
+}
+
 class LinearStep {
  public:
   LinearStep(Planner& planner, const NodePtr& node, const op::Linear& linear, const RowOrder& order)
@@ -104,6 +113,7 @@ class LinearStep {
         epilogue_(plan_epilogue(planner, node, order)),
         split_(planner, shape_of(linear, order), x_.type().rows(planner.bounds())),
         tiled_(planner, shape_of(linear, order), epilogue_.record, x_.type().rows(planner.bounds())) {
+    if (planner.chain().persistent() && may_be_ragged(linear)) planner.chain().persistent()->plan_ragged();
     if (planner.is_tiled(x_)) return;
     prepare_ = plan_prepare(planner, x_, linear.norm ? &*linear.norm : nullptr, linear.precision);
     prepare_->record.tiled = 1;
@@ -146,10 +156,9 @@ Step plan_linear(Planner& planner, const NodePtr& node) {
 Step plan_norm(Planner& planner, const NodePtr& node) {
   const Value& x = node->inputs.front();
   const PreparePhase planned = plan_prepare(planner, x, node->as<op::Norm>(), node->outputs.front().dtype);
-  constexpr int kSmallGroup = 32;  // for rows as short as one head
-  KernelSpec spec{.file = "linear_phases.cl", .name = "prepare_rows"};
-  if (planner.device().traits().is_gpu && x.type().width() <= 8 * kSmallGroup) spec.group_size = kSmallGroup;
-  return [node, planned, &kernel = planner.device().kernel(spec)](Recorder& recorder) {
+  constexpr std::int64_t kWidestHead = 256;
+  Kernel& kernel = phase_kernel(planner.device(), "prepare_rows", x.type().width() <= kWidestHead);
+  return [node, planned, &kernel](Recorder& recorder) {
     const PreparePhase prepare = bind_prepare(planned, recorder, node->inputs.front(), recorder.region({node}));
     recorder.launch(kernel, {prepare.record.rows}, prepare.record, prepare.at);
   };

@@ -5,6 +5,10 @@
 namespace windlass::gpu {
 namespace {
 
+// Stages of weights that a unit asks for at once, tuned on an H100. stream_weights says why there are two.
+constexpr int kEarlyInFlight = 2;
+constexpr int kMostInFlight = 4;
+
 template <class Record>
 Record with_addresses(Device& device, const Phase<Record>& phase) {
   Record record = phase.record;
@@ -28,14 +32,6 @@ std::vector<std::string> part_names(std::span<const Link> links) {
   std::vector<std::string> names;
   for (const Link& link : links) {
     const auto* multiplication = std::get_if<Multiplication>(&link);
-    if (lab("FINE", 0)) {
-      std::string n = multiplication
-                          ? product_name(multiplication->epilogue.record, multiplication->product.record.shares.depth)
-                      : std::holds_alternative<AttendPhase>(link) ? "attention"
-                                                                  : "prepare";
-      for (auto p : {" 1 wait", " 2 multiply", " 3 barrier", " 4 finish", " 5 barrier"}) names.push_back(n + p);
-      continue;
-    }
     if (multiplication == nullptr) {
       names.emplace_back(std::holds_alternative<AttendPhase>(link) ? "persistent: attention" : "persistent: prepare");
       continue;
@@ -51,7 +47,6 @@ std::vector<std::string> part_names(std::span<const Link> links) {
 }  // namespace
 
 bool PersistentKernel::is_resident_on(Device& device) {
-  if (lab("NOPERSIST", 0)) return false;
   const int units = device.traits().units;
   std::array<int, 2> words{};
   const Buffer buffer = device.allocate(sizeof words, "a probe");
@@ -85,12 +80,8 @@ void PersistentKernel::name_kernels() {
     spec.defines.insert({{"TYPE", code_of(form.type)},
                          {"WGMMA_WIDTH", form.token_tile},
                          {"CODE_BITS", form.code_bits},
-                         {"STAGED", lab("STAGED", 16)},
-                         {"LOCAL_BYTES", lab("PLOCAL", 227) * 1024},
-                         {"PREFETCHED", lab("PREFETCHED", 0)},
-                         {"FINE", lab("FINE", 0)},
-                         {"FENCE", lab("FENCE", 1)},
-                         {"OVERLAP", lab("OVERLAP", 0)}});
+                         {"LOCAL_BYTES", kHopperLocalBytes},
+                         {"RAGGED", ragged_}});
     kernel = &device_.kernel(spec);
   }
 }
@@ -101,17 +92,18 @@ void PersistentKernel::launch(Recorder& recorder, Launches& launches, Persistent
   constexpr std::int64_t kLine = 128;
   const std::size_t counter_bytes = round_up((args::kFirstGroupSignal + device_.traits().units) * 4, kLine);
   const bool is_timed = device_.is_profiling();
-  const std::size_t clock_bytes = is_timed ? round_up((5 * std::ssize(links) + 1) * 8, kLine) : 0;
+  const std::size_t clock_bytes = is_timed ? round_up((2 * std::ssize(links) + 1) * 8, kLine) : 0;
   std::vector<std::byte> block(counter_bytes + clock_bytes);
   for (const Link& link : links) {
     const args::Link record = record_of(device_, link);
+    if (record.epilogue.ragged != 0 && !ragged_) throw GraphError("a Linear's heads differ from the KV cache's");
     const Bytes bytes = std::as_bytes(std::span(&record, 1));
     block.insert(block.end(), bytes.begin(), bytes.end());
   }
   const Region counter = recorder.upload_writable(std::move(block));
   const Region clock = counter + counter_bytes;
   launches.add(*kernels_.at(form), {device_.traits().units}, clock + clock_bytes, static_cast<int>(links.size()),
-               counter, clock, int{is_timed});
+               counter, clock, int{is_timed}, kEarlyInFlight, kMostInFlight);
   if (is_timed) launches.describe(part_names(links), clock);
 }
 

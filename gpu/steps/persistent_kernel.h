@@ -17,6 +17,8 @@ class PersistentKernel {
 
   // While compiling. It can hold one kind of attention: the first offered.
   void plan_product(PersistentForm form) { kernels_.try_emplace(form); }
+  // For rows or heads whose width may not be a multiple of 4.
+  void plan_ragged() { ragged_ = true; }
   void plan_attention(const Kernel& kernel);
   void name_kernels();
 
@@ -25,6 +27,7 @@ class PersistentKernel {
 
  private:
   Device& device_;
+  bool ragged_ = false;
   const Kernel* attention_ = nullptr;
   std::map<PersistentForm, Kernel*> kernels_;
 };

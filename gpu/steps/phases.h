@@ -55,11 +55,7 @@ inline std::string product_name(const args::Epilogue& epilogue, int depth) {
 }
 
 // What a work-group may declare in the wgmma tier.
-#define kHopperLocalBytes (lab("LOCAL", 227) * 1024)
-inline int lab(const char* name, int usual) {
-  const char* v = getenv(name);
-  return v ? atoi(v) : usual;
-}
+inline constexpr int kHopperLocalBytes = 227 * 1024;
 
 static_assert(static_cast<int>(Activation::quick_gelu) == args::kQuickGelu);
 

@@ -23,7 +23,7 @@ std::vector<Variant> portable_variants(const ProductShape& shape) {
                                       {"TOKENS", tokens}}};
     return Variant{spec, tokens, groups_per_unit};
   };
-  return {variant("product_few_rows.cl", 1, 2), variant("product_few_rows.cl", 8, 2),
+  return {variant("product_few_rows.cl", 1, 4), variant("product_few_rows.cl", 8, 2),
           variant("product_many_rows.cl", 32, 3), variant("product_many_rows.cl", 128, 2)};
 }
 
