@@ -1,0 +1,74 @@
+#!/usr/bin/env python3
+"""Times prefill and decode steps against llama.cpp and ik_llama.cpp, on one shape with random weights."""
+
+import argparse
+import json
+import statistics
+from pathlib import Path
+
+from common import FORMATS, format_flags, output_of, print_header, print_row
+from random_gguf import write_random_gguf
+
+PROMPT = 512
+CONTEXT = 32
+STEPS = 16
+CASES = [f"Prefill of {PROMPT}", "Decode ×1", "Decode ×16"]
+
+
+def time_windlass(options: argparse.Namespace, weights: str) -> tuple[list[float], float]:
+    """Tokens per second in each case, and decode ×1's share of the measured bandwidth."""
+    command = [options.windlass, "bench", "step", options.shape, "--load-format", "dummy", *format_flags(weights)]
+    command += ["--device", "cpu", "--threads", options.threads, "--format", "json", "--warmups", 0, "--repeats", 1]
+    report = json.loads(
+        output_of(*command, "--prefill", PROMPT, "--decode", "1,16", "--context", CONTEXT, "--steps", STEPS)
+    )
+    results = sorted(report["results"], key=lambda result: (result["kind"] != "prefill", result["batch"]))
+    share = results[1]["bytes_per_second"] / report["limits"]["bytes_per_second"]
+    return [result["tokens_per_second"] for result in results], share
+
+
+def time_peer(folder: Path, file: Path, threads: int, flags: list[str]) -> list[float]:
+    def table(*sizes: object) -> list[list[str]]:
+        command = [folder / "llama-batched-bench", "-m", file, "-t", threads, "-tb", threads, "-c", 4096, *flags]
+        text = output_of(*command, *sizes, with_errors=True)  # ik_llama.cpp prints its table there
+        rows = [[cell.strip() for cell in line.strip("| ").split("|")] for line in text.splitlines() if line[:1] == "|"]
+        return [row for row in rows if row[0].isdigit()]
+
+    prefill_rate, decode_rate = 5, 7  # the columns S_PP and S_TG
+    prefill = table("-npp", PROMPT, "-ntg", 1, "-npl", 1)
+    decode = table("-npp", CONTEXT, "-ntg", STEPS, "-npl", "1,16")
+    return [float(prefill[0][prefill_rate])] + [float(row[decode_rate]) for row in decode]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--windlass", type=Path, default="build/windlass")
+    parser.add_argument("--llama", type=Path, help="llama.cpp's build/bin")
+    parser.add_argument("--ik", type=Path, help="ik_llama.cpp's build/bin")
+    parser.add_argument("--shape", type=Path, default="configs/shapes/qwen2.5-0.5b")
+    parser.add_argument("--files", type=Path, default="build/gguf", help="where the peers' weights are kept")
+    parser.add_argument("--formats", nargs="+", choices=FORMATS, default=FORMATS)
+    parser.add_argument("--threads", type=int, default=2)
+    parser.add_argument("--rounds", type=int, default=3, help="the engines take turns, and medians are reported")
+    options = parser.parse_args()
+    peers = [peer for peer in [("llama.cpp", options.llama, []), ("ik_llama.cpp", options.ik, ["-rtr"])] if peer[1]]
+
+    options.files.mkdir(parents=True, exist_ok=True)
+    print_header(["Weights", "Tokens per second", "Windlass", *(name for name, _, _ in peers), "Share of bandwidth"])
+    for weights in options.formats:
+        file = options.files / f"{options.shape.name}-{weights}.gguf"
+        if peers and not file.exists():
+            write_random_gguf(options.shape, weights, file)
+        rounds, shares = [], []
+        for _ in range(options.rounds):
+            rates, share = time_windlass(options, weights)
+            rounds.append([rates, *(time_peer(folder, file, options.threads, flags) for _, folder, flags in peers)])
+            shares.append(share)
+        for index, case in enumerate(CASES):
+            own, *others = (statistics.median(rates[index] for rates in engine) for engine in zip(*rounds, strict=True))
+            ratios = (f"{rate:.1f} ({own / rate:.2f}×)" for rate in others)
+            print_row(weights, case, f"{own:.1f}", *ratios, f"{statistics.median(shares):.0%}" if index == 1 else "")
+
+
+if __name__ == "__main__":
+    main()
