@@ -11,6 +11,7 @@
 #define TEAM_SYNC() sync_team(1, TEAM)
 #endif
 #define TEAM_WARPS (TEAM / 32)
+#define TEAM_KEYS (TEAM_WARPS * PAGE_TOKENS)
 #define KEY_QUADS ((CHUNKS + 3) / 4)   // a lane's registers for one key, in fours
 #define VALUE_RUNS ((CHUNKS + 7) / 8)  // a lane's chunks of one value
 #define MERGE_BATCH 16                 // splits whose loads are in flight together
@@ -126,9 +127,26 @@ INLINE int page_of(const Attention* a, const AttentionTile* tile, int key) {
   return a->pages[tile->first_page + (uint)min(key, tile->end_key - 1) / PAGE_TOKENS];
 }
 
-INLINE void attend_to_pages(const Attention* a, const AttentionTile* tile, int kv_head, local uint4* q,
-                            DecodeLane* lane) {
-  const int step = TEAM_WARPS * PAGE_TOKENS;
+// Starts this warp's next page on its way to the second-level cache; past the tile's end, that is its first of the
+// work-group's next item. The persistent kernel needs this: its ring leaves little first-level cache for loads to
+// wait in, and no other work-group fills the gap between its items.
+INLINE void prefetch_page(const Attention* a, AttentionTile tile, int item, int key) {
+#if TIER == TIER_WGMMA
+  if (key >= tile.end_key) {
+    item += get_num_groups(0);
+    if (item >= a->items) return;
+    const int own = (key - tile.first_key) % TEAM_KEYS;
+    tile = a->tiles[tile_of(a, item)];
+    key = tile.first_key + own;
+    if (key >= tile.end_key) return;
+  }
+  global const ushort* page = page_at(a, page_of(a, &tile, key), kv_head_of(a, item));
+  if (lane_index() == 0) prefetch_bulk(page, 4 * PAGE_TOKENS * WIDTH);
+#endif
+}
+
+INLINE void attend_to_pages(const Attention* a, const AttentionTile* tile, int item, local uint4* q, DecodeLane* lane) {
+  const int step = TEAM_KEYS, kv_head = kv_head_of(a, item);
   int key = tile->first_key + warp_index() * PAGE_TOKENS;
   if (key >= tile->end_key) return;
   const int row = min(tile->first_row + lane_index() / 4, tile->end_row - 1), row_end = end_of_keys(a, tile, row);
@@ -136,6 +154,7 @@ INLINE void attend_to_pages(const Attention* a, const AttentionTile* tile, int k
   int next = page_of(a, tile, key + step);
   load_keys(page, lane);
   load_values(page, tile->end_key - key, lane);
+  prefetch_page(a, *tile, item, key + step);
   load_queries(a, kv_head, row, q);
   NO_UNROLL for (; key + step < tile->end_key; key += step) {
     page = page_at(a, next, kv_head);
@@ -144,6 +163,7 @@ INLINE void attend_to_pages(const Attention* a, const AttentionTile* tile, int k
     load_keys(page, lane);
     add_page(scores, row_end - key, lane);
     load_values(page, tile->end_key - key - step, lane);
+    prefetch_page(a, *tile, item, key + 2 * step);
   }
   add_page(score_page(q, lane) * a->scale, row_end - key, lane);
 }
@@ -201,7 +221,7 @@ INLINE void attend_narrow(const Attention* a, int item, local DecodeShared* shar
   DecodeLane lane;
   lane.largest = NO_SCORE, lane.total = 0;
   UNROLL for (int i = 0; i < 16 * VALUE_RUNS; ++i) lane.sums[i / 16][i / 4 % 4][i % 4] = 0;
-  attend_to_pages(a, &tile, kv_head, &shared->warps[get_local_id(0) / 32].queries[0][lane_index()], &lane);
+  attend_to_pages(a, &tile, item, &shared->warps[get_local_id(0) / 32].queries[0][lane_index()], &lane);
   share_lane(&lane, shared);
   TEAM_SYNC();
 
