@@ -13,8 +13,8 @@ PICTURE = list((FIXTURES / "media" / "wide.png").read_bytes())
 GIVE_FILE = """([type, bytes]) => {
   const data = new DataTransfer();
   data.items.add(new File([new Uint8Array(bytes)], "a.png", { type: "image/png" }));
-  const event = type === "drop" ? new DragEvent(type, { dataTransfer: data }) : new ClipboardEvent(type, { clipboardData: data });
-  document.dispatchEvent(event);
+  const Event = type === "drop" ? DragEvent : ClipboardEvent;
+  document.dispatchEvent(new Event(type, { dataTransfer: data, clipboardData: data }));
 }"""
 
 
