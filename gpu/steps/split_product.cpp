@@ -13,7 +13,7 @@ constexpr std::int64_t kMostPartialBytes = 64 << 20;
 // A smaller share costs more in partial sums than it gains in balance.
 constexpr int kLeastShare = 2;
 
-std::vector<Variant> portable_variants(const ProductShape& shape) {
+std::vector<Variant> portable_variants(const DeviceTraits& traits, const ProductShape& shape) {
   const auto variant = [&](const char* file, int tokens, int groups_per_unit) {
     const KernelSpec spec{.file = file,
                           .name = "multiply",
@@ -23,6 +23,10 @@ std::vector<Variant> portable_variants(const ProductShape& shape) {
                                       {"TOKENS", tokens}}};
     return Variant{spec, tokens, groups_per_unit};
   };
+  // A CPU's compiler takes seconds over each coded kernel, so it gets one build of each file.
+  if (!traits.is_gpu && shape.code_bits != 0) {
+    return {variant("product_few_rows.cl", 1, 4), variant("product_many_rows.cl", 32, 3)};
+  }
   return {variant("product_few_rows.cl", 1, 4), variant("product_few_rows.cl", 8, 2),
           variant("product_many_rows.cl", 32, 3), variant("product_many_rows.cl", 128, 2)};
 }
@@ -46,7 +50,7 @@ std::vector<Variant> mma_variants(const ProductShape& shape) {
 }
 
 std::vector<Variant> variants_for(Planner& planner, const ProductShape& shape) {
-  if (tier_for(planner.device(), shape) == Tier::portable) return portable_variants(shape);
+  if (tier_for(planner.device(), shape) == Tier::portable) return portable_variants(planner.device().traits(), shape);
   if (!planner.chain().persistent()) return mma_variants(shape);
   return {{.token_tile = 8}, {.token_tile = 32}, {.token_tile = 64}, {.token_tile = 128}};
 }
