@@ -18,9 +18,10 @@ target_link_libraries(windlass_server PUBLIC windlass_ffi windlass_web Boost::he
 
 # spdlog and fmt are used as headers alone, since their shared libraries differ between distributions.
 set_source_files_properties(log.cpp PROPERTIES COMPILE_DEFINITIONS "SPDLOG_FMT_EXTERNAL;FMT_HEADER_ONLY")
-# These do little at run time, and optimising them would double their long compile times.
+# These do little at run time and take long to compile. Not -O0, though: the linker would keep their copies of
+# std::string's functions for the whole program, and parsing a request with an image would take 20 ms longer.
 set_source_files_properties(command_line.cpp log.cpp model_flags.cpp serve_flags.cpp hub/hub.cpp api/service.cpp
-                            api/models.cpp PROPERTIES COMPILE_OPTIONS -O0)
+                            api/models.cpp PROPERTIES COMPILE_OPTIONS -O1)
 
 add_executable(windlass main.cpp)
 target_link_libraries(windlass PRIVATE windlass_server)
