@@ -26,7 +26,9 @@ class OpenClProgram final : public Program {
         for (const Dim& dim : type.shape) symbols_.insert(dim.symbol);
       }
     }
-    while (staging_.size() < kStagingBuffers) staging_.emplace_back(resources.device);
+    // Pinning takes milliseconds, which a usual run should not have to wait for.
+    const std::size_t usual_upload = std::min<std::size_t>(plan_.uploads().size(), kUsualUploadBytes);
+    while (staging_.size() < kStagingBuffers) staging_.emplace_back(resources.device).acquire(usual_upload);
     while (results_.size() < kDepth) results_.push_back({HostBuffer(resources.device), {}});
   }
 
@@ -59,6 +61,7 @@ class OpenClProgram final : public Program {
  private:
   // A buffer is reused only once the device has read it, and a run may be cut into several calls.
   static constexpr std::size_t kStagingBuffers = 2 * kDepth;
+  static constexpr std::size_t kUsualUploadBytes = 8 << 20;
 
   struct Result {
     HostBuffer memory;

@@ -5,7 +5,6 @@
 #define TEAM 256
 #define TEAM_SYNC() sync_team(1, TEAM)
 #define ARGUMENTS local
-#define MAY_BE_RAGGED RAGGED
 #include "coded_mma.cl"
 #include "deferred_norm.cl"
 #include "fragments.cl"

@@ -52,21 +52,31 @@ INLINE float row_moment(ARGUMENTS const Prepare* p, int row, bool squared, float
   return team_sum(sum.x + sum.y + sum.z + sum.w, cells) / p->width;
 }
 
+// Vectors are padded with zeros, so they are never ragged.
+INLINE void load_gains(ARGUMENTS const Prepare* p, int first, float4 gains[BATCH]) {
+  global const void* from = (global const void*)p->at[kPrepareGain];
+  UNROLL for (int i = 0; i < BATCH; i++) {
+    gains[i] = p->norm == kNoNorm ? (float4)1.0f : load_columns(false, F32, from, 0, first + 4 * TEAM * i, p->width);
+  }
+}
+
 INLINE void prepare_row(ARGUMENTS const Prepare* p, int row, local float* cells) {
+  const int width = p->width;
+  float4 gains[BATCH];
+  load_gains(p, 4 * get_local_id(0), gains);  // these come from main memory while the row is summed
+
   float mean = 0, factor = 1;
   if (p->norm == kLayerNorm) mean = row_moment(p, row, false, 0.0f, cells);
   if (p->norm != kNoNorm) factor = rsqrt(row_moment(p, row, true, mean, cells) + p->epsilon);
 
-  const int width = p->width;
   for (int first = 4 * get_local_id(0); first < width + TILE_COLUMNS; first += 4 * TEAM * BATCH) {
     float4 x[BATCH];
     UNROLL for (int i = 0; i < BATCH; i++) {
       const int column = first + 4 * TEAM * i;
-      x[i] = load_centred(p, row, column, mean) * factor;
-      // Vectors are padded with zeros, so they are never ragged.
-      if (p->norm != kNoNorm) x[i] *= load_columns(false, F32, (global const void*)p->at[kPrepareGain], 0, column, width);
+      x[i] = load_centred(p, row, column, mean) * factor * gains[i];
       if (p->has_shift) x[i] += load_columns(false, F32, (global const void*)p->at[kPrepareShift], 0, column, width);
     }
+    load_gains(p, first + 4 * TEAM * BATCH, gains);
     UNROLL for (int i = 0; i < BATCH; i++) {
       if (p->scale != 1) x[i] /= p->scale;
       store_columns(width % 4 != 0, p->tiled, p->to_type, (global void*)p->at[kPrepareTo], row, first + 4 * TEAM * i,

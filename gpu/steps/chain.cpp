@@ -48,18 +48,16 @@ void defer(Multiplication& first, const PreparePhase& prepare, Multiplication& s
 
 }  // namespace
 
-Kernel& phase_kernel(Device& device, const char* name, bool has_little_work) {
+Kernel& phase_kernel(Device& device, const char* name, bool may_be_ragged, bool has_little_work) {
   constexpr int kSmallGroup = 32;
   KernelSpec spec{.file = "linear_phases.cl", .name = name};
-  if (has_little_work && device.traits().is_gpu) spec.group_size = kSmallGroup;
+  if (!device.traits().is_gpu) return device.kernel(spec);  // one build serves all
+  spec.defines["MAY_BE_RAGGED"] = may_be_ragged;
+  if (has_little_work) spec.group_size = kSmallGroup;
   return device.kernel(spec);
 }
 
-Chain::Chain(Device& device, bool can_persist)
-    : device_(device),
-      prepare_rows_(phase_kernel(device, "prepare_rows")),
-      finish_quads_(phase_kernel(device, "finish_quads", true)),
-      finish_and_prepare_rows_(phase_kernel(device, "finish_and_prepare_rows")) {
+Chain::Chain(Device& device, bool can_persist) : device_(device) {
   if (can_persist) persistent_.emplace(device);
 }
 
@@ -75,11 +73,22 @@ void Chain::reserve_operand(std::int64_t rows, std::int64_t width, DType type) {
 }
 
 void Chain::allocate(const std::string& program) {
-  if (persistent_) persistent_->name_kernels();
   if (partials_bytes_ == 0) return;
+  if (persistent_) persistent_->name_kernels(may_be_ragged_);
+  prepare_rows_ = &phase_kernel(device_, "prepare_rows", may_be_ragged_);
+  finish_quads_ = &phase_kernel(device_, "finish_quads", may_be_ragged_, true);
+  finish_and_prepare_rows_ = &phase_kernel(device_, "finish_and_prepare_rows", may_be_ragged_);
   operand_ = device_.allocate(operand_bytes_, "the operands of " + program);
   squares_ = device_.allocate(operand_rows_ * args::kMostSquares * sizeof(float), "the norms of " + program);
   partials_ = device_.allocate(partials_bytes_, "the partial sums of " + program);
+}
+
+void Chain::add(const Link& link) {
+  const auto* multiplication = std::get_if<Multiplication>(&link);
+  if (multiplication != nullptr && multiplication->epilogue.record.ragged != 0 && !may_be_ragged_) {
+    throw GraphError("a Linear's heads differ from those of the KV cache");
+  }
+  links_.push_back(link);
 }
 
 bool Chain::takes_attention(const Kernel& kernel) const {
@@ -127,7 +136,7 @@ std::size_t Chain::launch_persistent(std::span<const Link> links, Recorder& reco
 
 std::size_t Chain::launch_separately(std::span<const Link> links, Launches& launches) {
   if (const auto* prepare = std::get_if<PreparePhase>(&links.front())) {
-    launches.add(prepare_rows_, {prepare->record.rows}, prepare->record, prepare->at);
+    launches.add(*prepare_rows_, {prepare->record.rows}, prepare->record, prepare->at);
     return 1;
   }
   const auto& multiplication = std::get<Multiplication>(links.front());
@@ -147,12 +156,12 @@ std::size_t Chain::launch_separately(std::span<const Link> links, Launches& laun
   const auto* next = links.size() > 1 ? std::get_if<PreparePhase>(&links[1]) : nullptr;
   // A work-group for each row is worth it only with rows for every unit.
   if (next != nullptr && rows >= device_.traits().units && writes_all_of(multiplication, *next)) {
-    launches.add(finish_and_prepare_rows_, {rows}, product.record, product.at, epilogue.record, epilogue.at,
+    launches.add(*finish_and_prepare_rows_, {rows}, product.record, product.at, epilogue.record, epilogue.at,
                  next->record, next->at);
     return 2;
   }
-  const Grid quads{ceil_div(rows * epilogue.record.pairs / 4, group_size(finish_quads_))};
-  launches.add(finish_quads_, quads, product.record, product.at, epilogue.record, epilogue.at);
+  const Grid quads{ceil_div(rows * epilogue.record.pairs / 4, group_size(*finish_quads_))};
+  launches.add(*finish_quads_, quads, product.record, product.at, epilogue.record, epilogue.at);
   return 1;
 }
 

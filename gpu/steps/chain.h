@@ -7,7 +7,7 @@
 namespace windlass::gpu {
 
 // A kernel of linear_phases.cl. Little work is spread over more units by smaller work-groups.
-Kernel& phase_kernel(Device& device, const char* name, bool has_little_work = false);
+Kernel& phase_kernel(Device& device, const char* name, bool may_be_ragged, bool has_little_work = false);
 
 class Chain {
  public:
@@ -16,6 +16,8 @@ class Chain {
   // While compiling: each is one buffer for all the program's Linears.
   void reserve_operand(std::int64_t rows, std::int64_t width, DType type);
   void reserve_partials(std::size_t bytes) { partials_bytes_ = std::max(partials_bytes_, bytes); }
+  // For rows or heads whose width may not be a multiple of 4, which take kernels with more code.
+  void plan_ragged() { may_be_ragged_ = true; }
   // Absent if the device cannot run it.
   std::optional<PersistentKernel>& persistent() { return persistent_; }
   void plan_attention(Planner& planner, const Kernel& kernel);
@@ -25,7 +27,7 @@ class Chain {
   Region operand() const { return operand_.region(); }
   Region partials() const { return partials_.region(); }
 
-  void add(const Link& link) { links_.push_back(link); }
+  void add(const Link& link);
   // Whether the work of this attention kernel can join the phases held.
   bool takes_attention(const Kernel& kernel) const;
   // Turns the phases held into launches.
@@ -39,9 +41,10 @@ class Chain {
   std::size_t launch_separately(std::span<const Link> links, Launches& launches);
 
   Device& device_;
-  Kernel& prepare_rows_;
-  Kernel& finish_quads_;
-  Kernel& finish_and_prepare_rows_;
+  bool may_be_ragged_ = false;
+  Kernel* prepare_rows_ = nullptr;
+  Kernel* finish_quads_ = nullptr;
+  Kernel* finish_and_prepare_rows_ = nullptr;
   std::optional<PersistentKernel> persistent_;
   std::size_t operand_bytes_ = 0;
   std::size_t partials_bytes_ = 0;

@@ -113,7 +113,7 @@ class LinearStep {
         epilogue_(plan_epilogue(planner, node, order)),
         split_(planner, shape_of(linear, order), x_.type().rows(planner.bounds())),
         tiled_(planner, shape_of(linear, order), epilogue_.record, x_.type().rows(planner.bounds())) {
-    if (planner.chain().persistent() && may_be_ragged(linear)) planner.chain().persistent()->plan_ragged();
+    if (may_be_ragged(linear)) planner.chain().plan_ragged();
     if (planner.is_tiled(x_)) return;
     prepare_ = plan_prepare(planner, x_, linear.norm ? &*linear.norm : nullptr, linear.precision);
     prepare_->record.tiled = 1;
@@ -157,7 +157,8 @@ Step plan_norm(Planner& planner, const NodePtr& node) {
   const Value& x = node->inputs.front();
   const PreparePhase planned = plan_prepare(planner, x, node->as<op::Norm>(), node->outputs.front().dtype);
   constexpr std::int64_t kWidestHead = 256;
-  Kernel& kernel = phase_kernel(planner.device(), "prepare_rows", x.type().width() <= kWidestHead);
+  const std::int64_t width = x.type().width();
+  Kernel& kernel = phase_kernel(planner.device(), "prepare_rows", width % 4 != 0, width <= kWidestHead);
   return [node, planned, &kernel](Recorder& recorder) {
     const PreparePhase prepare = bind_prepare(planned, recorder, node->inputs.front(), recorder.region({node}));
     recorder.launch(kernel, {prepare.record.rows}, prepare.record, prepare.at);

@@ -6,7 +6,7 @@ namespace windlass::gpu {
 namespace {
 
 // Stages of weights that a unit asks for at once, tuned on an H100. stream_weights says why there are two.
-constexpr int kEarlyInFlight = 2;
+constexpr int early_in_flight(const PersistentForm& form) { return form.token_tile <= 8 ? 2 : 1; }
 constexpr int kMostInFlight = 4;
 
 template <class Record>
@@ -72,7 +72,7 @@ void PersistentKernel::plan_attention(const Kernel& kernel) {
   if (attention_ == nullptr && spec_of(kernel).tier != Tier::portable) attention_ = &kernel;
 }
 
-void PersistentKernel::name_kernels() {
+void PersistentKernel::name_kernels(bool may_be_ragged) {
   for (auto& [form, kernel] : kernels_) {
     KernelSpec spec{
         .file = "persistent.cl", .name = "run_chain", .group_size = 384, .tier = Tier::wgmma, .max_registers = 168};
@@ -81,7 +81,7 @@ void PersistentKernel::name_kernels() {
                          {"WGMMA_WIDTH", form.token_tile},
                          {"CODE_BITS", form.code_bits},
                          {"LOCAL_BYTES", kHopperLocalBytes},
-                         {"RAGGED", ragged_}});
+                         {"MAY_BE_RAGGED", may_be_ragged}});
     kernel = &device_.kernel(spec);
   }
 }
@@ -96,14 +96,13 @@ void PersistentKernel::launch(Recorder& recorder, Launches& launches, Persistent
   std::vector<std::byte> block(counter_bytes + clock_bytes);
   for (const Link& link : links) {
     const args::Link record = record_of(device_, link);
-    if (record.epilogue.ragged != 0 && !ragged_) throw GraphError("a Linear's heads differ from the KV cache's");
     const Bytes bytes = std::as_bytes(std::span(&record, 1));
     block.insert(block.end(), bytes.begin(), bytes.end());
   }
   const Region counter = recorder.upload_writable(std::move(block));
   const Region clock = counter + counter_bytes;
   launches.add(*kernels_.at(form), {device_.traits().units}, clock + clock_bytes, static_cast<int>(links.size()),
-               counter, clock, int{is_timed}, kEarlyInFlight, kMostInFlight);
+               counter, clock, int{is_timed}, early_in_flight(form), kMostInFlight);
   if (is_timed) launches.describe(part_names(links), clock);
 }
 

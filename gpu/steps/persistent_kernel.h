@@ -17,17 +17,14 @@ class PersistentKernel {
 
   // While compiling. It can hold one kind of attention: the first offered.
   void plan_product(PersistentForm form) { kernels_.try_emplace(form); }
-  // For rows or heads whose width may not be a multiple of 4.
-  void plan_ragged() { ragged_ = true; }
   void plan_attention(const Kernel& kernel);
-  void name_kernels();
+  void name_kernels(bool may_be_ragged);
 
   bool attends_as(const Kernel& kernel) const { return attention_ == &kernel; }
   void launch(Recorder& recorder, Launches& launches, PersistentForm form, std::span<const Link> links);
 
  private:
   Device& device_;
-  bool ragged_ = false;
   const Kernel* attention_ = nullptr;
   std::map<PersistentForm, Kernel*> kernels_;
 };
