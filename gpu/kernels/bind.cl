@@ -12,18 +12,18 @@
   prepare.at[kPrepareGain] = ADDRESS(gain); \
   prepare.at[kPrepareShift] = ADDRESS(shift)
 
-#define EPILOGUE_PARAMETERS                                                                                   \
-  Epilogue epilogue, REGION(bias), REGION(residual), REGION(cosines), REGION(sines), REGION(slots),           \
+#define EPILOGUE_PARAMETERS                                                                         \
+  Epilogue epilogue, REGION(bias), REGION(residual), REGION(cosines), REGION(sines), REGION(slots), \
       REGION(next_gain), REGION(next_operand), REGION(squares), REGION(output0), REGION(output1), REGION(output2)
-#define BIND_EPILOGUE()                             \
-  epilogue.at[kBias] = ADDRESS(bias);               \
-  epilogue.at[kNextGain] = ADDRESS(next_gain);      \
-  epilogue.at[kNextOperand] = ADDRESS(next_operand);\
-  epilogue.at[kSquares] = ADDRESS(squares);         \
-  epilogue.at[kResidual] = ADDRESS(residual);       \
-  epilogue.at[kCos] = ADDRESS(cosines);             \
-  epilogue.at[kSin] = ADDRESS(sines);               \
-  epilogue.at[kSlots] = ADDRESS(slots);             \
-  epilogue.at[kFirstOutput] = ADDRESS(output0);     \
-  epilogue.at[kFirstOutput + 1] = ADDRESS(output1); \
+#define BIND_EPILOGUE()                              \
+  epilogue.at[kBias] = ADDRESS(bias);                \
+  epilogue.at[kNextGain] = ADDRESS(next_gain);       \
+  epilogue.at[kNextOperand] = ADDRESS(next_operand); \
+  epilogue.at[kSquares] = ADDRESS(squares);          \
+  epilogue.at[kResidual] = ADDRESS(residual);        \
+  epilogue.at[kCos] = ADDRESS(cosines);              \
+  epilogue.at[kSin] = ADDRESS(sines);                \
+  epilogue.at[kSlots] = ADDRESS(slots);              \
+  epilogue.at[kFirstOutput] = ADDRESS(output0);      \
+  epilogue.at[kFirstOutput + 1] = ADDRESS(output1);  \
   epilogue.at[kFirstOutput + 2] = ADDRESS(output2)

@@ -66,8 +66,9 @@ INLINE Extras load_extras(ARGUMENTS const Epilogue* e, int row, int pair, Target
   if (e->has_residual) {
     global const void* from = (global const void*)e->at[kResidual];
     const int width = target.section.width;
-    extras.other.a = load_columns(e->ragged, e->residual_type, from, (ulong)row * width, target.a, width);
-    if (!e->gated) extras.other.b = load_columns(e->ragged, e->residual_type, from, (ulong)row * width, target.b, width);
+    const ulong first = (ulong)row * width;
+    extras.other.a = load_columns(e->ragged, e->residual_type, from, first, target.a, width);
+    if (!e->gated) extras.other.b = load_columns(e->ragged, e->residual_type, from, first, target.b, width);
   } else if (e->rope == kInterleaved) {
     extras.other.a = load_neighbour_angles(e, row, target, target.a);
     extras.other.b = load_neighbour_angles(e, row, target, target.b);

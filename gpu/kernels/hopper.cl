@@ -74,7 +74,8 @@ typedef struct {
 } Ring;
 
 // `memory` is aligned to 1,024 bytes, or has that many to spare. The whole work-group calls this.
-INLINE Ring open_ring(local void* memory, local ulong* barriers, int stages, int stage_bytes, int fillers, int readers) {
+INLINE Ring open_ring(local void* memory, local ulong* barriers, int stages, int stage_bytes, int fillers,
+                      int readers) {
   const Ring ring = {(SHARED(memory) + 1023) & ~1023u, SHARED(barriers), stages, stage_bytes, 0, 0};
   if (get_local_id(0) < stages) {
     init_barrier(ring.barriers + 16 * get_local_id(0), fillers);

@@ -75,7 +75,8 @@ INLINE void feed_operand(local const Product* product, Ring* ring) {
   for (int unit = first_unit(shares); unit < end_unit(shares);) {
     const Segment segment = segment_at(shares, unit);
     unit += segment.end - segment.begin;
-    global const ushort* rows = (global const ushort*)product->at[kProductOperand] + operand_index(shares, segment.first_row);
+    global const ushort* rows =
+        (global const ushort*)product->at[kProductOperand] + operand_index(shares, segment.first_row);
     const int bytes = min(WGMMA_WIDTH, shares.end_row - segment.first_row) * ROW_BYTES;
     NO_UNROLL for (int block = segment.begin; block < segment.end; block += STAGE_BLOCKS) {
       const int count = min(segment.end - block, STAGE_BLOCKS);

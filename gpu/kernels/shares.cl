@@ -18,8 +18,8 @@ INLINE int end_unit(Shares shares) { return min(first_unit(shares) + shares.shar
 INLINE Segment segment_at(Shares shares, int unit) {
   const int tile = (uint)unit / shares.depth, weight_tile = (uint)tile / shares.token_blocks;
   const int begin = unit - tile * shares.depth;
-  const Segment segment = {weight_tile, shares.first_row + (tile - weight_tile * shares.token_blocks) * shares.token_tile,
-                           begin, min(shares.depth, begin + end_unit(shares) - unit),
+  const int first_row = shares.first_row + (tile - weight_tile * shares.token_blocks) * shares.token_tile;
+  const Segment segment = {weight_tile, first_row, begin, min(shares.depth, begin + end_unit(shares) - unit),
                            slot_of(shares, tile, get_group_id(0))};
   return segment;
 }
