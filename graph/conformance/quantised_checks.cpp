@@ -97,7 +97,7 @@ void check_extremes(Trial& trial, const Encoding& encoding) {
 void add_quantised_checks(Checks& checks) {
   const auto add = [&](const std::string& name, void (*body)(Trial&, const Encoding&), const Encoding& encoding) {
     checks.push_back({named("quantised/" + name + "/" + to_string(encoding), encoding.type) +
-                          (encoding.integer_products ? "/integer" : ""),
+                          (encoding.integer_products ? "/int8" : ""),
                       [=](Trial& trial) { body(trial, encoding); }});
   };
   for (const bool integers : {false, true}) {
