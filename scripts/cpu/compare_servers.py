@@ -60,8 +60,8 @@ def compare(options: argparse.Namespace, weights: str, addresses: list[str]) -> 
     def report(case: str, own: float, peer: float) -> None:
         print_row(weights, case, f"{own:.2f}", f"{peer:.2f}", f"{peer / own:.2f}×")
 
-    for address in addresses:
-        complete(address, 1, 8, 2)
+    for address in addresses:  # in text: with a tower, llama-server refuses token ids
+        post(f"{address}/v1/completions", {"prompt": "Warm up.", "max_tokens": 2})
     if options.image:  # once, since both would then answer from their caches
         lengths = []
         seconds = [seconds_for(lambda to: lengths.append(describe(to, options.image)), to) for to in addresses]
