@@ -13,9 +13,11 @@ namespace {
 
 constexpr int kRounds = 5;
 
+// It goes on for a while, since a device that has just freed a model reads more slowly at first.
 double best_seconds(Device& device, const std::function<void()>& enqueue) {
   std::vector<double> seconds;
-  for (int round = 0; round <= kRounds; ++round) {
+  constexpr double kLeastSeconds = 0.5;
+  while (seconds.size() <= kRounds || std::reduce(seconds.begin(), seconds.end()) < kLeastSeconds) {
     const auto start = std::chrono::steady_clock::now();
     enqueue();
     device.finish();

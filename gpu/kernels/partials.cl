@@ -2,7 +2,9 @@
 #include "epilogue.cl"
 #include "shares.cl"
 
+#ifndef PARTIALS_IN_FLIGHT
 #define PARTIALS_IN_FLIGHT 10
+#endif
 
 INLINE Quad add_partials(Shares shares, global const float* partials, int row, int pair) {
   Quad sum = {(float4)0.0f, (float4)0.0f};

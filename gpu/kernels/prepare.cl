@@ -32,7 +32,9 @@ INLINE float team_sum(float value, local float* cells) {
 }
 
 // Each work-item has this many loads in flight.
+#ifndef BATCH
 #define BATCH 4
+#endif
 
 // The columns' distance from `mean`, and zero past the row's end.
 INLINE float4 load_centred(ARGUMENTS const Prepare* p, int row, int column, float mean) {

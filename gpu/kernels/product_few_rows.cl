@@ -8,7 +8,7 @@
 // adjacent memory, and each work-item stays with the same 8 columns of every block.
 #define ROWS_AT_ONCE (GROUP / 8)
 #define PASSES (TILE_ROWS / ROWS_AT_ONCE)
-#define BLOCKS_IN_FLIGHT (TOKENS == 1 ? 3 : 2)
+#define BLOCKS_IN_FLIGHT (TOKENS == 1 ? 4 : 2)
 
 INLINE float dot8(float8 a, float8 b, float sum) {
   return fma(a.s7, b.s7, fma(a.s6, b.s6, fma(a.s5, b.s5, fma(a.s4, b.s4,

@@ -51,7 +51,10 @@ void defer(Multiplication& first, const PreparePhase& prepare, Multiplication& s
 Kernel& phase_kernel(Device& device, const char* name, bool may_be_ragged, bool has_little_work) {
   constexpr int kSmallGroup = 32;
   KernelSpec spec{.file = "linear_phases.cl", .name = name};
-  if (!device.traits().is_gpu) return device.kernel(spec);  // one build serves all
+  if (!device.traits().is_gpu) {
+    spec.defines = {{"BATCH", 2}, {"PARTIALS_IN_FLIGHT", 2}};  // a CPU's compiler is slow: one small build serves all
+    return device.kernel(spec);
+  }
   spec.defines["MAY_BE_RAGGED"] = may_be_ragged;
   if (has_little_work) spec.group_size = kSmallGroup;
   return device.kernel(spec);

@@ -11,7 +11,7 @@ using Variant = SplitProduct::Variant;
 
 constexpr std::int64_t kMostPartialBytes = 64 << 20;
 // A smaller share costs more in partial sums than it gains in balance.
-constexpr int kLeastShare = 2;
+constexpr int kLeastShare = 4;
 
 std::vector<Variant> portable_variants(const DeviceTraits& traits, const ProductShape& shape) {
   const auto variant = [&](const char* file, int tokens, int groups_per_unit) {

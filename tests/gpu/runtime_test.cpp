@@ -9,7 +9,6 @@
 #include "gpu/program.h"
 #include "gpu/runtime/program_cache.h"
 #include "graph/build.h"
-#include "graph/conformance/conformance.h"
 
 namespace windlass {
 namespace {
@@ -190,9 +189,18 @@ TEST_F(OpenClSettings, TheCacheMayExceedOneBufferButNotTheDevice) {
 
 TEST_F(OpenClSettings, WorkGroupsShrinkToTheDevicesLimit) {
   expect_with("POCL_MAX_WORK_GROUP_SIZE", "96", [] {
-    const std::vector<CheckResult> results = check_conformance(*open_pocl(), "linear/sections/bf16");
-    ASSERT_EQ(results.size(), 1);
-    EXPECT_EQ(results[0].failure, "");
+    const auto backend = open_pocl();
+    const auto program = backend->compile(product(twos(130, 300)), tokens(20));
+    for (const std::size_t rows : {1, 20}) {
+      std::vector<float> x;
+      std::vector<float> expected;
+      for (std::size_t row = 1; row <= rows; ++row) {
+        x.insert(x.end(), 300, static_cast<float>(row));
+        expected.insert(expected.end(), 130, static_cast<float>(600 * row));
+      }
+      enqueue(*program, x, 300);
+      EXPECT_EQ(collect(*program), expected);
+    }
   });
 }
 
