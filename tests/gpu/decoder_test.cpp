@@ -47,11 +47,40 @@ class NoiseSource final : public WeightSource {
   float size_;
 };
 
+// Values that quantising keeps, with scales that are powers of two. Tensor cores round a decoded weight to bf16 and the
+// portable tier does not, so only such weights are the same in every tier. The conformance suite has the others.
+class GridSource final : public WeightSource {
+ public:
+  GridSource(std::uint64_t seed, int bits, float size) : seed_(seed << 40), bits_(bits), power_(std::ilogb(size)) {}
+  DType stored_type() const override { return DType::f32; }
+  void read(std::int64_t first, std::int64_t count, void* to) const override {
+    for (std::int64_t i = 0; i < count; ++i) static_cast<float*>(to)[i] = at(seed_ + first + i);
+  }
+
+ private:
+  // A group's first two values span its range.
+  float at(std::uint64_t index) const {
+    const std::uint64_t place = index % kQuantisedGroup;
+    const float kind = noise(index - place);
+    const int steps = bits_ == 4 ? 15 : 254;
+    const int zero = steps / 2 + int{bits_ == 4 && kind < 0};
+    const int code =
+        place < 2 ? static_cast<int>(place) * steps : static_cast<int>((noise(index) + 1) / 2 * (steps + 1));
+    return std::ldexp(static_cast<float>(code - zero), power_ - bits_ + 1 - int{kind * kind > 0.5F});
+  }
+
+  std::uint64_t seed_;
+  int bits_;
+  int power_;
+};
+
 Graph decoder(const Widths& w) {
   std::uint64_t seed = 0;
   const auto weight = [&](std::int64_t rows, std::int64_t columns, float mean, float size) {
-    return Weight("w", rows, columns, {kType, columns > 1 ? w.code_bits : 0},
-                  std::make_shared<NoiseSource>(++seed, mean, size));
+    if (columns > 1 && w.code_bits != 0) {
+      return Weight("w", rows, columns, {kType, w.code_bits}, std::make_shared<GridSource>(++seed, w.code_bits, size));
+    }
+    return Weight("w", rows, columns, {kType}, std::make_shared<NoiseSource>(++seed, mean, size));
   };
   const auto project = [&](const Value& x, std::int64_t rows) {
     const std::int64_t columns = x.type().width();
