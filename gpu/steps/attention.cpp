@@ -76,7 +76,7 @@ class PagedAttentionStep {
     shape_ = {.group = form_.group,
               .wide_rows = wide_.rows,
               .room = shape_.room > 1 ? std::min(room, shape_.room) : room,
-              .split_keys = kNarrowKeys};
+              .split_keys = narrow_.split_keys};
   }
 
   // The cache may be replaced after compiling, by one of another type.

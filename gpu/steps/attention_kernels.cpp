@@ -29,11 +29,12 @@ KernelSpec spec_for(const AttentionForm& form, std::string file, std::string nam
 
 AttentionKernel portable(Device& device, const AttentionForm& form, int rows, bool merges) {
   KernelSpec spec = spec_for(form, "attention_portable.cl", "attend", kPortableGroup, Tier::portable);
-  spec.defines["IN_FLIGHT"] = rows == kNarrowRows ? 8 : 2;  // loads for each work-item
+  spec.defines["IN_FLIGHT"] = rows == kNarrowRows ? 4 : 2;  // loads for each work-item
   // A CPU's compiler takes seconds over each program, so one serves all types and counts of heads.
   if (!device.traits().is_gpu) spec.defines = {{"PAGED", form.paged}, {"HEAD", form.head_size}, {"IN_FLIGHT", 1}};
   spec.defines["ROWS"] = rows;
-  AttentionKernel chosen{.kernel = &device.kernel(spec), .rows = rows, .groups_per_unit = 4, .types = form.tiled};
+  AttentionKernel chosen{
+      .kernel = &device.kernel(spec), .rows = rows, .groups_per_unit = 4, .split_keys = 64, .types = form.tiled};
   for (const DType type : {form.out, form.values, form.keys, form.q, form.precision}) {
     chosen.types = chosen.types << 2 | code_of(type);
   }

@@ -25,6 +25,7 @@ struct AttentionKernel {
   Kernel* kernel = nullptr;
   int rows = 0;             // in a tile
   int groups_per_unit = 1;  // that a compute unit runs at once
+  int split_keys = 128;     // a split of fewer would be no faster
   int types = 0;            // the form's, for a kernel that was built without them
   bool resident = false;    // whether its work-groups take one tile after another
   Kernel* pack = nullptr;   // a launch before it, which lays out dense keys and values as pages in scratch
@@ -34,9 +35,6 @@ struct AttentionKernel {
 AttentionKernel narrow_attention(Device& device, const AttentionForm& form);
 // The fastest that uses no instructions beyond those of `highest`.
 AttentionKernel wide_attention(Device& device, const AttentionForm& form, Tier highest = Tier::wgmma);
-
-// The keys that a narrow kernel's work-group takes at a time.
-inline constexpr int kNarrowKeys = 128;
 
 // The scratch that one split tile needs for each KV head.
 std::size_t partial_bytes(int head_size);

@@ -30,7 +30,7 @@ struct TileShape {
   int group = 1;       // query heads for each KV head
   int wide_rows = 1;   // in the tiles of prompts
   int room = 1;        // narrow tiles that the device runs at once
-  int split_keys = 1;  // the keys that a work-group takes at a time; a split of fewer would be no faster
+  int split_keys = 1;  // a split of fewer keys would be no faster
 };
 
 // Each list has its longest tiles first.
