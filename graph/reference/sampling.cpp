@@ -67,7 +67,8 @@ std::size_t index_at_share(const std::vector<double>& weights, double share, aut
   for (std::size_t i = 0; i < weights.size(); ++i) {
     if (!(weights[i] > 0)) continue;
     found = i;
-    if (passes(running += weights[i], goal)) break;
+    running += weights[i];
+    if (passes(running, goal)) break;
   }
   return found;
 }

@@ -36,7 +36,7 @@ class Config {
   T get(const std::string& key) const;
   template <class T>
   T get(const std::string& key, T fallback) const {
-    return has(key) ? get<T>(key) : fallback;
+    return has(key) ? get<T>(key) : std::move(fallback);
   }
   // A count or a length: an integer from 1 to `kMaxSize`.
   static constexpr int kMaxSize = 1 << 30;

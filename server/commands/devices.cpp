@@ -41,7 +41,7 @@ std::vector<DeviceOptions> checked_devices(const DeviceOptions& asked) {
 }
 
 void print_result(const CheckResult& result) {
-  std::cout << (result.passed() ? "  ok    " : "  FAIL  ") << std::left << std::setw(36) << result.name;
+  std::cout << (result.passed() ? "  ok    " : "  FAIL  ") << std::left << std::setw(40) << result.name << ' ';
   if (result.passed()) std::cout << std::fixed << std::setprecision(2) << result.error << " of the tolerance";
   std::cout << result.failure << '\n' << std::flush;
 }
