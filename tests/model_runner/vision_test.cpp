@@ -64,7 +64,8 @@ TEST(Patches, AreOrderedByWindowAndThenByCell) {
   const auto integers = [&](const std::string& name) {
     const auto& bytes = std::ranges::find(batch.inputs, name, &VisionBatch::Input::name)->bytes;
     const auto* first = reinterpret_cast<const std::int32_t*>(bytes.data());
-    return std::vector(first, first + bytes.size() / sizeof *first);
+    const std::size_t count = bytes.size() / sizeof *first;
+    return std::vector(first, first + count);
   };
   EXPECT_THAT(batch.rows, ElementsAre(100, 101, 102, 103, 106, 107, 108, 109, 104, 105, 110, 111));
   EXPECT_THAT(integers(port::kWindows), ElementsAre(0, 32, 32, 16));

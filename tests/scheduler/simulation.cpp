@@ -28,8 +28,8 @@ std::uint64_t key_of(std::uint64_t input, const SequencePositions& positions, in
 }
 
 std::uint64_t history_of(std::span<const TokenId> prompt, std::span<const TokenId> generated) {
-  return std::accumulate(prompt.begin(), prompt.end(), 0U) * 1000 +
-         std::accumulate(generated.begin(), generated.end(), 0U);
+  return std::accumulate(prompt.begin(), prompt.end(), std::int64_t{0}) * 1000 +
+         std::accumulate(generated.begin(), generated.end(), std::int64_t{0});
 }
 
 float score(std::uint64_t context, TokenId token) { return -static_cast<float>(combine(context, token) % 1000); }
