@@ -152,9 +152,8 @@ bool Router::admits_origin(std::string_view origin) const {
 bool Router::admits_key(std::string_view authorization) const {
   constexpr std::string_view kScheme = "Bearer ";
   if (access_.api_keys.empty()) return true;
-  if (authorization.size() < kScheme.size() || strncasecmp(authorization.data(), kScheme.data(), kScheme.size()) != 0) {
-    return false;
-  }
+  const std::string scheme(authorization.substr(0, kScheme.size()));
+  if (strncasecmp(scheme.c_str(), kScheme.data(), kScheme.size()) != 0) return false;
   const std::string_view given = trim(authorization.substr(kScheme.size()));
   return std::ranges::any_of(access_.api_keys, [&](const std::string& key) {
     return key.size() == given.size() && CRYPTO_memcmp(key.data(), given.data(), key.size()) == 0;

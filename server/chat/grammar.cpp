@@ -65,7 +65,7 @@ class ReplyGrammar {
 
   std::string calls() {
     if (syntax_.tool_format != ToolFormat::tagged) return "call";
-    const std::string one = tag(kCallOpen) + " call";
+    std::string one = tag(kCallOpen) + " call";
     if (!syntax_.parallel_calls) return one;
     return one + " (" + literal(syntax_.call_separator) + " " + one + "){0," + std::to_string(kMaxForcedCalls - 1) +
            "}";

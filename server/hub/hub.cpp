@@ -51,7 +51,7 @@ bool is_hub_name(std::string_view name) {
 }
 
 fs::path hub_home() {
-  if (const std::string home = environment("HF_HOME"); !home.empty()) return home;
+  if (std::string home = environment("HF_HOME"); !home.empty()) return home;
   const fs::path cache = environment("XDG_CACHE_HOME");
   return (cache.empty() ? fs::path(environment("HOME")) / ".cache" : cache) / "huggingface";
 }

@@ -87,7 +87,7 @@ void download(const Remote& remote, const std::filesystem::path& partial, std::u
     transfer.set(CURLOPT_RESUME_FROM_LARGE, static_cast<curl_off_t>(start));
     const CURLcode code = transfer.try_perform([&](std::string_view data) {
       bar.show(done += data.size());
-      return file.write(data.data(), std::ssize(data)).good();
+      return (file << data).good();
     });
     if (!file.flush()) throw std::runtime_error("cannot write " + partial.string() + "; is the disk full?");
     if (code == CURLE_RANGE_ERROR) std::filesystem::remove(partial);  // so that the next attempt asks for no range

@@ -4,7 +4,7 @@
 
 // Defines `name` as the text of a file.
 #define EMBED(name, path)                                                                      \
-  extern "C" const char name[];                                                                \
+  extern "C" const char name[]; /* NOLINT(bugprone-macro-parentheses): a declarator */         \
   asm(".pushsection .rodata\n.global " #name "\n.hidden " #name "\n" #name ": .incbin \"" path \
       "\"\n.byte 0\n.popsection")
 

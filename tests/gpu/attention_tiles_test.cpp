@@ -75,6 +75,7 @@ TEST(AttentionTiles, EachRowSeesEachOfItsKeysOnce) {
 
 TEST(AttentionTiles, OnlyTheLongContextOfABatchIsSplit) {
   std::vector<SequenceRow> sequences;
+  sequences.reserve(64);
   for (int i = 0; i < 64; ++i) sequences.push_back({i, 1, i == 40 ? 16383 : 255, 1024 * i});
   const PagedTiles tiles = tile_sequences(sequences, {.group = 7, .wide_rows = 64, .room = 32, .split_keys = 128});
   EXPECT_EQ(tiles.split_tiles, 16);
@@ -86,6 +87,7 @@ TEST(AttentionTiles, OnlyTheLongContextOfABatchIsSplit) {
 TEST(AttentionTiles, SegmentsKeepTheirOwnKeysAndEmptyOnesHaveNoTile) {
   const std::vector<AttentionTile> tiles = tile_segments(std::vector<SegmentRow>{{0, 4}, {4, 0}, {4, 100}}, 64);
   std::vector<std::array<int, 5>> found;
+  found.reserve(tiles.size());
   for (const AttentionTile& tile : tiles)
     found.push_back({tile.first_row, tile.end_row, tile.first_page, tile.first_key, tile.end_key});
   EXPECT_EQ(found, (std::vector<std::array<int, 5>>{{4, 68, 1, 4, 104}, {68, 104, 1, 4, 104}, {0, 4, 0, 0, 4}}));

@@ -188,7 +188,7 @@ TEST(CpuBackend, PacksAWeightOnceAndFreesItWithItsLastProgram) {
   const std::size_t with_programs = backend->memory().used;
   first.reset();
   second.reset();
-  EXPECT_NEAR(with_programs - backend->memory().used, table_bytes, table_bytes / 10);
+  EXPECT_NEAR(with_programs - backend->memory().used, table_bytes, 0.1 * table_bytes);
 }
 
 TEST(CpuBackend, RefusesARunBeyondItsBounds) {
