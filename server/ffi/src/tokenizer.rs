@@ -1,3 +1,6 @@
+// C++ needs a thin pointer to own, and grammars share the tokenizer.
+#![allow(clippy::redundant_allocation)]
+
 use std::sync::Arc;
 
 use tokenizers::{AddedVocabulary, Model, OffsetType, PreTokenizer};
