@@ -95,6 +95,9 @@ class Backend {
   virtual void finish() = 0;
 
   virtual DeviceLimits measure_limits() { return {}; }
+  // For memory that others use too, whose speed changes by the second: each call reads once, and returns bytes a
+  // second.
+  virtual std::function<double()> bandwidth_probe() { return {}; }
   // Calls `work`, which runs programs, and returns where the device's time went.
   virtual std::vector<KernelTime> profile(const std::function<void()>& work) {
     work();

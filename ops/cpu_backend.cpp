@@ -14,16 +14,19 @@ namespace windlass {
 namespace cpu {
 namespace {
 
-// `work` returns how much it did. The best of several tries, since a neighbour can only slow one down.
+// `work` returns how much it did.
 template <class Work>
-double best_rate(Work work) {
+double rate_of(const Work& work) {
+  const auto start = std::chrono::steady_clock::now();
+  const double amount = work();
+  return amount / std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
+}
+
+// A neighbour can only slow a try down.
+double best_of_several(const std::function<double()>& measure) {
   constexpr int kTries = 8;
   double best = 0;
-  for (int i = 0; i < kTries; ++i) {
-    const auto start = std::chrono::steady_clock::now();
-    const double amount = work();
-    best = std::max(best, amount / std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count());
-  }
+  for (int i = 0; i < kTries; ++i) best = std::max(best, measure());
   return best;
 }
 
@@ -49,7 +52,26 @@ class CpuBackend final : public Backend {
   void allocate_cache(const CacheShape& shape, std::int64_t pages) override { device_.allocate_cache(shape, pages); }
   void finish() override {}
 
-  DeviceLimits measure_limits() override { return {measure_bandwidth(), measure_arithmetic()}; }
+  DeviceLimits measure_limits() override {
+    return {best_of_several(bandwidth_probe()), best_of_several([this] { return measure_arithmetic(); })};
+  }
+
+  std::function<double()> bandwidth_probe() override {
+    constexpr std::size_t kPiece = 1 << 20;
+    constexpr std::size_t kBeyondCaches = 1 << 30;
+    const std::size_t pieces = std::min(kBeyondCaches, memory_ / 8) / kPiece;
+    const auto block = std::make_shared<const Mapping>(pieces * kPiece, Mapping::Pages::huge);
+    device_.pool.for_each(pieces,
+                          [&](std::int64_t piece, int) { std::memset(block->data() + piece * kPiece, 0, kPiece); });
+    return [this, block, pieces] {
+      return rate_of([&] {
+        device_.pool.for_each(pieces, [&](std::int64_t piece, int) {
+          device_.kernels.read_memory(block->data() + piece * kPiece, kPiece);
+        });
+        return static_cast<double>(block->size());
+      });
+    };
+  }
 
   std::vector<KernelTime> profile(const std::function<void()>& work) override {
     std::map<std::string, KernelTime> times;
@@ -64,24 +86,10 @@ class CpuBackend final : public Backend {
   }
 
  private:
-  double measure_bandwidth() {
-    constexpr std::size_t kPiece = 1 << 20;
-    constexpr std::size_t kBeyondCaches = 1 << 30;
-    const std::size_t pieces = std::min(kBeyondCaches, memory_ / 8) / kPiece;
-    const Mapping block(pieces * kPiece, Mapping::Pages::huge);
-    device_.pool.for_each(pieces,
-                          [&](std::int64_t piece, int) { std::memset(block.data() + piece * kPiece, 0, kPiece); });
-    return best_rate([&] {
-      device_.pool.for_each(
-          pieces, [&](std::int64_t piece, int) { device_.kernels.read_memory(block.data() + piece * kPiece, kPiece); });
-      return static_cast<double>(block.size());
-    });
-  }
-
   double measure_arithmetic() {
     constexpr std::int64_t kRounds = 100'000;
     constexpr std::int64_t kTasksPerThread = 100;
-    return best_rate([&] {
+    return rate_of([&] {
       std::atomic<double> operations = 0;
       device_.pool.for_each(kTasksPerThread * device_.pool.size(),
                             [&](std::int64_t, int) { operations += device_.kernels.multiply_add(kRounds); });

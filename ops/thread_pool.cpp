@@ -55,17 +55,25 @@ void ThreadPool::stop() {
   for (std::thread& worker : workers_) worker.join();
 }
 
-void ThreadPool::run(std::int64_t count, const void* task, Call call) {
+int ThreadPool::Range::next_run() const {
+  if (shortest == 0) return 1;
+  const int least = shortest;
+  return left() < 2 * least ? left() : std::max(1, left() / 2 / least) * least;
+}
+
+void ThreadPool::run(std::int64_t count, int shortest, const void* task, Call call) {
   if (count <= 1 || size() == 1) {
-    for (std::int64_t index = 0; index < count; ++index) call(task, index, 0);
+    const std::int64_t length = shortest == 0 ? 1 : count;
+    for (std::int64_t first = 0; first < count; first += length) call(task, first, length, 0);
     return;
   }
   task_ = task;
   call_ = call;
   unfinished_.store(static_cast<int>(count), std::memory_order_relaxed);
-  const auto first_of = [&](int thread) { return static_cast<std::int32_t>((count * thread + size() - 1) / size()); };
+  const auto first_of = [&](int thread) { return static_cast<std::uint64_t>((count * thread + size() - 1) / size()); };
   for (int thread = 0; thread < size(); ++thread) {
-    shares_[thread].tasks.store({first_of(thread), first_of(thread + 1)}, std::memory_order_release);
+    shares_[thread].tasks.store({first_of(thread), first_of(thread + 1), static_cast<std::uint8_t>(shortest)},
+                                std::memory_order_release);
   }
   ++job_;
   job_.notify_all();
@@ -80,15 +88,17 @@ void ThreadPool::work(int thread) {
     std::atomic<Range>& share = shares_[(thread + distance) % size()].tasks;
     const bool own = distance == 0;
     for (Range range = share.load(std::memory_order_relaxed); range.next < range.end;) {
-      const Range rest = own ? Range{range.next + 1, range.end} : Range{range.next, range.end - 1};
+      const int length = range.next_run();
+      Range rest = range;
+      own ? rest.next += length : rest.end -= length;
       if (!share.compare_exchange_weak(range, rest, std::memory_order_acquire, std::memory_order_relaxed)) continue;
       try {
-        call_(task_, own ? range.next : rest.end, thread);
+        call_(task_, own ? range.next : rest.end, length, thread);
       } catch (...) {
         const std::scoped_lock lock(failure_mutex_);
         failure_ = std::current_exception();
       }
-      ++finished;
+      finished += length;
       range = share.load(std::memory_order_relaxed);
     }
   }

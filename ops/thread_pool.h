@@ -27,8 +27,16 @@ class ThreadPool {
   // Calls task(index, thread) for each index below `count`. If tasks throw, one exception is rethrown at the end.
   template <class Task>
   void for_each(std::int64_t count, const Task& task) {
-    run(count, &task,
-        [](const void* erased, std::int64_t index, int thread) { (*static_cast<const Task*>(erased))(index, thread); });
+    for_runs(count, 0, [&](std::int64_t index, std::int64_t, int thread) { task(index, thread); });
+  }
+
+  // For tasks that go faster in bulk: calls tasks(first, count, thread) for runs that start long and halve down to
+  // `shortest`, so that the threads still end together. With a `shortest` of 0, each run is one task.
+  template <class Tasks>
+  void for_runs(std::int64_t count, int shortest, const Tasks& tasks) {
+    run(count, shortest, &tasks, [](const void* erased, std::int64_t first, std::int64_t length, int thread) {
+      (*static_cast<const Tasks*>(erased))(first, length, thread);
+    });
   }
 
   // The same for cheap tasks that touch about `elements` values each: they go in batches, and few stay on the caller.
@@ -42,19 +50,24 @@ class ThreadPool {
   }
 
  private:
-  using Call = void (*)(const void* task, std::int64_t index, int thread);
+  using Call = void (*)(const void* task, std::int64_t first, std::int64_t count, int thread);
   static constexpr std::int64_t kBatchElements = 4096;
 
+  // One word, so that a thread claims tasks by the rule of the job that they belong to.
   struct alignas(8) Range {
-    std::int32_t next = 0;
-    std::int32_t end = 0;
+    std::uint64_t next : 28 = 0;
+    std::uint64_t end : 28 = 0;
+    std::uint64_t shortest : 8 = 0;
+
+    int left() const { return static_cast<int>(end - next); }
+    int next_run() const;
   };
   // On its own pair of cache lines, which processors fetch together.
   struct alignas(128) Share {
     std::atomic<Range> tasks;
   };
 
-  void run(std::int64_t count, const void* task, Call call);
+  void run(std::int64_t count, int shortest, const void* task, Call call);
   void work(int thread);
   void serve(int thread);
   void stop();

@@ -64,26 +64,28 @@ struct IntegerTiles {
     return (load_ints(block + (step / 2 * 2 + vector) * kVectorBytes) >> (step % 2 * 4)) & Ints(0x0f0f0f0f);
   }
 
-  template <int kRows>
-  static void add_block(Tile<kRows, 2>& totals, const std::byte* x, std::int64_t stride, GroupHeader<kBits> header,
-                        const std::byte* block) {
+  // The panels take turns a cache line at a time, which keeps all their streams moving. `header` is from each block.
+  template <int kRows, int kVectors>
+  static void add_block(Tile<kRows, kVectors>& totals, const std::byte* x, std::int64_t stride,
+                        const Cursors<kVectors / 2>& blocks, std::int64_t header) {
     const auto activations = [&](int row) { return reinterpret_cast<const ActivationBlock*>(x + row * stride); };
-    Tile<kRows, 2, Ints> dots;
+    Tile<kRows, kVectors, Ints> dots;
     dots.each([&](Ints& dot, int row, int) { dot = Ints(kBits == 8 ? activations(row)->offset_at_8_bits : 0); });
     WINDLASS_UNROLL
     for (int step = 0; step < kQuantisedGroup / 4; ++step) {
-      const Ints codes[] = {load_codes(block, step, 0), load_codes(block, step, 1)};
       dots.each([&](Ints& dot, int row, int vector) {
+        const Ints codes = load_codes(blocks.at[vector / 2], step, vector % 2);
         const Ints four = broadcast_word(activations(row)->codes + 4 * step);
-        dot = kBits == 8 ? add_products(dot, codes[vector], four) : add_nibble_products(dot, codes[vector], four);
+        dot = kBits == 8 ? add_products(dot, codes, four) : add_nibble_products(dot, codes, four);
         pin(dot);
       });
     }
     totals.each([&](Floats& total, int row, int vector) {
+      const GroupHeader<kBits> group{blocks.at[vector / 2] + header};
       const Ints sum(dots.sums[row][vector]);
       Floats dot = xsimd::to_float(kBits == 8 ? sum : finish_nibble_sum(sum));
-      if constexpr (kBits == 4) dot = fma(header.zero(vector), Floats(activations(row)->negated_sum), dot);
-      total = fma(dot, header.scale(vector) * Floats(activations(row)->scale), total);
+      if constexpr (kBits == 4) dot = fma(group.zero(vector % 2), Floats(activations(row)->negated_sum), dot);
+      total = fma(dot, group.scale(vector % 2) * Floats(activations(row)->scale), total);
     });
   }
 
@@ -92,26 +94,24 @@ struct IntegerTiles {
     const std::int64_t ahead_step = ceil_div(kBlockBytes + GroupHeader<kBits>::kBytes, site.ahead_share);
     const std::byte* ahead = site.ahead;
     const std::byte* x = site.x;
-    Tile<kRows, 2> totals[kPanels];
-    for (const std::byte* block = site.panel; block < site.panel + product.panel_bytes;) {
-      const std::byte* header = block;
-      block += GroupHeader<kBits>::kBytes;
-      for (int done = 0; done < product.group; done += kQuantisedGroup) {
-        for (int line = 0; kPanels == 1 && line < ahead_step; line += kCacheLine)
-          __builtin_prefetch(ahead + line, 0, 2);
-        WINDLASS_UNROLL
-        for (int panel = 0; panel < kPanels; ++panel) {
-          const std::int64_t offset = panel * site.spacing * product.panel_bytes;
-          add_block(totals[panel], x, product.x_stride, {header + offset}, block + offset);
-        }
-        ahead += ahead_step;
-        block += kBlockBytes;
-        x += sizeof(ActivationBlock);
+    Tile<kRows, 2 * kPanels> totals;
+    Cursors<kPanels> blocks(product, site);
+    std::int64_t header = 0;
+    int left_in_group = 0;
+    // One loop: with a second for each group, GCC decodes all the headers first and spills them.
+    for (; blocks.at[0] < site.panel + product.panel_bytes; blocks.advance(kBlockBytes), header -= kBlockBytes) {
+      if (left_in_group == 0) {
+        header = -GroupHeader<kBits>::kBytes;
+        blocks.advance(GroupHeader<kBits>::kBytes);
+        left_in_group = product.group;
       }
+      for (int line = 0; kPanels == 1 && line < ahead_step; line += kCacheLine) __builtin_prefetch(ahead + line, 0, 2);
+      add_block(totals, x, product.x_stride, blocks, header);
+      left_in_group -= kQuantisedGroup;
+      ahead += ahead_step;
+      x += sizeof(ActivationBlock);
     }
-    WINDLASS_UNROLL
-    for (int panel = 0; panel < kPanels; ++panel)
-      totals[panel].store(site.out + panel * site.spacing * kPanelWidth, product.out_stride);
+    store_panels(totals, product, site);
   }
 };
 

@@ -15,6 +15,10 @@ inline constexpr int kPageTokens = 16;
 // Kernels may read this many bytes past the end of a page pool, and never use them.
 inline constexpr std::size_t kReadSlack = 256;
 
+// A product of this many rows or fewer waits on memory. It reads up to `kStreams` runs of panels at once.
+inline constexpr int kMostStreamedRows = 2;
+inline constexpr int kStreams = 6;
+
 // How a packed weight holds its values (ops/packed_weight.h).
 enum class PanelFormat : std::uint8_t { f32, f16, bf16, q8, q4 };
 // How a product's activations are held: as floats, as bf16 for an instruction that multiplies pairs of them, or in

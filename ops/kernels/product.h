@@ -17,6 +17,26 @@ struct TileSite {
   std::int64_t spacing = 1;  // in panels, between those of one tile
 };
 
+// Where each of a tile's panels is being read.
+template <int kPanels>
+struct Cursors {
+  const std::byte* at[kPanels];
+
+  Cursors(const Product& product, const TileSite& site) {
+    WINDLASS_UNROLL
+    for (int panel = 0; panel < kPanels; ++panel) at[panel] = site.panel + panel * site.spacing * product.panel_bytes;
+  }
+
+  // If GCC sees that they move together, it keeps one of them, and a spilled offset for every load.
+  void advance(std::int64_t bytes) {
+    WINDLASS_UNROLL
+    for (const std::byte*& cursor : at) {
+      cursor += bytes;
+      asm("" : "+r"(cursor));
+    }
+  }
+};
+
 template <int kRows, int kVectors>
 void store_panels(Tile<kRows, kVectors>& tile, const Product& product, const TileSite& site) {
   float* const out = site.out;
@@ -60,18 +80,18 @@ struct FloatTiles {
   template <int kRows, int kPanels>
   [[gnu::noinline, gnu::flatten]] static void run(const Product& product, const TileSite& site) {
     const std::int64_t stride = product.x_stride / std::int64_t{sizeof(float)};
-    const std::int64_t panel_bytes = site.spacing * product.panel_bytes;
     const std::int64_t ahead_step = ceil_div(Weights::kStepBytes, site.ahead_share);
     const auto* x = reinterpret_cast<const float*>(site.x);
     const float* const end = x + product.depth;
     const std::byte* ahead = site.ahead;
     Tile<kRows, 2 * kPanels> tile;
-    for (const std::byte* step = site.panel; x < end; x += 2, step += Weights::kStepBytes, ahead += ahead_step) {
+    for (Cursors<kPanels> steps(product, site); x < end;
+         x += 2, steps.advance(Weights::kStepBytes), ahead += ahead_step) {
       if constexpr (kPanels == 1) prefetch<Weights::kStepBytes>(ahead);
       WINDLASS_UNROLL
       for (int depth = 0; depth < 2; ++depth) {
         tile.accumulate(x + depth, stride,
-                        [&](int vector) { return Weights::load(step + vector / 2 * panel_bytes, depth, vector % 2); });
+                        [&](int vector) { return Weights::load(steps.at[vector / 2], depth, vector % 2); });
       }
     }
     store_panels(tile, product, site);
@@ -106,26 +126,27 @@ inline constexpr bool kMultipliesBf16 = false;
 using Bf16Tiles = FloatTiles<PairedBf16Weights>;  // never given bf16 rows
 #endif
 
-// Few rows wait on memory, and a core draws more from several long streams than from one. Returns the panels done.
-template <class Tiles, int kRows, int kStreams>
-std::int64_t multiply_streams(const Product& product, std::int64_t first) {
-  const std::int64_t length = (product.panel_count - first) / kStreams;
-  for (std::int64_t panel = first; panel < first + length; ++panel) {
+// Few rows wait on memory, and a core draws more from several long streams than from one. The last may be shorter.
+template <class Tiles, int kRows>
+void multiply_streams(const Product& product) {
+  constexpr int kMostStreams = kStreams / kRows;
+  const std::int64_t length = ceil_div(product.panel_count, kMostStreams);
+  for (std::int64_t panel = 0; panel < length; ++panel) {
     const std::byte* weights = product.panels + panel * product.panel_bytes;
-    Tiles::template run<kRows, kStreams>(product,
-                                         {product.x, weights, product.out + panel * kPanelWidth, weights, 1, length});
+    const TileSite site{product.x, weights, product.out + panel * kPanelWidth, weights, 1, length};
+    with_rows<kMostStreams>(ceil_div(product.panel_count - panel, length),
+                            [&](auto streams) { Tiles::template run<kRows, streams()>(product, site); });
   }
-  return first + length * kStreams;
 }
 
 template <class Tiles>
 void multiply_panels(const Product& product) {
-  std::int64_t panel = 0;
-  if (product.rows == 1) panel = multiply_streams<Tiles, 1, 2>(product, multiply_streams<Tiles, 1, 4>(product, 0));
-  if (product.rows == 2) panel = multiply_streams<Tiles, 2, 2>(product, 0);
+  if (product.rows <= kMostStreamedRows) {
+    return with_rows<kMostStreamedRows>(product.rows, [&](auto rows) { multiply_streams<Tiles, rows()>(product); });
+  }
   const std::int64_t tiles = ceil_div(product.rows, Tiles::kMostRows);
   const std::int64_t share = product.panel_bytes / tiles;
-  for (; panel < product.panel_count; ++panel) {
+  for (std::int64_t panel = 0; panel < product.panel_count; ++panel) {
     const std::byte* weights = product.panels + panel * product.panel_bytes;
     const std::byte* ahead = weights + product.panel_bytes;
     for_row_tiles<Tiles::kMostRows>(product.rows, [&](std::int64_t row, auto rows) {

@@ -39,6 +39,10 @@ struct Tile {
   // sums[row][vector] += x[row * stride] * load(vector)
   template <class Load>
   void accumulate(const float* x, std::int64_t stride, Load load) {
+    if constexpr (kRows == 1) {  // nothing is reused, so no register need hold a vector for long
+      const Floats factor(*x);
+      return each([&](Floats& sum, int, int vector) { add_product(sum, factor, load(vector)); });
+    }
     Floats::register_type loaded[kVectors];
     WINDLASS_UNROLL
     for (int vector = 0; vector < kVectors; ++vector) loaded[vector] = load(vector);

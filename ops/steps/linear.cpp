@@ -8,10 +8,12 @@ namespace {
 constexpr std::int64_t kBlockBytes = 256 << 10;
 constexpr std::int64_t kFewestBlockRows = 48;
 constexpr std::int64_t kMostBlockRows = 144;
-// Wide strips spread the cost of the epilogue's calls, and narrow ones balance the threads. Decode reads four at once.
-constexpr std::int64_t kDecodePanels = 4;
+// Wide strips spread the cost of the epilogue's calls, and narrow ones balance the threads.
 constexpr std::int64_t kMostPanels = 16;
 constexpr std::int64_t kTasksPerThread = 12;
+// Streamed rows want far wider strips, since the processor takes a while to notice each new stream.
+constexpr std::int64_t kMostStreamedPanels = 64 * kStreams;
+constexpr int kShortestRun = 2 * kStreams;
 constexpr std::int64_t kCacheLine = 64;
 
 struct Range {
@@ -49,32 +51,67 @@ class LinearStep {
         weight_(site.device.find_packed(linear.weight)),
         bias_(linear.bias ? linear.bias.read_floats() : std::vector<float>()),
         x_format_(row_format(linear, *weight_, kernels_)),
-        x_stride_(row_stride(x_format_, weight_->depth())),
-        block_stride_((kMostPanels + 2) * kernels_.panel_width + round_up(linear.head_size, kernels_.panel_width)) {
+        x_stride_(row_stride(x_format_, weight_->depth())) {
     if (linear.norm) norm_.emplace(*linear.norm);
     for (float& bias : bias_) bias /= linear.scale;
     site.device.reserve_shared_scratch(site.input_type(0).rows(site.bounds) * x_stride_);
-    site.device.reserve_thread_scratch((2 * kMostBlockRows + 1) * block_stride_ +
-                                       weight_->depth() * kernels_.panel_width);
+    const std::int64_t blocks = std::max((2 * kMostBlockRows + 1) * stride_for(kMostPanels),
+                                         (2 * kMostStreamedRows + 1) * stride_for(kMostStreamedPanels));
+    site.device.reserve_thread_scratch(blocks + weight_->depth() * kernels_.panel_width);
   }
 
   void operator()(const Extents& extents) {
     ThreadPool& pool = site_.device.pool;
     const std::int64_t rows = site_.input_type(0).rows(extents);
     pool.for_rows(rows, weight_->depth(), [&](std::int64_t row, int thread) { prepare(row, thread); });
+    rows <= kMostStreamedRows ? run_streamed(rows) : run_blocks(rows);
+  }
 
+ private:
+  // A strip may be rounded up to whole heads, and begin and end inside a panel.
+  std::int64_t stride_for(std::int64_t panels) const {
+    return (panels + 2) * kernels_.panel_width + round_up(linear_.head_size, kernels_.panel_width);
+  }
+
+  void run_streamed(std::int64_t rows) {
+    const std::int64_t width = kernels_.panel_width;
+    block_stride_ = stride_for(kMostStreamedPanels);
+    const std::int64_t outputs = linear_.weight.rows() / (linear_.gated ? 2 : 1);
+    const std::int64_t panels = ceil_div(outputs, width);
+    site_.device.pool.for_runs(panels, kShortestRun, [&](std::int64_t first, std::int64_t count, int thread) {
+      for (const std::int64_t end = first + count; first < end; first += kMostStreamedPanels) {
+        run_columns(rows, first * width, std::min(first + kMostStreamedPanels, end) * width, thread);
+      }
+    });
+  }
+
+  // A head belongs to the run in which it begins.
+  void run_columns(std::int64_t rows, std::int64_t from, std::int64_t to, int thread) const {
+    std::int64_t begin = 0;
+    for (std::size_t index = 0; index < linear_.sections.size(); begin += linear_.sections[index++].width) {
+      const op::Section& section = linear_.sections[index];
+      const auto within = [&](std::int64_t column) {
+        return round_up(std::clamp<std::int64_t>(column - begin, 0, section.width),
+                        section.rotated ? linear_.head_size : 1);
+      };
+      const Range columns{within(from), within(to) - within(from)};
+      if (columns.count > 0) run_block({0, rows}, {index, begin, columns}, thread);
+    }
+  }
+
+  void run_blocks(std::int64_t rows) {
+    block_stride_ = stride_for(kMostPanels);
     const std::int64_t most_rows = std::clamp(kBlockBytes / x_stride_, kFewestBlockRows, kMostBlockRows);
     const int tile_rows = x_format_ == RowFormat::blocks ? kernels_.integer_tile_rows : kernels_.tile_rows;
     const std::int64_t block_rows = round_up(ceil_div(rows, ceil_div(rows, most_rows)), tile_rows);
     const std::int64_t blocks = ceil_div(rows, block_rows);
-    list_strips(strip_panels(rows, blocks) * kernels_.panel_width);
-    pool.for_each(blocks * std::ssize(strips_), [&](std::int64_t task, int thread) {
+    list_strips(strip_panels(blocks) * kernels_.panel_width);
+    site_.device.pool.for_each(blocks * std::ssize(strips_), [&](std::int64_t task, int thread) {
       const std::int64_t first = task / std::ssize(strips_) * block_rows;
       run_block({first, std::min(block_rows, rows - first)}, strips_[task % strips_.size()], thread);
     });
   }
 
- private:
   void prepare(std::int64_t row, int thread) const {
     const std::int64_t width = linear_.weight.columns();
     const Buffer& input = site_.inputs[op::Linear::kX];
@@ -95,12 +132,11 @@ class LinearStep {
     }
   }
 
-  std::int64_t strip_panels(std::int64_t rows, std::int64_t blocks) const {
+  std::int64_t strip_panels(std::int64_t blocks) const {
     const std::int64_t per_thread =
         weight_->panel_count() / (linear_.gated ? 2 : 1) * blocks / site_.device.pool.size();
-    const std::int64_t fewest = rows <= 2 ? kDecodePanels : 1;
-    const std::int64_t panels = std::min(std::clamp(per_thread / kTasksPerThread, fewest, kMostPanels), per_thread);
-    return std::bit_floor(static_cast<std::uint64_t>(std::max<std::int64_t>(panels, 1)));
+    return std::bit_floor(
+        static_cast<std::uint64_t>(std::clamp<std::int64_t>(per_thread / kTasksPerThread, 1, kMostPanels)));
   }
 
   void list_strips(std::int64_t width) {
@@ -190,8 +226,8 @@ class LinearStep {
   std::optional<LoadedNorm> norm_;
   std::vector<float> bias_;
   RowFormat x_format_;
-  std::int64_t x_stride_;      // in bytes
-  std::int64_t block_stride_;  // in floats
+  std::int64_t x_stride_;          // in bytes
+  std::int64_t block_stride_ = 0;  // in floats
   std::vector<Strip> strips_;
 };
 

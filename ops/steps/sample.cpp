@@ -67,7 +67,7 @@ class SampleStep {
     SampleResult result{};
     result.non_finite = kernels_.all_finite(raw.data(), vocabulary_) ? 0 : 1;
     if (result.non_finite == 0) {
-      result.token = row.scored_token >= 0 ? row.scored_token : choose(row, adjust(row, raw, scratch), thread);
+      result.token = row.scored_token >= 0 ? row.scored_token : choose(row, raw, scratch, thread);
       if (row.top_logprobs >= 0) report(row, raw, scratch, result);
     }
     if (row.scored_token < 0) {
@@ -92,11 +92,27 @@ class SampleStep {
     return logits.first(usable_);
   }
 
+  // The first of the largest. Block by block, since a scalar search of a whole vocabulary takes 1% of a small step.
+  TokenId best_of(std::span<const float> logits) const {
+    constexpr std::int64_t kBlock = 1024;
+    std::int64_t best_block = 0;
+    float best = kBanned;
+    for (std::int64_t first = 0; first < usable_; first += kBlock) {
+      const float largest = kernels_.largest(&logits[first], std::min(kBlock, usable_ - first));
+      if (largest > best) best_block = first;
+      best = std::max(best, largest);
+    }
+    return static_cast<TokenId>((std::ranges::find(logits.subspan(best_block), best) - logits.begin()) % usable_);
+  }
+
   // The largest is infinite if every token is banned, or if a tiny repetition penalty overflowed a logit.
-  TokenId choose(const SampleRow& row, std::span<float> logits, int thread) {
+  TokenId choose(const SampleRow& row, std::span<const float> raw, std::span<float> scratch, int thread) {
+    const bool is_adjusted = row.bias_count > 0 || row.penalised != 0 || row.mask >= 0;
+    if (row.temperature <= 0 && !is_adjusted) return best_of(raw.first(usable_));
+    const std::span logits = adjust(row, raw, scratch);
     const float largest = kernels_.largest(logits.data(), usable_);
     if (row.temperature > 0 && std::isfinite(largest)) return draws_[thread].draw(kernels_, row, logits, largest);
-    return static_cast<TokenId>((std::ranges::find(logits, largest) - logits.begin()) % usable_);
+    return best_of(logits);
   }
 
   void report(const SampleRow& row, std::span<const float> raw, std::span<float> scratch, SampleResult& result) const {

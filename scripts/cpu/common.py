@@ -19,8 +19,8 @@ def format_flags(weights: str) -> list[str]:
     return ["--dtype", "bfloat16"] + ([] if weights == "bf16" else ["--quantization", weights])
 
 
-def output_of(*command: object, with_errors: bool = False) -> str:
-    result = subprocess.run([str(word) for word in command], capture_output=True, text=True)
+def output_of(*command: object, with_errors: bool = False, folder: Path | None = None) -> str:
+    result = subprocess.run([str(word) for word in command], capture_output=True, text=True, cwd=folder)
     if result.returncode != 0:
         raise SystemExit(f"{command[0]} failed:\n{result.stderr[-2000:]}")
     return result.stdout + result.stderr if with_errors else result.stdout

@@ -5,6 +5,7 @@ import argparse
 import json
 import statistics
 from pathlib import Path
+from typing import Any
 
 from common import FORMATS, format_flags, output_of, print_header, print_row
 from random_gguf import write_random_gguf
@@ -15,22 +16,29 @@ STEPS = 16
 CASES = [f"Prefill of {PROMPT}", "Decode ×1", "Decode ×16"]
 
 
-def time_windlass(options: argparse.Namespace, weights: str) -> tuple[list[float], float]:
-    """Tokens per second in each case, and decode ×1's share of the measured bandwidth."""
+def bench_step(options: argparse.Namespace, weights: str, *flags: object) -> list[dict[str, Any]]:
     command = [options.windlass, "bench", "step", options.shape, "--load-format", "dummy", *format_flags(weights)]
-    command += ["--device", "cpu", "--threads", options.threads, "--format", "json", "--warmups", 0, "--repeats", 1]
-    report = json.loads(
-        output_of(*command, "--prefill", PROMPT, "--decode", "1,16", "--context", CONTEXT, "--steps", STEPS)
-    )
-    results = sorted(report["results"], key=lambda result: (result["kind"] != "prefill", result["batch"]))
-    share = results[1]["bytes_per_second"] / report["limits"]["bytes_per_second"]
-    return [result["tokens_per_second"] for result in results], share
+    command += ["--device", "cpu", "--threads", options.threads, "--format", "json", "--context", CONTEXT]
+    return json.loads(output_of(*command, *flags))["results"]
+
+
+def time_windlass(options: argparse.Namespace, weights: str) -> list[float]:
+    cases = ["--prefill", PROMPT, "--decode", "1,16", "--steps", STEPS]
+    results = bench_step(options, weights, *cases, "--warmups", 0, "--repeats", 1, "--no-limits")
+    results.sort(key=lambda result: (result["kind"] != "prefill", result["batch"]))
+    return [result["tokens_per_second"] for result in results]
+
+
+def share_of_bandwidth(options: argparse.Namespace, weights: str) -> float:
+    """In short runs between plain reads, since a shared host's bandwidth changes by the second."""
+    return bench_step(options, weights, "--decode", 1, "--steps", 4, "--repeats", 31)[0]["share_of_bandwidth"]
 
 
 def time_peer(folder: Path, file: Path, threads: int, flags: list[str]) -> list[float]:
     def table(*sizes: object) -> list[list[str]]:
-        command = [folder / "llama-batched-bench", "-m", file, "-t", threads, "-tb", threads, "-c", 4096, *flags]
-        text = output_of(*command, *sizes, with_errors=True)  # ik_llama.cpp prints its table there
+        command = [folder.resolve() / "llama-batched-bench", "-m", file.name, "-t", threads, "-tb", threads]
+        # ik_llama.cpp prints its table among its errors, and leaves a log where it runs.
+        text = output_of(*command, "-c", 4096, *flags, *sizes, with_errors=True, folder=file.parent)
         rows = [[cell.strip() for cell in line.strip("| ").split("|")] for line in text.splitlines() if line[:1] == "|"]
         return [row for row in rows if row[0].isdigit()]
 
@@ -61,13 +69,14 @@ def main() -> None:
             write_random_gguf(options.shape, weights, file)
         rounds, shares = [], []
         for _ in range(options.rounds):
-            rates, share = time_windlass(options, weights)
+            rates = time_windlass(options, weights)
             rounds.append([rates, *(time_peer(folder, file, options.threads, flags) for _, folder, flags in peers)])
-            shares.append(share)
+            shares.append(share_of_bandwidth(options, weights))
         for index, case in enumerate(CASES):
             own, *others = (statistics.median(rates[index] for rates in engine) for engine in zip(*rounds, strict=True))
             ratios = (f"{rate:.1f} ({own / rate:.2f}×)" for rate in others)
-            print_row(weights, case, f"{own:.1f}", *ratios, f"{statistics.median(shares):.0%}" if index == 1 else "")
+            share = f"{statistics.median(shares):.0%} ({min(shares):.0%} to {max(shares):.0%})"
+            print_row(weights, case, f"{own:.1f}", *ratios, share if index == 1 else "")
 
 
 if __name__ == "__main__":

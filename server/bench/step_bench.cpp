@@ -199,12 +199,20 @@ class StepBench {
 
   StepResult time(const std::vector<Plan>& plans, StepResult result) {
     for (int warmup = 0; warmup < options_.warmups; ++warmup) run(plans);
+    const bool is_paired = options_.measure_limits && result.kind == "decode";
+    const std::function<double()> read = is_paired ? backend_.bandwidth_probe() : nullptr;
+    double bandwidth = read ? read() : 0;
     std::vector<double> times;
+    std::vector<double> shares;
     for (int repeat = 0; repeat < options_.repeats; ++repeat) {
       const auto start = BenchClock::now();
       run(plans);
       times.push_back(seconds_since(start) / result.steps);
+      if (!read) continue;
+      const double before = std::exchange(bandwidth, read());
+      shares.push_back(result.bytes / times.back() / std::midpoint(before, bandwidth));
     }
+    if (read) result.share_of_bandwidth = percentile(shares, 50);
     result.seconds = percentile(times, 50);
     result.best_seconds = percentile(times, 0);
     if (options_.profile) result.kernels = backend_.profile([&] { run(plans); });
@@ -223,15 +231,7 @@ class StepBench {
   SequencePositions positions_;
 };
 
-}  // namespace
-
-double StepResult::limit_seconds(const DeviceLimits& limits) const {
-  if (limits.bytes_per_second <= 0 || limits.flops_per_second <= 0) return 0;
-  return std::max(bytes / limits.bytes_per_second, flops / limits.flops_per_second);
-}
-
-StepReport run_step_bench(const Model& model, Backend& backend, const EngineOptions& engine,
-                          const StepOptions& options) {
+StepReport time_cases(const Model& model, Backend& backend, const EngineOptions& engine, const StepOptions& options) {
   const Pictures pictures = random_pictures(model, options.image_sizes);
   const auto start = BenchClock::now();
   StepBench bench(model, backend, engine, options, pictures);
@@ -250,6 +250,20 @@ StepReport run_step_bench(const Model& model, Backend& backend, const EngineOpti
   for (std::size_t index = 0; index < pictures.size(); ++index) {
     report.results.push_back(bench.vision(pictures[index], options.image_sizes[index]));
   }
+  return report;
+}
+
+}  // namespace
+
+double StepResult::limit_seconds(const DeviceLimits& limits) const {
+  if (limits.bytes_per_second <= 0 || limits.flops_per_second <= 0) return 0;
+  return std::max(bytes / limits.bytes_per_second, flops / limits.flops_per_second);
+}
+
+StepReport run_step_bench(const Model& model, Backend& backend, const EngineOptions& engine,
+                          const StepOptions& options) {
+  StepReport report = time_cases(model, backend, engine, options);
+  if (options.measure_limits) report.limits = backend.measure_limits();  // with the model's memory free again
   return report;
 }
 

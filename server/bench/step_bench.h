@@ -2,6 +2,7 @@
 #pragma once
 
 #include <functional>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -21,6 +22,7 @@ struct StepOptions {
   int warmups = 1;
   int repeats = 3;
   bool profile = false;
+  bool measure_limits = true;
   SamplingParams sampling{.temperature = 0};
 };
 
@@ -35,6 +37,8 @@ struct StepResult {
   double flops = 0;
   double seconds = 0;  // the median over the repeats
   double best_seconds = 0;
+  // For decode on a CPU: the median of each repeat's rate over that of plain reads just before and after it.
+  std::optional<double> share_of_bandwidth{};
   std::vector<KernelTime> kernels{};
   int steps = 1;  // of those in a repeat, which `kernels` sums over
 
@@ -51,7 +55,7 @@ struct StepReport {
   std::vector<StepResult> results;
 };
 
-// Loads the model once. Leaves `model` and `limits` of the report to the caller.
+// Loads the model once. Leaves the report's `model` to the caller.
 StepReport run_step_bench(const Model& model, Backend& backend, const EngineOptions& engine,
                           const StepOptions& options);
 

@@ -11,7 +11,6 @@ namespace {
 struct StepFlags {
   ModelFlags model;
   StepOptions steps;
-  bool measure_limits = true;
   std::string format = "text";
 };
 
@@ -29,7 +28,6 @@ int run(StepFlags flags) {
   choose_default_cases(flags.steps, model->info(), backend->device());
   StepReport report = run_step_bench(*model, *backend, flags.model.engine, flags.steps);
   report.model = flags.model.model;
-  if (flags.measure_limits) report.limits = backend->measure_limits();
   std::cout << (flags.format == "json" ? step_report_json(report) : step_report_text(report));
   return 0;
 }
@@ -55,7 +53,7 @@ void add_bench_step_command(Command& bench) {
   command.option("--top-p", steps.sampling.top_p, "Nucleus sampling").within(0, 1);
   command.option("--top-k", steps.sampling.top_k, "0 keeps all tokens").at_least(0);
   command.flag("--profile", steps.profile, "Split each case by kernel, in one more run");
-  command.flag("--no-limits", flags->measure_limits, "Skip measuring the device's bandwidth and arithmetic", false);
+  command.flag("--no-limits", steps.measure_limits, "Skip measuring the device's bandwidth and arithmetic", false);
   command.option("--format", flags->format, "How to print the report").one_of({"text", "json"});
   command.on_run([flags] { return run(*flags); });
 }

@@ -23,7 +23,8 @@ TableRow result_row(const StepResult& result, const DeviceLimits& limits) {
           figure(result.bytes / result.seconds / 1e9),
           figure(result.flops / result.seconds / 1e9),
           limit > 0 ? figure(result.tokens / limit) : "-",
-          limit > 0 ? percent(limit / result.seconds) : "-"};
+          limit > 0 ? percent(limit / result.seconds) : "-",
+          result.share_of_bandwidth ? percent(*result.share_of_bandwidth) : "-"};
 }
 
 std::string kernel_table(const StepResult& result) {
@@ -53,6 +54,7 @@ Json result_json(const StepResult& result, const DeviceLimits& limits) {
     json["limit_tokens_per_second"] = result.tokens / limit;
     json["share_of_limit"] = limit / result.seconds;
   }
+  if (result.share_of_bandwidth) json["share_of_bandwidth"] = *result.share_of_bandwidth;
   for (const KernelTime& kernel : result.kernels) {
     json["kernels"].push_back({{"name", kernel.name},
                                {"launches", static_cast<double>(kernel.launches) / result.steps},
@@ -70,7 +72,7 @@ std::string step_report_text(const StepReport& report) {
     text += "Measured limits: " + figure(report.limits.bytes_per_second / 1e9) + " GB/s, " +
             figure(report.limits.flops_per_second / 1e9) + " GFLOP/s\n";
   }
-  std::vector<TableRow> rows{{"", "tokens/s", "best", "ms", "GB/s", "GFLOP/s", "limit", "of limit"}};
+  std::vector<TableRow> rows{{"", "tokens/s", "best", "ms", "GB/s", "GFLOP/s", "limit", "of limit", "of reads"}};
   for (const StepResult& result : report.results) rows.push_back(result_row(result, report.limits));
   text += "\n" + format_table(rows);
   for (const StepResult& result : report.results) {

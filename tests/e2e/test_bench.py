@@ -123,6 +123,7 @@ def test_bench_step_times_every_case_from_one_load():
     shapes = [(result["kind"], result["batch"], result["length"]) for result in results]
     assert shapes == [("decode", 1, 40), ("decode", 3, 40), ("prefill", 2, 70), ("vision", 1, 8)]
     assert all(result["kernels"] and result["limit_tokens_per_second"] > 0 for result in results)
+    assert [result.get("share_of_bandwidth", 0) > 0 for result in results] == [True, True, False, False]
 
 
 def test_a_short_soak():

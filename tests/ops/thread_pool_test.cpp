@@ -19,6 +19,21 @@ TEST(ThreadPool, RunsEveryTaskOnceWithMoreThreadsThanCores) {
   }
 }
 
+TEST(ThreadPool, RunsCoverEveryTaskOnceAndNeverLeakIntoAJobOfSingleTasks) {
+  ThreadPool pool(5);
+  for (int job = 0; job < 3000; ++job) {
+    std::vector<int> runs(job % 211);
+    const int shortest = job % 2 * (job % 13);
+    std::atomic<std::int64_t> longest = 0;
+    pool.for_runs(std::ssize(runs), shortest, [&](std::int64_t first, std::int64_t count, int) {
+      for (std::int64_t task = first; task < first + count; ++task) ++runs[task];
+      if (count > 1) longest = count;
+    });
+    ASSERT_EQ(runs, std::vector<int>(runs.size(), 1)) << "job " << job;
+    ASSERT_TRUE(shortest == 0 ? longest == 0 : longest > 1 || runs.size() < 100) << "job " << job;
+  }
+}
+
 TEST(ThreadPool, WakesEveryThreadUnderItsOwnNumber) {
   ThreadPool pool(4);
   std::this_thread::sleep_for(std::chrono::milliseconds(20));
