@@ -1,5 +1,3 @@
-find_package(OpenSSL REQUIRED)
-
 file(GLOB sources CONFIGURE_DEPENDS *.cpp)
 add_library(windlass_scheduler STATIC ${sources})
-target_link_libraries(windlass_scheduler PUBLIC windlass_model_runner Threads::Threads PRIVATE OpenSSL::Crypto)
+target_link_libraries(windlass_scheduler PUBLIC windlass_model_runner Threads::Threads)

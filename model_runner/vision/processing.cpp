@@ -1,6 +1,6 @@
 #include "model_runner/vision/processing.h"
 
-#include <openssl/evp.h>
+#include "model_runner/sha256.h"
 
 namespace windlass {
 
@@ -30,18 +30,9 @@ std::string repeat(std::string_view text, int times) {
 }
 
 std::shared_ptr<const Media> seal(Media media, std::span<const Image> resized) {
-  const std::unique_ptr<EVP_MD_CTX, decltype(&EVP_MD_CTX_free)> context(EVP_MD_CTX_new(), EVP_MD_CTX_free);
-  const auto check = [](bool succeeded) {
-    if (!succeeded) throw std::runtime_error("OpenSSL cannot compute SHA-256");
-  };
+  Sha256 digest;
   // Each part follows its length, so that no two lists of parts run together alike.
-  const auto add = [&](const auto& values) {
-    const Bytes bytes = std::as_bytes(std::span(values));
-    const std::uint64_t length = bytes.size();
-    check(EVP_DigestUpdate(context.get(), &length, sizeof length) == 1);
-    check(EVP_DigestUpdate(context.get(), bytes.data(), bytes.size()) == 1);
-  };
-  check(context && EVP_DigestInit_ex(context.get(), EVP_sha256(), nullptr) == 1);
+  const auto add = [&](const auto& values) { digest.add(std::array{values.size()}).add(values); };
 
   std::vector<double> grids;
   for (const MediaGrid& grid : media.grids) {
@@ -50,7 +41,7 @@ std::shared_ptr<const Media> seal(Media media, std::span<const Image> resized) {
   add(grids);
   add(media.prompt_text);
   for (const Image& image : resized) add(image.rgb);
-  check(EVP_DigestFinal_ex(context.get(), media.digest.data(), nullptr) == 1);
+  media.digest = digest.finish();
   return std::make_shared<const Media>(std::move(media));
 }
 

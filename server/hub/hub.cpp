@@ -1,6 +1,5 @@
 #include "server/hub/hub.h"
 
-#include <openssl/evp.h>
 #include <sys/file.h>
 
 #include <algorithm>
@@ -9,6 +8,7 @@
 #include <fstream>
 #include <set>
 
+#include "model_runner/sha256.h"
 #include "server/command_line.h"
 #include "server/hub/transfer.h"
 #include "server/json.h"
@@ -64,16 +64,11 @@ void write_file(const fs::path& path, const std::string& text) {
 }
 
 std::string sha256_of(const fs::path& path) {
-  const std::unique_ptr<EVP_MD_CTX, decltype(&EVP_MD_CTX_free)> context(EVP_MD_CTX_new(), EVP_MD_CTX_free);
-  EVP_DigestInit(context.get(), EVP_sha256());
+  Sha256 digest;
   std::ifstream file(path, std::ios::binary);
   std::vector<char> block(1 << 20);
-  while (file.read(block.data(), std::ssize(block)).gcount() > 0) {
-    EVP_DigestUpdate(context.get(), block.data(), file.gcount());
-  }
-  std::array<unsigned char, 32> digest{};
-  EVP_DigestFinal(context.get(), digest.data(), nullptr);
-  return to_hex(digest);
+  while (file.read(block.data(), std::ssize(block)).gcount() > 0) digest.add(std::span(block).first(file.gcount()));
+  return to_hex(digest.finish());
 }
 
 // A large file's etag is its SHA-256.
