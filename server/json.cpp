@@ -19,7 +19,7 @@ std::size_t end_of_string(std::string_view text, std::size_t quote) {
   return at;
 }
 
-void check_size(std::string_view text) {
+void check_size(std::string_view text, int max_depth) {
   std::vector<std::size_t> open_keys;
   std::size_t values = 0;
   std::size_t keys = 0;
@@ -32,7 +32,7 @@ void check_size(std::string_view text) {
       at = end_of_string(text, at);
     } else if (letter == '[' || letter == '{') {
       open_keys.push_back(0);
-      bound(open_keys.size(), kMaxJsonDepth, "levels of nesting");
+      bound(open_keys.size(), max_depth, "levels of nesting");
       bound(++values, kMaxValues, "values");
     } else if (letter == ',') {
       bound(++values, kMaxValues, "values");
@@ -47,8 +47,8 @@ void check_size(std::string_view text) {
 
 }  // namespace
 
-Json parse_json(std::string_view text) {
-  check_size(text);
+Json parse_json(std::string_view text, int max_depth) {
+  check_size(text, max_depth);
   try {
     return Json::parse(text);
   } catch (const Json::exception& error) {
@@ -59,9 +59,9 @@ Json parse_json(std::string_view text) {
   }
 }
 
-std::optional<Json> try_parse_json(std::string_view text) {
+std::optional<Json> try_parse_json(std::string_view text, int max_depth) {
   try {
-    return parse_json(text);
+    return parse_json(text, max_depth);
   } catch (const std::invalid_argument&) {
     return std::nullopt;
   }

@@ -14,8 +14,8 @@ using Json = nlohmann::ordered_json;
 inline constexpr int kMaxJsonDepth = 128;
 
 // Throws std::invalid_argument if `text` is malformed, too deep or has too many values.
-Json parse_json(std::string_view text);
-std::optional<Json> try_parse_json(std::string_view text);
+Json parse_json(std::string_view text, int max_depth = kMaxJsonDepth);
+std::optional<Json> try_parse_json(std::string_view text, int max_depth = kMaxJsonDepth);
 
 // An empty object if there is no such file.
 Json read_json_file(const std::filesystem::path& path);

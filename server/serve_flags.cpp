@@ -9,12 +9,17 @@ void add_service_flags(Command& command, ServiceFlags& flags) {
   command.option("--tokenizer", flags.tokenizer, "A folder or Hugging Face name to take the tokenizer from");
   command.option("--chat-template", flags.chat_template, "A Jinja file, or the template itself");
   command.option("--max-n", flags.max_choices, "Most choices that a request may ask for").within(1, 1024);
+  command.option("--max-json-depth", flags.max_json_depth, "Deepest nesting in a body or schema").within(8, 512);
   MediaLimits& media = flags.media;
   command.option("--max-image-pixels", media.max_image_pixels, "Most pixels in an image or frame").at_least(1);
   command.option("--max-request-pixels", media.max_request_pixels, "Most pixels in a request").at_least(1);
   command.option("--video-fps", media.video_fps, "Frames taken from each second of video").within(0.01, 60);
   command.option("--max-video-frames", media.max_video_frames, "Most frames taken from a video").at_least(1);
   command.option("--video-timeout", media.video_timeout_seconds, "Seconds allowed for decoding a video").at_least(1);
+  command.option("--allowed-media-domains", flags.media_domains, "Hosts that media may be downloaded from").greedy();
+  command.option("--allowed-local-media-path", flags.media_folder, "A folder that file: URLs may read from");
+  command.option("--max-media-bytes", media.max_media_bytes, "Most bytes that a request's URLs may name").at_least(1);
+  command.option("--media-timeout", media.download_timeout_seconds, "Seconds for a request's downloads").at_least(1);
 }
 
 void add_http_flags(Command& command, ServeFlags& flags) {

@@ -13,6 +13,12 @@ std::string_view trim_left(std::string_view text) {
 
 std::string_view trim_right(std::string_view text) { return text.substr(0, text.find_last_not_of(kWhitespace) + 1); }
 
+std::string to_lower(std::string_view text) {
+  std::string lower(text);
+  std::ranges::transform(lower, lower.begin(), [](unsigned char letter) { return std::tolower(letter); });
+  return lower;
+}
+
 std::string replace_all(std::string_view text, std::string_view from, std::string_view to) {
   std::string result;
   for (std::size_t at = text.find(from); at != std::string_view::npos; at = text.find(from)) {

@@ -14,6 +14,7 @@ std::string_view trim_right(std::string_view text);
 inline std::string_view trim(std::string_view text) { return trim_left(trim_right(text)); }
 inline bool contains(std::string_view text, std::string_view part) { return text.find(part) != std::string_view::npos; }
 
+std::string to_lower(std::string_view text);
 std::string replace_all(std::string_view text, std::string_view from, std::string_view to);
 std::string to_hex(std::span<const unsigned char> bytes);
 // 24 random hexadecimal digits after `prefix`.

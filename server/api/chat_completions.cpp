@@ -104,7 +104,7 @@ void chat_completions(const Call& call) {
   request.sampling.top_logprobs = read_top_logprobs(body);
   read_max_tokens(body["max_completion_tokens"].or_else(body["max_tokens"]), call.service.max_model_len(), call,
                   request);
-  const std::optional<OutputFormat> format = read_output_format(body);
+  const std::optional<OutputFormat> format = read_output_format(body, call.service);
 
   ChatInput input(call, body["messages"]);
   input.read_messages();

@@ -116,7 +116,7 @@ void completions(const Call& call) {
                      : read_max_tokens(body["max_tokens"], kDefaultMaxTokens, call, common);
   common.sampling.top_logprobs = body["logprobs"].integer(0, kMaxTopLogprobs);
   if (echo) common.prompt_top_logprobs = std::max(common.prompt_top_logprobs, common.sampling.top_logprobs);
-  const std::optional<OutputFormat> format = read_output_format(body);
+  const std::optional<OutputFormat> format = read_output_format(body, call.service);
 
   std::vector<std::string> echoes;
   for (const Field& prompt : split_batch(body["prompt"], common.choices)) {

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <set>
 
+#include "server/media/reader.h"
 #include "server/text.h"
 
 namespace windlass {
@@ -147,15 +148,17 @@ Json ChatInput::read_part(const Field& part) {
 }
 
 std::vector<std::shared_ptr<const Media>> ChatInput::decode_media() const {
-  const Service& service = call_.service;
+  Service& service = call_.service;
   const MediaLimits& limits = service.flags.media;
   const std::shared_ptr<const Processor> processor = service.model->processor();
+  MediaReader reader(service.media_access, limits);
   PixelBudget budget(limits);
   std::vector<std::shared_ptr<const Media>> media;
   std::size_t tokens = 0;
   for (const MediaPart& part : media_) {
     try {
-      const std::string file = read_data_url(part.url.text());
+      const std::string file = reader.read(part.url.text());
+      const std::lock_guard place(service.decoders);
       media.push_back(part.video_fps ? processor->process(decode_video(file, *part.video_fps, limits, budget))
                                      : processor->process(decode_image(file, budget)));
     } catch (const InvalidInput& error) {

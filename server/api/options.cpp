@@ -72,9 +72,12 @@ void add_stop_tokens(Request& request, const std::vector<TokenId>& tokens) {
               "context_length_exceeded");
 }
 
-OutputFormat schema_format(const Field& schema) {
-  const std::optional<Json> parsed = schema.is_text() ? try_parse_json(schema.text()) : schema.object();
-  if (!parsed || !parsed->is_object()) schema.fail("must be a JSON Schema object");
+OutputFormat schema_format(const Field& schema, const Service& service) {
+  const int depth = service.flags.max_json_depth;
+  const std::optional<Json> parsed = schema.is_text() ? try_parse_json(schema.text(), depth) : schema.object();
+  if (!parsed || !parsed->is_object()) {
+    schema.fail("must be a JSON Schema object, with at most " + std::to_string(depth) + " levels of nesting");
+  }
   return {schema_grammar(*parsed), schema};
 }
 
@@ -133,21 +136,25 @@ void check_prompt_size(const Field& source, std::size_t tokens, const Service& s
   if (std::cmp_greater_equal(tokens, service.max_model_len())) fail_too_long(source, std::to_string(tokens), service);
 }
 
-std::optional<OutputFormat> read_response_format(const Field& format) {
+std::optional<OutputFormat> read_response_format(const Field& format, const Service& service) {
   if (!format) return std::nullopt;
   const std::string& type = format["type"].one_of({"text", "json_object", "json_schema"});
   if (type == "text") return std::nullopt;
   if (type == "json_object") return any_object(format);
-  return schema_format(format["json_schema"]["schema"].or_else(format["schema"]));
+  return schema_format(format["json_schema"]["schema"].or_else(format["schema"]), service);
 }
 
-std::optional<OutputFormat> read_output_format(const Field& body) {
+std::optional<OutputFormat> read_output_format(const Field& body, const Service& service) {
   const Field outputs = body["structured_outputs"];
   outputs.refuse({"structural_tag"});
   std::vector<OutputFormat> formats;
-  if (std::optional<OutputFormat> format = read_response_format(body["response_format"])) formats.push_back(*format);
+  if (std::optional<OutputFormat> format = read_response_format(body["response_format"], service)) {
+    formats.push_back(*format);
+  }
   if (outputs["json_object"].flag_or(false)) formats.push_back(any_object(outputs["json_object"]));
-  if (const Field json = outputs["json"].or_else(body["guided_json"])) formats.push_back(schema_format(json));
+  if (const Field json = outputs["json"].or_else(body["guided_json"])) {
+    formats.push_back(schema_format(json, service));
+  }
   if (const Field choice = outputs["choice"].or_else(body["guided_choice"])) formats.push_back(choice_format(choice));
   if (const Field regex = outputs["regex"].or_else(body["guided_regex"])) {
     formats.push_back({{"regex", regex.text()}, regex});

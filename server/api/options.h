@@ -29,9 +29,9 @@ struct OutputFormat {
 };
 
 // From an object whose `type` is text, json_object or json_schema.
-std::optional<OutputFormat> read_response_format(const Field& format);
+std::optional<OutputFormat> read_response_format(const Field& format, const Service& service);
 // From `response_format` or `structured_outputs`.
-std::optional<OutputFormat> read_output_format(const Field& body);
+std::optional<OutputFormat> read_output_format(const Field& body, const Service& service);
 
 // `grammar` is a result of reply_grammar.
 void constrain(Request& request, const std::string& grammar, const Field& source, Service& service);

@@ -218,7 +218,7 @@ void responses(const Call& call) {
   ReplyJob job = read_job(call);
   Request& request = job.requests.front();
   read_max_tokens(body["max_output_tokens"], call.service.max_model_len(), call, request);
-  const std::optional<OutputFormat> format = read_response_format(body["text"]["format"]);
+  const std::optional<OutputFormat> format = read_response_format(body["text"]["format"], call.service);
 
   ChatInput input(call, body["input"]);
   if (body["instructions"]) input.add_message("system", body["instructions"]);

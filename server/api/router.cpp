@@ -1,23 +1,20 @@
 #include "server/api/router.h"
 
 #include <openssl/crypto.h>
-#include <strings.h>
 
 #include <algorithm>
 #include <array>
 #include <charconv>
 
+#include "server/api/dispatch.h"
 #include "server/api/endpoints.h"
-#include "server/log.h"
 #include "server/text.h"
 #include "server/web/assets.h"
 
 namespace windlass {
 namespace {
 
-constexpr std::string_view kIdHeader = "x-request-id";
 constexpr std::string_view kModelPrefix = "/v1/models/";
-constexpr std::size_t kLargestLightBody = 256 << 10;
 
 std::string percent_decode(std::string_view text) {
   std::string decoded;
@@ -98,43 +95,6 @@ std::string assign_id(HttpRequest& request) {
   return id;
 }
 
-// The message is left out of the log unless the fault is the server's, since it may quote the request.
-HttpResponse refuse(const HttpRequest& request, const ApiError& error) {
-  const std::string line = std::string(request.header(kIdHeader)) + ' ' + request.path.substr(0, 100) + ' ' +
-                           std::to_string(error.status) + ' ';
-  if (error.status == 500) log_error(line + error.what());
-  if (error.status != 500 && request.path != "/health") log_info(line + error.param);
-  return error.response();
-}
-
-void run_endpoint(Service& service, const HttpRequest& request, const std::shared_ptr<Reply>& reply,
-                  std::chrono::steady_clock::time_point arrived) {
-  Json json;
-  try {
-    json = parse_json(request.body);
-  } catch (const std::invalid_argument& error) {
-    throw ApiError(400, std::string("The body is not usable JSON: ") + error.what() + ".");
-  }
-  const Field body(&json);
-  body.object();
-  std::string model = body["model"].text_or("");
-  if (model.empty()) model = service.flags.served_names.front();
-  check_model_name(service, model);
-  find_route(request.path)
-      .post({service, body, reply, request.path, std::string(request.header(kIdHeader)), model, arrived});
-}
-
-template <class Work>
-void answer_failures(const HttpRequest& request, Reply& reply, const Work& work) {
-  try {
-    work();
-  } catch (const ApiError& error) {
-    reply.send(refuse(request, error));
-  } catch (const std::exception& error) {
-    reply.send(refuse(request, ApiError(500, error.what())));
-  }
-}
-
 }  // namespace
 
 bool Router::admits_origin(std::string_view origin) const {
@@ -150,10 +110,9 @@ bool Router::admits_origin(std::string_view origin) const {
 }
 
 bool Router::admits_key(std::string_view authorization) const {
-  constexpr std::string_view kScheme = "Bearer ";
+  constexpr std::string_view kScheme = "bearer ";
   if (access_.api_keys.empty()) return true;
-  const std::string scheme(authorization.substr(0, kScheme.size()));
-  if (strncasecmp(scheme.c_str(), kScheme.data(), kScheme.size()) != 0) return false;
+  if (to_lower(authorization.substr(0, kScheme.size())) != kScheme) return false;
   const std::string_view given = trim(authorization.substr(kScheme.size()));
   return std::ranges::any_of(access_.api_keys, [&](const std::string& key) {
     return key.size() == given.size() && CRYPTO_memcmp(key.data(), given.data(), key.size()) == 0;
@@ -206,15 +165,8 @@ std::optional<HttpResponse> Router::screen(HttpRequest& request, Headers& common
 }
 
 void Router::handle(HttpRequest request, std::shared_ptr<Reply> reply) {
-  Service& service = *service_;
-  const bool is_heavy = request.body.size() > kLargestLightBody || contains(request.body, ";base64,");
-  const auto held = std::make_shared<const HttpRequest>(std::move(request));
-  const auto job = [&service, held, reply, arrived = std::chrono::steady_clock::now()] {
-    if (!reply->client_left()) answer_failures(*held, *reply, [&] { run_endpoint(service, *held, reply, arrived); });
-  };
-  if (!(is_heavy ? service.heavy_work : service.light_work).try_post(job)) {
-    reply->send(refusal(*held, 429, "Too many requests are waiting."));
-  }
+  const auto endpoint = find_route(request.path).post;
+  dispatch(*service_, endpoint, std::move(request), std::move(reply));
 }
 
 HttpResponse Router::refusal(const HttpRequest& request, int status, const std::string& message) {

@@ -16,6 +16,7 @@ namespace fs = std::filesystem;
 
 // Requests that arrive together pass through the workers before the engine can say whether they must wait.
 constexpr std::size_t kArrivalBurst = 1024;
+constexpr int kDownloadThreads = 16;
 
 Tokenizer load_tokenizer(const fs::path& folder, const ServiceFlags& flags) {
   if (exists(folder / "tokenizer.json")) return Tokenizer(folder);
@@ -60,8 +61,11 @@ std::unique_ptr<ChatTemplate> compile_template(std::string source, Tokenizer& to
 Service::Service(ServiceFlags given)
     : flags(std::move(given)),
       created(std::time(nullptr)),
+      media_access(flags.media_domains, flags.media_folder),
+      decoders(share_of_cores(2, 8)),
       light_work(share_of_cores(2, 8), flags.model.engine.max_queued_requests + kArrivalBurst),
-      heavy_work(share_of_cores(2, 8), flags.model.engine.max_queued_requests) {
+      heavy_work(share_of_cores(2, 8), flags.model.engine.max_queued_requests),
+      download_work(media_access.has_domains() ? kDownloadThreads : 0, flags.model.engine.max_queued_requests) {
   if (flags.served_names.empty()) flags.served_names = {flags.model.model};
   const fs::path folder = resolve_model(flags.model);
   const fs::path tokenizer_folder = flags.tokenizer.empty() ? folder : find_model(flags.tokenizer, {.weights = false});

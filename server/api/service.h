@@ -10,6 +10,7 @@
 #include "server/api/metrics.h"
 #include "server/chat/constraint.h"
 #include "server/chat/tokenizer.h"
+#include "server/media/access.h"
 #include "server/media/decode.h"
 #include "server/model_flags.h"
 
@@ -23,7 +24,10 @@ struct ServiceFlags {
   std::string tokenizer;      // a folder or a Hugging Face name; empty means the model's
   std::string chat_template;  // a file, or the template itself
   int max_choices = 128;
+  int max_json_depth = 128;
   MediaLimits media;
+  std::vector<std::string> media_domains;
+  std::string media_folder;
 };
 
 // Members are destroyed last to first, each before those that it uses.
@@ -37,6 +41,7 @@ struct Service {
 
   ServiceFlags flags;  // with at least one served name
   std::int64_t created;
+  MediaAccess media_access;
   std::unique_ptr<Model> model;
   Tokenizer tokenizer;
   std::vector<TokenId> eos_tokens;
@@ -44,9 +49,12 @@ struct Service {
   std::unique_ptr<GrammarCompiler> grammars;
   Metrics metrics;
   std::unique_ptr<Engine> engine;
-  // Requests are read, rendered and tokenized here. Those with media have their own threads, so text never waits.
+  // Bounds the pictures that are in memory at full size, whichever threads decode them.
+  Places decoders;
+  // Requests are read, rendered and tokenized here. Text never waits for media, nor media for a slow host.
   WorkerPool light_work;
   WorkerPool heavy_work;
+  WorkerPool download_work;
 };
 
 }  // namespace windlass

@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <functional>
 #include <memory>
+#include <optional>
 #include <string>
 
 #include "server/hub/transfer.h"
@@ -72,6 +73,13 @@ class Transfer {
       if (code == CURLHE_OK) value = found->value;
       if (code != CURLHE_OK && code != CURLHE_MISSING) return value;
     }
+  }
+
+  // Where a redirect that was not followed leads.
+  std::optional<std::string> redirect() const {
+    const char* location = nullptr;
+    curl_easy_getinfo(curl_.get(), CURLINFO_REDIRECT_URL, &location);
+    return location == nullptr ? std::nullopt : std::optional<std::string>(location);
   }
 
   std::uintmax_t content_length() const {

@@ -1,4 +1,4 @@
-// From the URL in a request to pixels. Everything here throws InvalidInput.
+// From a file to pixels. Everything here throws InvalidInput.
 #pragma once
 
 #include <cstdint>
@@ -15,10 +15,10 @@ struct MediaLimits {
   int max_video_frames = 768;
   int video_timeout_seconds = 30;
   double video_fps = 2;
+  // For all of a request's downloads and local files together.
+  std::size_t max_media_bytes = std::size_t{64} << 20;
+  int download_timeout_seconds = 10;
 };
-
-// The bytes of a base64 `data:` URL, whatever type it claims.
-std::string read_data_url(std::string_view url);
 
 // Counts one request's pixels before they are allocated.
 class PixelBudget {

@@ -1,32 +1,11 @@
-#include <openssl/evp.h>
-
 #include <algorithm>
 
 #include "server/ffi/abi.h"
 #include "server/media/decode.h"
 #include "server/media/tiff_palette.h"
-#include "server/text.h"
 
 namespace windlass {
 namespace {
-
-// Takes either alphabet, with or without padding, and skips whitespace.
-std::string decode_base64(std::string_view text) {
-  std::string digits(text);
-  std::erase_if(digits, [](unsigned char letter) { return letter <= ' '; });
-  digits.erase(digits.find_last_not_of('=') + 1);
-  std::ranges::replace(digits, '-', '+');
-  std::ranges::replace(digits, '_', '/');
-  const std::size_t size = digits.size() * 3 / 4;
-  digits.append((4 - digits.size() % 4) % 4, 'A');
-  std::string bytes(digits.size() / 4 * 3, '\0');
-  if (EVP_DecodeBlock(reinterpret_cast<unsigned char*>(bytes.data()),
-                      reinterpret_cast<const unsigned char*>(digits.data()), static_cast<int>(digits.size())) < 0) {
-    throw InvalidInput("its data is not valid base64");
-  }
-  bytes.resize(size);
-  return bytes;
-}
 
 // The decoder would paint the missing part grey. Segments are skipped up to the scan, as a thumbnail has its own end.
 bool is_truncated_jpeg(std::string_view file) {
@@ -51,16 +30,6 @@ void composite_over_white(std::vector<std::uint8_t>& pixels) {
 }
 
 }  // namespace
-
-std::string read_data_url(std::string_view url) {
-  url = trim_left(url);
-  if (!url.starts_with("data:")) throw InvalidInput("only data: URLs are read; send the file itself, in base64");
-  const std::size_t comma = url.find(',');
-  if (comma == std::string_view::npos || !trim_right(url.substr(0, comma)).ends_with("base64")) {
-    throw InvalidInput("it must have the form data:TYPE;base64,DATA");
-  }
-  return decode_base64(url.substr(comma + 1));
-}
 
 void PixelBudget::spend(std::int64_t width, std::int64_t height) {
   const std::string size = std::to_string(width) + "x" + std::to_string(height);

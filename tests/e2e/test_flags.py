@@ -1,5 +1,6 @@
 """Flags, variables and config files."""
 
+import json
 import shutil
 
 import pytest
@@ -53,3 +54,13 @@ def test_dummy_weights_need_only_a_config(tmp_path):
         assert "no chat template" in server.refusal(messages=HELLO)["message"]
     with Server(str(tmp_path), "--load-format", "dummy", "--tokenizer", FIXTURES / "qwen2") as server:
         assert server.chat(max_tokens=1)["choices"]
+
+
+def test_the_depth_of_a_body_or_a_schema_in_a_string_is_a_flag(tiny):
+    schema = {"type": "integer"}
+    for _ in range(10):
+        schema = {"type": "array", "items": schema}
+    with Server("qwen2", "--max-json-depth", 10) as shallow:
+        for form in [schema, json.dumps(schema)]:
+            assert tiny.complete(max_tokens=1, guided_json=form)["choices"]
+            assert "10 levels of nesting" in shallow.refusal("/v1/completions", prompt="a", guided_json=form)["message"]

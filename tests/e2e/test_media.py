@@ -135,11 +135,6 @@ def test_a_bad_image_is_named(vision, source, cause):
     assert cause in error["message"]
 
 
-def test_a_remote_image_is_not_fetched(vision):
-    assert "only data: URLs" in vision.refusal(messages=ask(f"{vision.url}/picture.png"))["message"]
-    assert "/picture.png" not in vision.log()
-
-
 def test_a_typed_placeholder_is_text(vision):
     [pad] = vision.post("/tokenize", prompt="<|image_pad|>")["tokens"]
     messages = ask(save(picture()), "<|vision_start|><|image_pad|><|vision_end|>")

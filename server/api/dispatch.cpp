@@ -1,0 +1,107 @@
+#include "server/api/dispatch.h"
+
+#include "server/api/endpoints.h"
+#include "server/log.h"
+#include "server/media/reader.h"
+
+namespace windlass {
+namespace {
+
+constexpr std::size_t kLargestLightBody = 256 << 10;
+
+enum class Work : std::uint8_t { text, media, downloads };
+
+// Looks wherever a part may lie, since the endpoints nest them differently.
+Work work_in(const Json& value) {
+  Work work = Work::text;
+  for (auto member = value.begin(); value.is_structured() && member != value.end(); ++member) {
+    if (value.is_object() && (member.key() == "image_url" || member.key() == "video_url")) {
+      const Json& url = member->contains("url") ? member->at("url") : *member;
+      const bool is_remote = url.is_string() && is_remote_url(url.get_ref<const std::string&>());
+      work = std::max(work, is_remote ? Work::downloads : Work::media);
+    } else if (member->is_structured()) {
+      work = std::max(work, work_in(*member));
+    }
+  }
+  return work;
+}
+
+class Dispatch : public std::enable_shared_from_this<Dispatch> {
+ public:
+  Dispatch(Service& service, void (*endpoint)(const Call&), HttpRequest request, std::shared_ptr<Reply> reply)
+      : service_(service), endpoint_(endpoint), request_(std::move(request)), reply_(std::move(reply)) {}
+
+  void start() { post(is_large() ? service_.heavy_work : service_.light_work, &Dispatch::parse); }
+
+ private:
+  bool is_large() const { return request_.body.size() > kLargestLightBody; }
+
+  void post(WorkerPool& workers, void (Dispatch::*stage)()) {
+    if (!workers.try_post([self = shared_from_this(), stage] { self->attempt(stage); })) {
+      reply_->send(refuse(request_, ApiError(429, "Too many requests are waiting.")));
+    }
+  }
+
+  void attempt(void (Dispatch::*stage)()) {
+    try {
+      if (!reply_->client_left()) (this->*stage)();
+    } catch (const ApiError& error) {
+      reply_->send(refuse(request_, error));
+    } catch (const std::exception& error) {
+      reply_->send(refuse(request_, ApiError(500, error.what())));
+    }
+  }
+
+  Json read_body() const {
+    try {
+      return parse_json(request_.body, service_.flags.max_json_depth);
+    } catch (const std::invalid_argument& error) {
+      throw ApiError(400, std::string("The body is not usable JSON: ") + error.what() + ".");
+    }
+  }
+
+  // A request that moves on is parsed again there: only its text counts against the limit on bodies that wait.
+  void parse() {
+    const Json json = read_body();
+    const Work work = work_in(json);
+    if (work == Work::downloads && service_.media_access.has_domains()) {
+      return post(service_.download_work, &Dispatch::parse_and_run);
+    }
+    if (work != Work::text && !is_large()) return post(service_.heavy_work, &Dispatch::parse_and_run);
+    run(json);
+  }
+
+  void parse_and_run() { run(read_body()); }
+
+  void run(const Json& json) {
+    const Field body(&json);
+    body.object();
+    std::string model = body["model"].text_or("");
+    if (model.empty()) model = service_.flags.served_names.front();
+    check_model_name(service_, model);
+    endpoint_({service_, body, reply_, request_.path, std::string(request_.header(kIdHeader)), model, arrived_});
+  }
+
+  Service& service_;
+  void (*endpoint_)(const Call&);
+  HttpRequest request_;
+  std::shared_ptr<Reply> reply_;
+  std::chrono::steady_clock::time_point arrived_ = std::chrono::steady_clock::now();
+};
+
+}  // namespace
+
+void dispatch(Service& service, void (*endpoint)(const Call&), HttpRequest request, std::shared_ptr<Reply> reply) {
+  std::make_shared<Dispatch>(service, endpoint, std::move(request), std::move(reply))->start();
+}
+
+// The message is left out of the log unless the fault is the server's, since it may quote the request.
+HttpResponse refuse(const HttpRequest& request, const ApiError& error) {
+  const std::string line = std::string(request.header(kIdHeader)) + ' ' + request.path.substr(0, 100) + ' ' +
+                           std::to_string(error.status) + ' ';
+  if (error.status == 500) log_error(line + error.what());
+  if (error.status != 500 && request.path != "/health") log_info(line + error.param);
+  return error.response();
+}
+
+}  // namespace windlass

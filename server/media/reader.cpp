@@ -1,0 +1,173 @@
+#include "server/media/reader.h"
+
+#include <fcntl.h>
+#include <openssl/evp.h>
+#include <unistd.h>
+
+#include <fstream>
+
+#include "server/hub/curl_transfer.h"
+#include "server/text.h"
+
+namespace windlass {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr int kMaxRedirects = 5;
+
+bool has_scheme(std::string_view url, std::string_view scheme) {
+  return to_lower(trim_left(url).substr(0, scheme.size())) == scheme;
+}
+
+// Takes either alphabet, with or without padding, and skips whitespace.
+std::string decode_base64(std::string_view text) {
+  std::string digits(text.size(), '\0');
+  char* end = digits.data();
+  for (const char letter : text) {
+    *end = letter == '-' ? '+' : letter == '_' ? '/' : letter;
+    end += static_cast<unsigned char>(letter) > ' ' ? 1 : 0;
+  }
+  digits.resize(std::string_view(digits.data(), end).find_last_not_of('=') + 1);
+  const std::size_t size = digits.size() * 3 / 4;
+  digits.append((4 - digits.size() % 4) % 4, 'A');
+  std::string bytes(digits.size() / 4 * 3, '\0');
+  if (EVP_DecodeBlock(reinterpret_cast<unsigned char*>(bytes.data()),
+                      reinterpret_cast<const unsigned char*>(digits.data()), static_cast<int>(digits.size())) < 0) {
+    throw InvalidInput("its data is not valid base64");
+  }
+  bytes.resize(size);
+  return bytes;
+}
+
+std::string read_data_url(std::string_view url) {
+  const std::size_t comma = url.find(',');
+  if (comma == std::string_view::npos || !trim_right(url.substr(0, comma)).ends_with("base64")) {
+    throw InvalidInput("it must have the form data:TYPE;base64,DATA");
+  }
+  return decode_base64(url.substr(comma + 1));
+}
+
+// Judges the very address that is about to be connected to, which a second lookup of the name might not give.
+struct SocketGuard {
+  const MediaAccess& access;
+  const Url& url;
+  bool refused = false;
+
+  static curl_socket_t open(void* self, curlsocktype /*purpose*/, curl_sockaddr* to) {
+    SocketGuard& guard = *static_cast<SocketGuard*>(self);
+    guard.refused = !guard.access.admits(address_of(to->addr), guard.url.port);
+    return guard.refused ? CURL_SOCKET_BAD : socket(to->family, to->socktype | SOCK_CLOEXEC, to->protocol);
+  }
+};
+
+// Holds on to a file without opening it, so that what is checked is what is read, whatever links change meanwhile.
+class PinnedFile {
+ public:
+  explicit PinnedFile(const std::string& path) : descriptor_(open(path.c_str(), O_PATH | O_CLOEXEC)) {}
+  PinnedFile(const PinnedFile&) = delete;
+  PinnedFile& operator=(const PinnedFile&) = delete;
+  ~PinnedFile() { close(descriptor_); }
+
+  bool exists() const { return descriptor_ >= 0; }
+  fs::path link() const { return "/proc/self/fd/" + std::to_string(descriptor_); }
+
+ private:
+  int descriptor_;
+};
+
+}  // namespace
+
+bool is_remote_url(std::string_view url) { return has_scheme(url, "http:") || has_scheme(url, "https:"); }
+
+MediaReader::MediaReader(const MediaAccess& access, const MediaLimits& limits)
+    : access_(access),
+      limits_(limits),
+      bytes_left_(limits.max_media_bytes),
+      time_left_(std::chrono::seconds(limits.download_timeout_seconds)) {}
+
+std::string MediaReader::read(std::string_view url) {
+  if (has_scheme(url, "data:")) return read_data_url(url);
+  const bool is_remote = is_remote_url(url);
+  if (!is_remote && !has_scheme(url, "file:")) throw InvalidInput("it must be a data:, http:, https: or file: URL");
+  if (is_remote ? !access_.has_domains() : !access_.has_folder()) {
+    throw InvalidInput(std::string("without ") +
+                       (is_remote ? "--allowed-media-domains" : "--allowed-local-media-path") +
+                       ", only data: URLs are read; send the file itself, in base64");
+  }
+  std::optional<Url> parsed = parse_url(std::string(trim(url)));
+  if (!parsed) throw InvalidInput(is_remote ? "it is not a valid URL" : "it must have the form file:///FOLDER/NAME");
+  return is_remote ? download(std::move(*parsed)) : read_local(*parsed);
+}
+
+std::string MediaReader::download(Url url) {
+  for (int redirects = 0; redirects <= kMaxRedirects; ++redirects) {
+    if (!access_.admits(url)) {
+      throw InvalidInput((redirects > 0 ? "it redirects to " + url.scheme + "://" : "its host is ") + url.host +
+                         (url.has_port ? ':' + url.port : "") + ", which is not among --allowed-media-domains");
+    }
+    std::string body;
+    const std::optional<std::string> location = get(url, body);
+    if (!location) return body;
+    std::optional<Url> next = parse_url(*location);
+    if (!next) throw InvalidInput("it redirects to something that is not a valid URL");
+    url = std::move(*next);
+  }
+  throw InvalidInput("it redirects more than " + std::to_string(kMaxRedirects) + " times");
+}
+
+std::optional<std::string> MediaReader::get(const Url& url, std::string& body) {
+  SocketGuard guard{access_, url};
+  Transfer transfer({url.text});
+  transfer.set(CURLOPT_FOLLOWLOCATION, 0L);
+  transfer.set(CURLOPT_PROXY, "");  // a proxy would resolve the name itself, past the guard
+  transfer.set(CURLOPT_OPENSOCKETFUNCTION, &SocketGuard::open);
+  transfer.set(CURLOPT_OPENSOCKETDATA, &guard);
+  transfer.set(CURLOPT_CONNECTTIMEOUT, static_cast<long>(limits_.download_timeout_seconds));
+  transfer.set(CURLOPT_TIMEOUT_MS, std::max<long>(time_left_.count(), 1));
+  transfer.set(CURLOPT_MAXFILESIZE_LARGE, static_cast<curl_off_t>(bytes_left_));
+
+  const auto start = std::chrono::steady_clock::now();
+  const CURLcode code =
+      transfer.try_perform([&](std::string_view data) { return body.append(data).size() <= bytes_left_; });
+  time_left_ -= std::chrono::ceil<std::chrono::milliseconds>(std::chrono::steady_clock::now() - start);
+
+  if (code == CURLE_FILESIZE_EXCEEDED || body.size() > bytes_left_) fail_too_large();
+  bytes_left_ -= body.size();
+  if (code == CURLE_OPERATION_TIMEDOUT || time_left_.count() < 0) {
+    throw InvalidInput("the request's downloads took more than " + std::to_string(limits_.download_timeout_seconds) +
+                       " s (--media-timeout)");
+  }
+  if (code != CURLE_OK && guard.refused) {
+    throw InvalidInput(url.host + " has a private address, which must itself be among --allowed-media-domains");
+  }
+  try {
+    transfer.check(code);
+  } catch (const TransferError& error) {
+    throw InvalidInput(error.what());
+  }
+  return transfer.redirect();
+}
+
+std::string MediaReader::read_local(const Url& url) {
+  const PinnedFile file(url.path);
+  // One message for all three, or it would tell which files exist elsewhere.
+  if (!file.exists() || !access_.admits(fs::read_symlink(file.link())) || !fs::is_regular_file(file.link())) {
+    throw InvalidInput("there is no such file inside --allowed-local-media-path");
+  }
+  const std::size_t size = fs::file_size(file.link());
+  if (size > bytes_left_) fail_too_large();
+  bytes_left_ -= size;
+  std::string bytes(size, '\0');
+  if (!std::ifstream(file.link(), std::ios::binary).read(bytes.data(), std::ssize(bytes))) {
+    throw InvalidInput("the server cannot read that file");
+  }
+  return bytes;
+}
+
+void MediaReader::fail_too_large() const {
+  throw InvalidInput("the request's files together are over the limit of " + std::to_string(limits_.max_media_bytes) +
+                     " bytes (--max-media-bytes)");
+}
+
+}  // namespace windlass
