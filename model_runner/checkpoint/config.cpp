@@ -16,6 +16,15 @@ struct Config::Layer {
 
 namespace {
 
+constexpr int kMaxDepth = 128;
+
+// Printing or comparing a value recurses, so a deep one would overflow the stack.
+bool is_deeper(const Json& json, int levels) {
+  return json.is_structured() && (levels == 0 || std::any_of(json.begin(), json.end(), [&](const Json& item) {
+                                    return is_deeper(item, levels - 1);
+                                  }));
+}
+
 bool decode(const Json& json, bool& value) {
   if (json.is_boolean()) value = json.get<bool>();
   return json.is_boolean();
@@ -64,6 +73,7 @@ Config Config::parse(std::string_view text, const std::string& source) {
     throw CheckpointError(source + " is not valid JSON: " + error.what());
   }
   if (!object->is_object()) throw CheckpointError(source + " must be a JSON object");
+  if (is_deeper(*object, kMaxDepth)) throw CheckpointError(source + " is nested too deeply");
   Config config;
   config.layers_.push_back(std::make_shared<Layer>(Layer{object, source + ": "}));
   return config;

@@ -1,0 +1,34 @@
+#include <gtest/gtest.h>
+
+#include <filesystem>
+#include <fstream>
+#include <sstream>
+
+#include "tests/fuzz/targets/targets.h"
+
+namespace windlass::fuzz {
+namespace {
+
+class Corpus : public testing::TestWithParam<Target> {};
+
+TEST_P(Corpus, KeepsEveryPromise) {
+  int files = 0;
+  for (const auto& entry : std::filesystem::directory_iterator("tests/fuzz/corpus/" + std::string(GetParam().name))) {
+    std::ostringstream input;
+    input << std::ifstream(entry.path(), std::ios::binary).rdbuf();
+    EXPECT_NO_THROW(GetParam().run(input.view())) << entry.path();
+    ++files;
+  }
+  EXPECT_GT(files, 0);
+}
+
+TEST(Safetensors, ADeepHeaderIsRefused) {
+  const std::size_t depth = 200'000;
+  EXPECT_NO_THROW(safetensors(R"({"w": {"shape": )" + std::string(depth, '[') + std::string(depth, ']') + "}}"));
+}
+
+INSTANTIATE_TEST_SUITE_P(Fuzz, Corpus, testing::ValuesIn(kTargets),
+                         [](const auto& tested) { return std::string(tested.param.name); });
+
+}  // namespace
+}  // namespace windlass::fuzz

@@ -1,0 +1,91 @@
+#include <future>
+#include <sstream>
+
+#include "server/api/router.h"
+#include "server/api/service.h"
+#include "server/json.h"
+#include "server/log.h"
+#include "tests/fuzz/targets/targets.h"
+
+namespace windlass::fuzz {
+namespace {
+
+// Stands in for a connection, with one thread as the network's.
+class RecordedReply final : public Reply {
+ public:
+  explicit RecordedReply(WorkerPool& network) : network_(network) {}
+
+  std::future<HttpResponse> response() { return response_.get_future(); }
+
+  void send(HttpResponse response) override { response_.set_value(std::move(response)); }
+  void begin_stream() override {}
+  void write(std::string events) override { events_ += events; }
+  void end_stream(std::string events) override { send({200, events_ + events, "text/event-stream"}); }
+  void post(std::function<void()> work) override { network_.try_post(std::move(work)); }
+  void on_interruption(std::function<void(Interruption)> /*handler*/) override {}
+  bool client_left() const override { return false; }
+
+ private:
+  WorkerPool& network_;
+  std::promise<HttpResponse> response_;
+  std::string events_;
+};
+
+ServiceFlags small_service() {
+  ServiceFlags flags{.served_names = {"test"}, .max_choices = 2, .media = {.max_image_pixels = 1 << 16}};
+  flags.model.model = "tests/fixtures/qwen2_5_vl";
+  flags.model.device = {.device = "cpu", .threads = 1};
+  flags.model.engine.max_model_len = 640;
+  // Without a template that takes tools, ours would add a description longer than the context.
+  flags.chat_template =
+      "{% for tool in tools %}{{ tool.function.name }}{% endfor %}{% for m in messages %}{{ m | tojson | length }}"
+      "{% if m.content is string %}{{ m.content }}{% else %}{% for part in m.content %}"
+      "{{ part.text if part.type == 'text' else '<|' + part.type + '_pad|>' }}{% endfor %}{% endif %}{% endfor %}";
+  return flags;
+}
+
+class LocalServer {
+ public:
+  LocalServer() {
+    set_log_level("error");
+    router_.open(service_);
+  }
+
+  HttpResponse post(const std::string& path, std::string_view body) {
+    const auto reply = std::make_shared<RecordedReply>(network_);
+    std::future<HttpResponse> response = reply->response();
+    router_.handle({.method = "POST", .path = path, .body = std::string(body)}, reply);
+    return response.get();
+  }
+
+ private:
+  Service service_{small_service()};
+  WorkerPool network_{1, SIZE_MAX};
+  Router router_{{}};
+};
+
+void check_events(const std::string& events) {
+  std::istringstream lines(events);
+  for (std::string line; std::getline(lines, line);) {
+    if (line.empty() || line.starts_with("event: ") || line == "data: [DONE]") continue;
+    require(line.starts_with("data: ") && Json::accept(line.substr(6)), "each event is JSON: " + line);
+    require(!line.starts_with(R"(data: {"error")"), "a stream that has begun does not fail: " + line);
+  }
+}
+
+}  // namespace
+
+void requests(std::string_view input) {
+  static LocalServer& server = *new LocalServer;  // never destroyed: its threads may log while statics are
+  for (const char* path : {"/v1/chat/completions", "/v1/completions", "/v1/responses", "/tokenize", "/detokenize"}) {
+    const HttpResponse response = server.post(path, input);
+    require(response.status < 500, std::string(path) + " blames no request on the server: " + response.body);
+    if (response.content_type == "application/json") {
+      require(Json::accept(response.body), std::string(path) + " answers in JSON: " + response.body);
+    } else {
+      check_events(response.body);
+    }
+  }
+}
+
+}  // namespace windlass::fuzz

@@ -1,0 +1,34 @@
+// Each target gives one of our parsers arbitrary bytes, and throws if it breaks a promise.
+#pragma once
+
+#include <array>
+#include <stdexcept>
+#include <string>
+#include <string_view>
+
+namespace windlass::fuzz {
+
+// A body, which goes to every POST route of a tiny vision model.
+void requests(std::string_view input);
+// A header, if it opens with a brace; otherwise a whole file.
+void safetensors(std::string_view input);
+// A letter that picks the syntax, then a reply.
+void tool_calls(std::string_view input);
+// Stop strings between bars, a newline, then a reply.
+void stop_strings(std::string_view input);
+
+struct Target {
+  std::string_view name;  // and its folder in corpus/
+  void (*run)(std::string_view input);
+  bool takes_json;
+};
+
+inline constexpr std::array kTargets{Target{"requests", requests, true}, Target{"safetensors", safetensors, true},
+                                     Target{"tool_calls", tool_calls, false},
+                                     Target{"stop_strings", stop_strings, false}};
+
+inline void require(bool holds, const std::string& promise) {
+  if (!holds) throw std::logic_error("broken promise: " + promise);
+}
+
+}  // namespace windlass::fuzz
