@@ -1,9 +1,12 @@
 #include "server/json.h"
 
+#include <algorithm>
 #include <fstream>
 #include <sstream>
 #include <stdexcept>
 #include <vector>
+
+#include "server/text.h"
 
 namespace windlass {
 namespace {
@@ -14,12 +17,23 @@ constexpr std::size_t kMaxKeys = 1 << 19;
 constexpr std::size_t kMaxKeysInObject = 1 << 12;
 
 std::size_t end_of_string(std::string_view text, std::size_t quote) {
-  std::size_t at = quote + 1;
-  while (at < text.size() && text[at] != '"') at += text[at] == '\\' ? 2 : 1;
-  return at;
+  do {
+    quote = text.find('"', quote + 1);
+  } while (quote != std::string_view::npos && (quote - text.find_last_not_of('\\', quote - 1)) % 2 == 0);
+  return std::min(quote, text.size());
 }
 
-void check_size(std::string_view text, int max_depth) {
+// One that needs no unescaping and no check of its UTF-8. `after` begins at the closing quote.
+bool is_plain_data_url(std::string_view string, std::string_view after) {
+  constexpr std::size_t kShortest = 4096;
+  return string.size() >= kShortest && string.starts_with("data:") && !after.empty() &&
+         !trim_left(after.substr(1)).starts_with(':') && !contains(string, "\\") &&
+         std::ranges::all_of(string, [](char letter) { return letter >= ' ' && letter <= '~'; });
+}
+
+// Checks the limits, and returns the plain data URLs among the values.
+std::vector<std::string_view> survey(std::string_view text, int max_depth) {
+  std::vector<std::string_view> urls;
   std::vector<std::size_t> open_keys;
   std::size_t values = 0;
   std::size_t keys = 0;
@@ -29,7 +43,10 @@ void check_size(std::string_view text, int max_depth) {
   for (std::size_t at = 0; at < text.size(); ++at) {
     const char letter = text[at];
     if (letter == '"') {
+      const std::size_t first = at + 1;
       at = end_of_string(text, at);
+      const std::string_view string = text.substr(first, at - first);
+      if (is_plain_data_url(string, text.substr(at))) urls.push_back(string);
     } else if (letter == '[' || letter == '{') {
       open_keys.push_back(0);
       bound(open_keys.size(), max_depth, "levels of nesting");
@@ -43,12 +60,37 @@ void check_size(std::string_view text, int max_depth) {
       open_keys.pop_back();
     }
   }
+  return urls;
+}
+
+void restore(Json& value, const std::string& marker, const std::vector<std::string_view>& urls) {
+  if (value.is_structured()) {
+    for (Json& member : value) restore(member, marker, urls);
+  } else if (auto* string = value.get_ptr<std::string*>(); string != nullptr && string->starts_with(marker)) {
+    *string = urls[std::stoul(string->substr(marker.size()))];
+  }
+}
+
+// The library's lexer would take a fifth of the host's time for a picture, so pictures go around it. The result is
+// discarded if the rest is malformed.
+Json parse_around(std::string_view text, const std::vector<std::string_view>& urls) {
+  const std::string marker = random_id("");
+  std::string rest;
+  const char* done = text.begin();
+  for (std::size_t index = 0; index < urls.size(); done = urls[index++].end()) {
+    rest.append(done, urls[index].begin()).append(marker).append(std::to_string(index));
+  }
+  Json json = Json::parse(std::string_view(rest.append(done, text.end())), nullptr, false);
+  restore(json, marker, urls);
+  return json;
 }
 
 }  // namespace
 
 Json parse_json(std::string_view text, int max_depth) {
-  check_size(text, max_depth);
+  if (const std::vector<std::string_view> urls = survey(text, max_depth); !urls.empty()) {
+    if (Json json = parse_around(text, urls); !json.is_discarded()) return json;
+  }
   try {
     return Json::parse(text);
   } catch (const Json::exception& error) {

@@ -1,0 +1,30 @@
+#include "server/json.h"
+
+#include <gtest/gtest.h>
+
+#include <random>
+
+namespace windlass {
+namespace {
+
+TEST(ParseJson, AgreesWithTheLibraryWhereverLongDataUrlsLie) {
+  const std::string url = "\"data:;base64," + std::string(4096, 'A');
+  const std::vector<std::string> strings = {
+      url + '"',   url + "B\"", url + "\\/\"", url + "\\\"\"", url + "\\\\\"", url + "\xff\"", url + "\n\"",
+      url + "é\"", url,         R"("\\")",     R"("a\"[")",    R"("\\\"\\")",  R"("")"};
+  std::mt19937 random(1);
+  int accepted = 0;
+  for (int round = 0; round < 400; ++round) {
+    const auto any = [&] { return strings[random() % strings.size()]; };
+    const std::string text = "{" + any() + " :[" + any() + "], \"a\":" + any() + (round % 9 == 0 ? "" : "}");
+    const std::optional<Json> parsed = try_parse_json(text);
+    ASSERT_EQ(parsed.has_value(), Json::accept(text)) << round;
+    if (!parsed) continue;
+    ASSERT_TRUE(*parsed == Json::parse(text)) << round;
+    ++accepted;
+  }
+  EXPECT_GT(accepted, 100);
+}
+
+}  // namespace
+}  // namespace windlass
