@@ -23,7 +23,7 @@ std::int64_t count_devices(bool real_gpus_only) {
 }  // namespace
 
 std::vector<AvailableDevice> available_devices() {
-  const auto cpu = make_cpu_backend({.threads = 1});
+  const auto cpu = make_cpu_backend({});
   std::vector<AvailableDevice> devices{{"cpu", cpu->device().name, cpu->memory().total, {cpu->device().kernels}}};
   int index = 0;
   for (const OpenClDevice& device : list_opencl_devices()) {

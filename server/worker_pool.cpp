@@ -27,23 +27,29 @@ WorkerPool::WorkerPool(int threads, std::size_t capacity) : capacity_(capacity) 
 WorkerPool::~WorkerPool() {
   const std::lock_guard lock(mutex_);
   stopping_ = true;
-  changed_.notify_all();
+  for (std::condition_variable* wake : idle_) wake->notify_one();
 }
 
 bool WorkerPool::try_post(std::function<void()> job) {
-  {
-    const std::lock_guard lock(mutex_);
-    if (jobs_.size() >= capacity_) return false;
-    jobs_.push_back(std::move(job));
+  const std::lock_guard lock(mutex_);
+  if (jobs_.size() >= capacity_) return false;
+  jobs_.push_back(std::move(job));
+  if (!idle_.empty()) {
+    idle_.back()->notify_one();
+    idle_.pop_back();
   }
-  changed_.notify_one();
   return true;
 }
 
 void WorkerPool::work() {
+  std::condition_variable wake;
   while (true) {
     std::unique_lock lock(mutex_);
-    changed_.wait(lock, [this] { return stopping_ || !jobs_.empty(); });
+    while (!stopping_ && jobs_.empty()) {
+      idle_.push_back(&wake);
+      wake.wait(lock);
+      std::erase(idle_, &wake);
+    }
     if (stopping_) return;
     const std::function<void()> job = std::move(jobs_.front());
     jobs_.pop_front();

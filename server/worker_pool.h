@@ -1,4 +1,4 @@
-// Threads that run jobs in the order given.
+// Threads that run jobs in the order given. The one that worked last is woken first, as its memory is still resident.
 #pragma once
 
 #include <condition_variable>
@@ -41,7 +41,7 @@ class WorkerPool {
 
   std::size_t capacity_;
   std::mutex mutex_;
-  std::condition_variable changed_;
+  std::vector<std::condition_variable*> idle_;
   std::deque<std::function<void()>> jobs_;
   bool stopping_ = false;
   std::vector<std::jthread> threads_;

@@ -43,6 +43,12 @@ void raise_descriptor_limit() {
   setrlimit(RLIMIT_NOFILE, &limit);
 }
 
+// Otherwise each picture's buffers go back to the system, and faulting in the next one's delays its first token.
+void keep_freed_buffers() {
+  mallopt(M_MMAP_THRESHOLD, 16 << 20);
+  mallopt(M_TRIM_THRESHOLD, 32 << 20);
+}
+
 std::unique_ptr<Service> load(const ServiceFlags& flags, const StopSignals& signals) {
   auto loading = std::async(std::launch::async, [&] { return std::make_unique<Service>(flags); });
   while (loading.wait_for(milliseconds(50)) != std::future_status::ready) {
@@ -80,6 +86,7 @@ int serve(const ServeFlags& flags) {
   Router router(flags.access);
   HttpServer server(flags.host, flags.port, flags.limits, router);
   const std::unique_ptr<Service> service = load(flags.service, signals);
+  if (service->info().vision) keep_freed_buffers();
   router.open(*service);
   announce(*service, flags.host, server.port(), Clock::now() - started);
 
