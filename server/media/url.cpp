@@ -10,9 +10,10 @@ namespace windlass {
 
 std::optional<Url> parse_url(const std::string& text) {
   const std::unique_ptr<CURLU, decltype(&curl_url_cleanup)> url(curl_url(), curl_url_cleanup);
-  // Browsers show spaces in paths, so people paste them.
+  // Browsers show spaces and accents unescaped, so people paste them that way.
   const std::string escaped = replace_all(text, " ", "%20");
-  if (text.find('\0') != std::string::npos || curl_url_set(url.get(), CURLUPART_URL, escaped.c_str(), 0) != CURLUE_OK) {
+  if (text.find('\0') != std::string::npos ||
+      curl_url_set(url.get(), CURLUPART_URL, escaped.c_str(), CURLU_URLENCODE) != CURLUE_OK) {
     return std::nullopt;
   }
   const auto part = [&](CURLUPart which, unsigned flags = 0) {

@@ -40,7 +40,7 @@ class Handler(BaseHTTPRequestHandler):
     def do_GET(self):
         self.server.paths.append(self.path)
         route, _, query = self.path.partition("?")
-        files = {"/my%20cat.png": PNG, "/held": PNG, "/clip": CLIP, "/half": PNG.ljust(LIMIT // 2 + 1, b"\0")}
+        files = {"/my%20cat.png": PNG, "/a%c3%b1o": PNG, "/held": PNG, "/clip": CLIP, "/half": PNG.ljust(LIMIT // 2 + 1, b"\0")}
         if route == "/held":
             self.server.release.wait()
         location = {"/moved": unquote(query), "/loop": "/loop"}.get(route)
@@ -50,7 +50,7 @@ class Handler(BaseHTTPRequestHandler):
         if route == "/huge":
             self.send_header("Content-Length", str(LIMIT + 1))
         self.end_headers()
-        self.wfile.write(files.get(route, b""))
+        self.wfile.write(files.get(route.lower(), b""))
         while route == "/endless":
             self.wfile.write(bytes(4096))
 
@@ -102,9 +102,15 @@ def test_nothing_is_read_by_default(vision, other, folder):
     assert other.paths == []
 
 
-@pytest.mark.parametrize("path", ["/my%20cat.png", "/my cat.png \n", "/moved?/my%2520cat.png"])
+@pytest.mark.parametrize("path", ["/my%20cat.png", "/my cat.png \n", "/año", "/moved?/my%2520cat.png"])
 def test_a_download_is_the_same_picture(server, host, path):
     assert seen(server, host.url + path) == seen(server, PNG)
+
+
+def test_a_signed_query_arrives_as_it_was_sent(server, host):
+    path = "/my%20cat.png?X-Signature=a%2Fb%3D+c&expires=1"
+    seen(server, host.url + path)
+    assert host.paths[-1] == path
 
 
 def test_videos_and_responses_take_urls_too(server, host):
@@ -114,7 +120,7 @@ def test_videos_and_responses_take_urls_too(server, host):
 
 
 @pytest.mark.parametrize("redirected", [False, True])
-def test_a_host_that_is_not_listed_is_never_reached(server, host, other, folder, redirected):
+def test_a_host_that_is_not_listed_is_never_reached(server, host, other, redirected):
     def refusal(url):
         return why(server, f"{host.url}/moved?{quote(url)}" if redirected else url)
 
