@@ -28,7 +28,7 @@ constexpr Defaults kSmallGpu{2048, 512, 128, 256, 256 * kMiB};
 constexpr Defaults kLargeGpu{8192, 2048, 256, 512, kGiB};
 constexpr std::size_t kLargeGpuMemory = 32 * kGiB;
 
-// What the host keeps for the tokenizer, requests and decoded images.
+// What the host keeps for the tokenizer, requests and decoded images, or half of what is free in a small container.
 constexpr std::size_t kHostReserve = 256 * kMiB;
 // The host's pool, unless one context needs more.
 constexpr std::size_t kHostPool = 4 * kGiB;
@@ -79,7 +79,8 @@ std::size_t choose_pool_bytes(const Backend& backend, const EngineOptions& optio
     return *options.kv_cache_memory_bytes;
   }
   if (backend.device().uses_host_memory) {
-    return std::min(left_after(memory.used + kHostReserve, memory.total) / 2, std::max(kHostPool, context_bytes));
+    const std::size_t free = left_after(memory.used, memory.total);
+    return std::min((free - std::min(kHostReserve, free / 2)) / 2, std::max(kHostPool, context_bytes));
   }
   return left_after(memory.used,
                     static_cast<std::size_t>(static_cast<double>(memory.total) * options.gpu_memory_utilization));

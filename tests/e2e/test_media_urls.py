@@ -40,7 +40,13 @@ class Handler(BaseHTTPRequestHandler):
     def do_GET(self):
         self.server.paths.append(self.path)
         route, _, query = self.path.partition("?")
-        files = {"/my%20cat.png": PNG, "/a%c3%b1o": PNG, "/held": PNG, "/clip": CLIP, "/half": PNG.ljust(LIMIT // 2 + 1, b"\0")}
+        files = {
+            "/my%20cat.png": PNG,
+            "/a%c3%b1o": PNG,
+            "/held": PNG,
+            "/clip": CLIP,
+            "/half": PNG.ljust(LIMIT // 2 + 1, b"\0"),
+        }
         if route == "/held":
             self.server.release.wait()
         location = {"/moved": unquote(query), "/loop": "/loop"}.get(route)

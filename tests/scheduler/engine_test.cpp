@@ -213,6 +213,12 @@ TEST(EngineSizing, ThePoolIsAShareOfTheDeviceLessWhatTheModelTakes) {
   EXPECT_EQ(limits.pages, (3 << 20) / (limits.page_size * rig.model().info().cache.bytes_per_token()));
 }
 
+TEST(EngineSizing, ASmallContainerStillGetsAQuarterOfWhatIsFree) {
+  Rig rig({.engine = {.max_model_len = 512}, .memory = {{100 << 20, 92 << 20}}, .memory_is_the_hosts = true});
+  const EngineLimits& limits = rig.engine().limits();
+  EXPECT_EQ(limits.pages, (2 << 20) / (limits.page_size * rig.model().info().cache.bytes_per_token()));
+}
+
 TEST(EngineSizing, WhatDoesNotFitIsRefusedWithTheSizes) {
   const auto refusal = [](const RigOptions& options) -> std::string {
     try {

@@ -60,7 +60,7 @@ class WatchedBackend final : public Backend {
         memory_(options.memory),
         hook_(std::move(hook)) {
     device_.depth = options.depth;
-    device_.uses_host_memory = !memory_;
+    device_.uses_host_memory = !memory_ || options.memory_is_the_hosts;
   }
 
   const DeviceInfo& device() const override { return device_; }

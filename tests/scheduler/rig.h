@@ -33,7 +33,8 @@ struct RigOptions {
   int threads = 1;
   std::optional<DType> dtype = DType::f32;
   std::string quantization{};
-  std::optional<MemoryInfo> memory{};  // what the device claims, in which case it is not the host's
+  std::optional<MemoryInfo> memory{};  // what the device claims
+  bool memory_is_the_hosts = false;
 };
 
 // Sees each run on the engine's thread, before the back end does. `program` is text, vision, sample or history.
