@@ -16,6 +16,7 @@
 
 #include "server/http/outbox.h"
 #include "server/log.h"
+#include "server/text.h"
 #include "server/worker_pool.h"
 
 namespace windlass {
@@ -89,9 +90,7 @@ HttpRequest request_from(const Parser& parser) {
   const std::string target(parser.get().target());
   HttpRequest request{std::string(parser.get().method_string()), target.substr(0, target.find('?'))};
   for (const auto& field : parser.get()) {
-    std::string name(field.name_string());
-    for (char& letter : name) letter = static_cast<char>(std::tolower(static_cast<unsigned char>(letter)));
-    request.headers.emplace_back(std::move(name), std::string(field.value()));
+    request.headers.emplace_back(to_lower(field.name_string()), std::string(field.value()));
   }
   return request;
 }

@@ -25,10 +25,6 @@ Result checked(Result result) {
 
 }  // namespace
 
-ChildProcess::Descriptor::~Descriptor() {
-  if (number >= 0) close(number);
-}
-
 ChildProcess::ChildProcess(std::vector<std::string> arguments, std::string_view input, std::chrono::seconds time,
                            std::size_t memory_bytes)
     : errors_{checked(memfd_create("errors", MFD_CLOEXEC))}, deadline_(std::chrono::steady_clock::now() + time) {

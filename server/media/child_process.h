@@ -10,6 +10,8 @@
 #include <string_view>
 #include <vector>
 
+#include "server/media/descriptor.h"
+
 namespace windlass {
 
 class ChildProcess {
@@ -32,11 +34,6 @@ class ChildProcess {
   std::string complaints() const;
 
  private:
-  struct Descriptor {
-    int number = -1;
-    ~Descriptor();
-  };
-
   Descriptor output_;
   Descriptor errors_;
   pid_t pid_ = 0;

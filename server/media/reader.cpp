@@ -2,11 +2,11 @@
 
 #include <fcntl.h>
 #include <openssl/evp.h>
-#include <unistd.h>
 
 #include <fstream>
 
 #include "server/hub/curl_transfer.h"
+#include "server/media/descriptor.h"
 #include "server/text.h"
 
 namespace windlass {
@@ -59,21 +59,6 @@ struct SocketGuard {
     guard.refused = !guard.access.admits(address_of(to->addr), guard.url.port);
     return guard.refused ? CURL_SOCKET_BAD : socket(to->family, to->socktype | SOCK_CLOEXEC, to->protocol);
   }
-};
-
-// Holds on to a file without opening it, so that what is checked is what is read, whatever links change meanwhile.
-class PinnedFile {
- public:
-  explicit PinnedFile(const std::string& path) : descriptor_(open(path.c_str(), O_PATH | O_CLOEXEC)) {}
-  PinnedFile(const PinnedFile&) = delete;
-  PinnedFile& operator=(const PinnedFile&) = delete;
-  ~PinnedFile() { close(descriptor_); }
-
-  bool exists() const { return descriptor_ >= 0; }
-  fs::path link() const { return "/proc/self/fd/" + std::to_string(descriptor_); }
-
- private:
-  int descriptor_;
 };
 
 }  // namespace
@@ -150,16 +135,18 @@ std::optional<std::string> MediaReader::get(const Url& url, std::string& body) {
 }
 
 std::string MediaReader::read_local(const Url& url) {
-  const PinnedFile file(url.path);
+  // Holds on to the file without opening it, so that what is checked is what is read, whatever links change meanwhile.
+  const Descriptor file{open(url.path.c_str(), O_PATH | O_CLOEXEC)};
+  const fs::path link = "/proc/self/fd/" + std::to_string(file.number);
   // One message for all three, or it would tell which files exist elsewhere.
-  if (!file.exists() || !access_.admits(fs::read_symlink(file.link())) || !fs::is_regular_file(file.link())) {
+  if (file.number < 0 || !access_.admits(fs::read_symlink(link)) || !fs::is_regular_file(link)) {
     throw InvalidInput("there is no such file inside --allowed-local-media-path");
   }
-  const std::size_t size = fs::file_size(file.link());
+  const std::size_t size = fs::file_size(link);
   if (size > bytes_left_) fail_too_large();
   bytes_left_ -= size;
   std::string bytes(size, '\0');
-  if (!std::ifstream(file.link(), std::ios::binary).read(bytes.data(), std::ssize(bytes))) {
+  if (!std::ifstream(link, std::ios::binary).read(bytes.data(), std::ssize(bytes))) {
     throw InvalidInput("the server cannot read that file");
   }
   return bytes;

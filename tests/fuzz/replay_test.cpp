@@ -1,9 +1,8 @@
 #include <gtest/gtest.h>
 
 #include <filesystem>
-#include <fstream>
-#include <sstream>
 
+#include "server/json.h"
 #include "tests/fuzz/targets/targets.h"
 
 namespace windlass::fuzz {
@@ -14,9 +13,7 @@ class Corpus : public testing::TestWithParam<Target> {};
 TEST_P(Corpus, KeepsEveryPromise) {
   int files = 0;
   for (const auto& entry : std::filesystem::directory_iterator("tests/fuzz/corpus/" + std::string(GetParam().name))) {
-    std::ostringstream input;
-    input << std::ifstream(entry.path(), std::ios::binary).rdbuf();
-    EXPECT_NO_THROW(GetParam().run(input.view())) << entry.path();
+    EXPECT_NO_THROW(GetParam().run(read_file(entry.path()))) << entry.path();
     ++files;
   }
   EXPECT_GT(files, 0);
