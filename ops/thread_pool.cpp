@@ -58,7 +58,7 @@ void ThreadPool::stop() {
 int ThreadPool::Range::next_run() const {
   if (shortest == 0) return 1;
   const int least = shortest;
-  return left() < 2 * least ? left() : std::max(1, left() / 2 / least) * least;
+  return left() < 2 * least ? left() : left() / 2 / least * least;
 }
 
 void ThreadPool::run(std::int64_t count, int shortest, const void* task, Call call) {

@@ -110,8 +110,10 @@ class SampleStep {
     const bool is_adjusted = row.bias_count > 0 || row.penalised != 0 || row.mask >= 0;
     if (row.temperature <= 0 && !is_adjusted) return best_of(raw.first(usable_));
     const std::span logits = adjust(row, raw, scratch);
-    const float largest = kernels_.largest(logits.data(), usable_);
-    if (row.temperature > 0 && std::isfinite(largest)) return draws_[thread].draw(kernels_, row, logits, largest);
+    if (row.temperature > 0) {
+      const float largest = kernels_.largest(logits.data(), usable_);
+      if (std::isfinite(largest)) return draws_[thread].draw(kernels_, row, logits, largest);
+    }
     return best_of(logits);
   }
 
