@@ -103,6 +103,8 @@ def why(server, url):
 
 
 def test_nothing_is_read_by_default(vision, other, folder):
+    assert "only data: URLs" in why(vision, f"{other.url}/picture.png")
+    assert "/picture.png" not in vision.log()
     assert "--allowed-media-domains" in why(vision, f"{other.url}/my%20cat.png")
     assert "--allowed-local-media-path" in why(vision, (folder / "inside.png").as_uri())
     assert other.paths == []
