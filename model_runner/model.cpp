@@ -107,7 +107,7 @@ class CheckpointModel final : public Model {
              .position_axes = config.position_axes,
              .weight_type = type,
              .quantization = name_quantization(settings.config, options),
-             .cache = {config.layers, config.kv_heads, config.head_size, type},
+             .cache = cache_shape(architecture_.decoder, type),
              .eos_tokens = read_eos_tokens(settings.config, generation, config.vocabulary),
              .sampling = read_sampling_defaults(generation)};
 

@@ -9,41 +9,40 @@ namespace {
 
 Value integers(const char* name, Shape shape) { return input(name, {DType::i32, std::move(shape)}); }
 
-Layer first_layer(const Decoder& decoder, DType precision) {
-  const DecoderConfig& config = decoder.config;
-  const Angles angles = rope_tables(config.rope, integers(port::kPositions, {config.position_axes, Symbol::tokens}));
-  return {.config = config,
-          .precision = precision,
-          .angles = decoder.widen_angles ? decoder.widen_angles(angles) : angles,
-          .slots = integers(port::kSlots, {Symbol::tokens}),
-          .sequences = integers(port::kSequences, {Symbol::sequences, kWordsOf<SequenceRow>}),
-          .pages = integers(port::kPages, {Symbol::pages})};
+Value add_sublayer(const Value& x, const Module& w, const Norms& norms, const TokenFunction& sublayer) {
+  const Value result = sublayer(norms.before(x, w), w);
+  return x + (norms.after ? norms.after(result, w) : result);
 }
 
 }  // namespace
 
-Heads Layer::project(const Value& x, const Module& w, Bias bias) const {
-  const auto heads = [&](const char* name, std::int64_t count) {
-    return split_heads(linear(x, w[name], count * config.head_size, bias), config.head_size);
-  };
-  return {heads("q_proj", config.heads), heads("k_proj", config.kv_heads), heads("v_proj", config.kv_heads)};
+TokenFunction rms_norm_named(const char* name, float epsilon) {
+  return [=](const Value& x, const Module& w) { return rms_norm(x, w[name], epsilon); };
 }
 
-Value Layer::attend(const Value& q, const Value& k, const Value& v) const {
-  const op::PagedAttention attributes{.layer = index,
-                                      .kv_heads = config.kv_heads,
-                                      .scale = 1 / std::sqrt(static_cast<float>(config.head_size)),
-                                      .precision = precision};
-  const Value keys_written = cache_write({index, CachePart::keys}, k, slots);
-  const Value values_written = cache_write({index, CachePart::values}, v, slots);
-  return flatten(paged_attention(attributes, q, keys_written, values_written, sequences, pages), 1);
+TokenFunction gated_feed_forward(const DecoderConfig& config, Bias bias) {
+  return [width = config.intermediate, activation = config.activation, bias](const Value& x, const Module& w) {
+    return gated_mlp(x, w["mlp"], width, activation, bias);
+  };
 }
 
-Sublayer gated_feed_forward(Bias bias) {
-  return [bias](const Value& x, const Module& w, const Layer& layer) {
-    const Value h = layer.norm(x, w["post_attention_layernorm"]);
-    return gated_mlp(h, w["mlp"], layer.config.intermediate, layer.config.activation, bias);
-  };
+Decoder uniform_decoder(const DecoderConfig& config, Attention::Equations attention, TokenFunction feed_forward) {
+  const Layer layer{.mixer_norms = {rms_norm_named("input_layernorm", config.epsilon)},
+                    .mixer = {.heads = config.heads,
+                              .kv_heads = config.kv_heads,
+                              .head_size = config.head_size,
+                              .scale = 1 / std::sqrt(static_cast<float>(config.head_size)),
+                              .rotary = std::make_shared<const Rotary>(Rotary{config.rope}),
+                              .equations = std::move(attention)},
+                    .feed_forward_norms = {rms_norm_named("post_attention_layernorm", config.epsilon)},
+                    .feed_forward = std::move(feed_forward)};
+  return {config, std::vector(config.layers, layer), rms_norm_named("norm", config.epsilon)};
+}
+
+// The cache has one shape, which every family's layers share.
+CacheShape cache_shape(const Decoder& decoder, DType type) {
+  const Attention& attention = decoder.layers.front().mixer;
+  return {static_cast<int>(decoder.layers.size()), attention.kv_heads, attention.head_size, type};
 }
 
 Value embedding_state(int level, std::int64_t width, DType precision) {
@@ -64,16 +63,17 @@ Graph build_text_graph(const Decoder& decoder, const Module& root, int embedding
 
   const Value last_tokens = state(port::kLastTokens, {DType::i32, {Symbol::slots}});
   Value x = embed(table, integers(port::kTokens, {Symbol::tokens}), last_tokens);
-  Layer layer = first_layer(decoder, root.precision());
-  for (; layer.index < config.layers; ++layer.index) {
-    const Module w = model["layers"][layer.index];
-    x = overlay(x, layer.index);
-    x = x + decoder.attention(x, w, layer);
-    // After the last attention, no token reads another.
-    if (layer.index == config.layers - 1) x = gather(x, integers(port::kLogitRows, {Symbol::rows}), 0);
-    x = x + decoder.feed_forward(x, w, layer);
+  StepLayout layout(config.position_axes, root.precision());
+  for (int index = 0; index < std::ssize(decoder.layers); ++index) {
+    const Layer& layer = decoder.layers[index];
+    const Module w = model["layers"][index];
+    const auto mix = [&](const Value& h, const Module& module) { return layout.mix(layer.mixer, index, h, module); };
+    x = add_sublayer(overlay(x, index), w, layer.mixer_norms, mix);
+    // After the last mixer, no token reads another.
+    if (&layer == &decoder.layers.back()) x = gather(x, integers(port::kLogitRows, {Symbol::rows}), 0);
+    x = add_sublayer(x, w, layer.feed_forward_norms, layer.feed_forward);
   }
-  const Value logits = linear(layer.norm(x, model["norm"]), head, root.precision());
+  const Value logits = linear(decoder.final_norm(x, model), head, root.precision());
   return {"text", {{port::kLogits, logits, Output::Kind::state}}};
 }
 

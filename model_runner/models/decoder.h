@@ -1,49 +1,42 @@
-// What all decoders share: embeddings, a stack of residual layers over the paged cache, and the output head.
+// A decoder is embeddings, a list of residual layers and an output head. A family says what each layer is made of.
 #pragma once
 
-#include <functional>
-
+#include "graph/backend.h"
+#include "model_runner/models/attention.h"
 #include "model_runner/models/decoder_config.h"
-#include "model_runner/models/layers.h"
 
 namespace windlass {
 
-struct Heads {
-  Value q;
-  Value k;
-  Value v;
+// A norm or a feed-forward: it takes each token alone. `w` is the module that holds it, such as model.layers.3.
+using TokenFunction = std::function<Value(const Value& x, const Module& w)>;
+
+// Around a mixer or a feed-forward f, the stream x becomes x + after(f(before(x))).
+struct Norms {
+  TokenFunction before;
+  TokenFunction after{};  // if set
 };
 
-// One layer's view of the step.
 struct Layer {
-  const DecoderConfig& config;
-  int index = 0;
-  DType precision = DType::f32;
-  Angles angles;
-  Value slots;
-  Value sequences;
-  Value pages;
-
-  Value norm(const Value& x, const Module& w) const { return rms_norm(x, w, config.epsilon); }
-  // q_proj, k_proj and v_proj of x, each [tokens, heads, head size].
-  Heads project(const Value& x, const Module& w, Bias bias) const;
-  // Caches k and v, and attends to all that is cached. Gives [tokens, heads * head size].
-  Value attend(const Value& q, const Value& k, const Value& v) const;
+  Norms mixer_norms;
+  Attention mixer;
+  Norms feed_forward_norms;
+  TokenFunction feed_forward;
 };
-
-// Gives what is added to the residual stream x. `w` is the layer's module.
-using Sublayer = std::function<Value(const Value& x, const Module& w, const Layer& layer)>;
 
 struct Decoder {
   DecoderConfig config;
-  Sublayer attention;
-  Sublayer feed_forward;
-  // If set, reshapes the RoPE tables [tokens, pairs], once for all layers.
-  std::function<Angles(const Angles&)> widen_angles{};
+  std::vector<Layer> layers;
+  TokenFunction final_norm;
 };
 
-// A gated MLP behind post_attention_layernorm.
-Sublayer gated_feed_forward(Bias bias);
+TokenFunction rms_norm_named(const char* name, float epsilon);
+// The gated `mlp`, of the config's width and activation.
+TokenFunction gated_feed_forward(const DecoderConfig& config, Bias bias);
+
+// Identical layers with Llama's norms and the config's heads and RoPE. A family then edits those that differ.
+Decoder uniform_decoder(const DecoderConfig& config, Attention::Equations attention, TokenFunction feed_forward);
+
+CacheShape cache_shape(const Decoder& decoder, DType type);
 
 // Where a tower leaves its embeddings. Level 0 replaces token embeddings; level k is added after the k-th layer.
 Value embedding_state(int level, std::int64_t width, DType precision);

@@ -9,6 +9,8 @@
 namespace windlass {
 namespace {
 
+constexpr int kMaxLayers = 4096;  // the list is made before any tensor can contradict it
+
 // The one object that gives the kind of RoPE. The nested level beats the top, and the old name beats the new.
 Config rope_settings(const Config& config) {
   for (const Config& level : {config.child("text_config"), config}) {
@@ -114,6 +116,7 @@ DecoderConfig read_decoder_config(const Config& config, const DecoderDefaults& d
   const Config text = text_settings(config);
   DecoderConfig c;
   c.layers = text.size("num_hidden_layers");
+  if (c.layers > kMaxLayers) text.refuse("num_hidden_layers", "must be at most " + std::to_string(kMaxLayers));
   c.hidden = text.size("hidden_size");
   c.heads = text.size("num_attention_heads");
   c.kv_heads = text.size("num_key_value_heads", c.heads);

@@ -41,8 +41,8 @@ Architecture qwen3_vl(const Settings& settings);
 Architecture idefics3(const Settings& settings);
 
 // Decoders that vision families borrow.
-Decoder qwen2_decoder(const Config& config, const DecoderDefaults& defaults);
-Decoder qwen3_decoder(const Config& config, MRope mrope);
+Decoder qwen2_decoder(const Config& settings, const DecoderDefaults& defaults);
+Decoder qwen3_decoder(const Config& settings, const DecoderDefaults& defaults);
 
 // Of the family that `model_type` names. Throws CheckpointError if there is none.
 Architecture read_architecture(const Settings& settings);

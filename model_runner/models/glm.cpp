@@ -24,38 +24,36 @@ Value interleaved_rope(const Value& heads, const Angles& angles) {
   return reshape(width < head_size ? concat({turned, slice(x, -1, width, head_size)}, -1) : turned, heads.shape());
 }
 
-Value feed_forward(const Value& x, const Module& w, const Layer& layer) {
-  const Value h = layer.norm(x, w["post_attention_layernorm"]);
-  const std::vector<Value> gate_up = linear_parts(h, w["mlp.gate_up_proj"], 2, layer.config.intermediate, Bias::no);
-  const Value gated = activate(gate_up[0], layer.config.activation) * gate_up[1];
-  return linear(gated, w["mlp.down_proj"], layer.config.hidden, Bias::no);
-}
-
-Sublayer then_norm(const Sublayer& sublayer, const char* name) {
-  return
-      [=](const Value& x, const Module& w, const Layer& layer) { return layer.norm(sublayer(x, w, layer), w[name]); };
-}
+Angles widen_angles(const Angles& angles) { return {widen(angles.cos), widen(angles.sin)}; }
 
 }  // namespace
 
 Architecture glm(const Settings& settings) {
+  const DecoderConfig config =
+      read_decoder_config(settings.config, {.head_size = 128, .epsilon = 1.5625e-7, .rotated_share = 0.5});
   const Bias bias = read_bias(text_settings(settings.config), "attention_bias", Bias::yes);
-  const auto attention = [bias](const Value& x, const Module& w, const Layer& layer) {
-    const auto [q, k, v] = layer.project(layer.norm(x, w["input_layernorm"]), w["self_attn"], bias);
-    const Value seen = layer.attend(interleaved_rope(q, layer.angles), interleaved_rope(k, layer.angles), v);
-    return linear(seen, w["self_attn.o_proj"], layer.config.hidden, Bias::no);
+  const auto attention = [bias](const Value& x, const Module& w, const AttentionStep& step) {
+    const auto [q, k, v] = step.project(x, w, bias);
+    const Value seen = step.attend(interleaved_rope(q, step.angles), interleaved_rope(k, step.angles), v);
+    return linear(seen, w["o_proj"], x.type().width(), Bias::no);
   };
-  const DecoderDefaults defaults{.head_size = 128, .epsilon = 1.5625e-7, .rotated_share = 0.5};
-  return {{.config = read_decoder_config(settings.config, defaults),
-           .attention = attention,
-           .feed_forward = feed_forward,
-           .widen_angles = [](const Angles& angles) { return Angles{widen(angles.cos), widen(angles.sin)}; }}};
+  const auto feed_forward = [width = config.intermediate, activation = config.activation](const Value& x,
+                                                                                          const Module& w) {
+    const std::vector<Value> gate_up = linear_parts(x, w["mlp.gate_up_proj"], 2, width, Bias::no);
+    return linear(activate(gate_up[0], activation) * gate_up[1], w["mlp.down_proj"], x.type().width(), Bias::no);
+  };
+  Decoder decoder = uniform_decoder(config, attention, feed_forward);
+  const auto rotary = std::make_shared<const Rotary>(Rotary{config.rope, widen_angles});
+  for (Layer& layer : decoder.layers) layer.mixer.rotary = rotary;
+  return {decoder};
 }
 
 Architecture glm4(const Settings& settings) {
   Decoder decoder = glm(settings).decoder;
-  decoder.attention = then_norm(decoder.attention, "post_self_attn_layernorm");
-  decoder.feed_forward = then_norm(decoder.feed_forward, "post_mlp_layernorm");
+  for (Layer& layer : decoder.layers) {
+    layer.mixer_norms.after = rms_norm_named("post_self_attn_layernorm", decoder.config.epsilon);
+    layer.feed_forward_norms.after = rms_norm_named("post_mlp_layernorm", decoder.config.epsilon);
+  }
   return {decoder};
 }
 

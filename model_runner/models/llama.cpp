@@ -5,15 +5,14 @@ namespace windlass {
 
 Architecture llama(const Settings& settings) {
   const Config text = text_settings(settings.config);
+  const DecoderConfig config = read_decoder_config(settings.config, {});
   const Bias bias = read_bias(text, "attention_bias", Bias::no);
-  const auto attention = [bias](const Value& x, const Module& w, const Layer& layer) {
-    const auto [q, k, v] = layer.project(layer.norm(x, w["input_layernorm"]), w["self_attn"], bias);
-    const Value seen = layer.attend(rope(q, layer.angles), rope(k, layer.angles), v);
-    return linear(seen, w["self_attn.o_proj"], layer.config.hidden, bias);
+  const auto attention = [bias](const Value& x, const Module& w, const AttentionStep& step) {
+    const auto [q, k, v] = step.project(x, w, bias);
+    const Value seen = step.attend(rope(q, step.angles), rope(k, step.angles), v);
+    return linear(seen, w["o_proj"], x.type().width(), bias);
   };
-  return {{.config = read_decoder_config(settings.config, {}),
-           .attention = attention,
-           .feed_forward = gated_feed_forward(read_bias(text, "mlp_bias", Bias::no))}};
+  return {uniform_decoder(config, attention, gated_feed_forward(config, read_bias(text, "mlp_bias", Bias::no)))};
 }
 
 }  // namespace windlass

@@ -4,16 +4,17 @@
 namespace windlass {
 namespace {
 
-Value attention(const Value& x, const Module& w, const Layer& layer) {
-  const auto [q, k, v] = layer.project(layer.norm(x, w["input_layernorm"]), w["self_attn"], Bias::yes);
-  const Value seen = layer.attend(rope(q, layer.angles), rope(k, layer.angles), v);
-  return linear(seen, w["self_attn.o_proj"], layer.config.hidden, Bias::no);
+Value attention(const Value& x, const Module& w, const AttentionStep& step) {
+  const auto [q, k, v] = step.project(x, w, Bias::yes);
+  const Value seen = step.attend(rope(q, step.angles), rope(k, step.angles), v);
+  return linear(seen, w["o_proj"], x.type().width(), Bias::no);
 }
 
 }  // namespace
 
-Decoder qwen2_decoder(const Config& config, const DecoderDefaults& defaults) {
-  return {read_decoder_config(config, defaults), attention, gated_feed_forward(Bias::no)};
+Decoder qwen2_decoder(const Config& settings, const DecoderDefaults& defaults) {
+  const DecoderConfig config = read_decoder_config(settings, defaults);
+  return uniform_decoder(config, attention, gated_feed_forward(config, Bias::no));
 }
 
 Architecture qwen2(const Settings& settings) { return {qwen2_decoder(settings.config, {})}; }

@@ -3,17 +3,18 @@
 
 namespace windlass {
 
-Decoder qwen3_decoder(const Config& config, MRope mrope) {
-  const Bias bias = read_bias(text_settings(config), "attention_bias", Bias::no);
-  const auto attention = [bias](const Value& x, const Module& w, const Layer& layer) {
-    const auto [q, k, v] = layer.project(layer.norm(x, w["input_layernorm"]), w["self_attn"], bias);
-    const Value seen = layer.attend(rope(layer.norm(q, w["self_attn.q_norm"]), layer.angles),
-                                    rope(layer.norm(k, w["self_attn.k_norm"]), layer.angles), v);
-    return linear(seen, w["self_attn.o_proj"], layer.config.hidden, bias);
+Decoder qwen3_decoder(const Config& settings, const DecoderDefaults& defaults) {
+  const DecoderConfig config = read_decoder_config(settings, defaults);
+  const Bias bias = read_bias(text_settings(settings), "attention_bias", Bias::no);
+  const auto attention = [bias, epsilon = config.epsilon](const Value& x, const Module& w, const AttentionStep& step) {
+    const auto [q, k, v] = step.project(x, w, bias);
+    const Value seen = step.attend(rope(rms_norm(q, w["q_norm"], epsilon), step.angles),
+                                   rope(rms_norm(k, w["k_norm"], epsilon), step.angles), v);
+    return linear(seen, w["o_proj"], x.type().width(), bias);
   };
-  return {read_decoder_config(config, {.head_size = 128, .mrope = mrope}), attention, gated_feed_forward(Bias::no)};
+  return uniform_decoder(config, attention, gated_feed_forward(config, Bias::no));
 }
 
-Architecture qwen3(const Settings& settings) { return {qwen3_decoder(settings.config, MRope::none)}; }
+Architecture qwen3(const Settings& settings) { return {qwen3_decoder(settings.config, {.head_size = 128})}; }
 
 }  // namespace windlass

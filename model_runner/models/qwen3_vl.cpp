@@ -33,7 +33,7 @@ Value add_positions(Value x, const Module& w, const PatchLayout& layout) {
 }  // namespace
 
 Architecture qwen3_vl(const Settings& settings) {
-  const Decoder decoder = qwen3_decoder(settings.config, MRope::interleaved);
+  const Decoder decoder = qwen3_decoder(settings.config, {.head_size = 128, .mrope = MRope::interleaved});
   const Config vision = settings.config.child("vision_config");
   QwenTower tower = read_qwen_tower(settings, "hidden_size", defaults());
   tower.grid.layout.table_side = static_cast<int>(std::sqrt(vision.size("num_position_embeddings", 2304)));
