@@ -67,6 +67,28 @@ Attribute describe(std::string_view name, const T& value) {
   }
 }
 
+template <class T>
+void add_settings(const std::string& path, const T& value, const T& unset, std::vector<std::string>& settings) {
+  if constexpr (requires { T::kFields; }) {
+    const std::string prefix = path.empty() ? path : path + '.';
+    [&]<std::size_t... kIndex>(std::index_sequence<kIndex...>) {
+      (add_settings(prefix + std::string(T::kFields[kIndex]), std::get<kIndex>(members_of(value)),
+                    std::get<kIndex>(members_of(unset)), settings),
+       ...);
+    }(std::make_index_sequence<T::kFields.size()>{});
+  } else if constexpr (requires { value.has_value(); }) {
+    if (!value) return;
+    settings.push_back(path);
+    add_settings(path, *value, {}, settings);
+  } else if constexpr (requires { T::value_type::kFields; }) {
+    for (const auto& item : value) add_settings(path, item, {}, settings);
+  } else if constexpr (std::is_enum_v<T>) {
+    if (value != unset) settings.push_back(path + '=' + std::string(name_of(value)));
+  } else if (value != unset) {
+    settings.push_back(path);
+  }
+}
+
 }  // namespace
 
 bool Attribute::operator==(const Attribute& other) const { return name == other.name && value == other.value; }
@@ -74,6 +96,12 @@ bool Attribute::operator==(const Attribute& other) const { return name == other.
 Attribute::List attributes_of(const Op& operation) {
   return std::visit([](const auto& attributes) { return std::get<Attribute::List>(describe("", attributes).value); },
                     operation);
+}
+
+std::vector<std::string> settings_of(const Op& operation) {
+  std::vector<std::string> settings;
+  std::visit([&](const auto& attributes) { add_settings("", attributes, {}, settings); }, operation);
+  return settings;
 }
 
 bool operator==(const Node& a, const Node& b) {

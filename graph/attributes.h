@@ -19,6 +19,9 @@ struct Attribute {
 };
 
 Attribute::List attributes_of(const Op& operation);
+// The attributes that differ from their defaults, by path: "norm", "norm.gain", "sections.rotated". An enumeration
+// has its value too: "norm.kind=layer".
+std::vector<std::string> settings_of(const Op& operation);
 
 // Whether two nodes compute the same: one op, with equal attributes, inputs and output types.
 bool operator==(const Node& a, const Node& b);

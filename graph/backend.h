@@ -84,10 +84,11 @@ class Backend {
   virtual MemoryInfo memory() const = 0;
   // The precision it multiplies `weights` in when it is free to choose: that type, or a wider one.
   virtual DType precision_for(DType /*weights*/) const { return DType::f32; }
-  // Whether it runs this Rope or fused Linear, with these layouts and types. It must run every primitive.
+  // Whether it runs this node, with these attributes, layouts and types (graph/repertoire.h).
   virtual bool supports(const Node& node) const = 0;
 
-  // Plans memory at `bounds`, and reads and packs the weights. A State lives while a program names it.
+  // Plans memory at `bounds`, and reads and packs the weights. A State lives while a program names it. Throws
+  // GraphError for a node that it does not support.
   virtual std::unique_ptr<Program> compile(const Graph& graph, const Extents& bounds) = 0;
   // Replaces the KV cache. Programs compiled before or after use it from their next run.
   virtual void allocate_cache(const CacheShape& shape, std::int64_t pages) = 0;

@@ -4,6 +4,7 @@
 #include <cstdlib>
 #include <cstring>
 
+#include "graph/repertoire.h"
 #include "graph/rope_layout.h"
 #include "ops/device.h"
 #include "ops/instruction_sets.h"
@@ -13,6 +14,45 @@
 namespace windlass {
 namespace cpu {
 namespace {
+
+const Repertoire& repertoire() {
+  static const Repertoire kRepertoire{
+      {"Input", 0, "name"},
+      {"State", 0, "name"},
+      {"Parameter", 0, "weight"},
+      {"Constant", 0, "values"},
+      {"Add", 2},
+      {"Multiply", 2},
+      {"Negate", 1},
+      {"Activate", 1, "function=silu|gelu|gelu_tanh|quick_gelu"},
+      {"Convert", 1},
+      {"Reshape", 1},
+      {"Transpose", 1, "axes"},
+      {"Broadcast", 1},
+      {"Slice", 1, "axis start stop step"},
+      {"Split", 1, "axis parts"},
+      {"VariadicSplit", 1, "axis lengths"},
+      {"Concat", Repertoire::kAnyNumber, "axis"},
+      {"Gather", 2, "axis"},
+      {"Embed", 2, "table"},
+      {"OverlayRows", 3, "add"},
+      {"WriteRows", 3},
+      {"Norm", 1, "kind=layer epsilon gain shift"},
+      {"RopeTables", 1, "frequencies axis"},
+      {"Rope", 3, "pairing=interleaved rotated_width table_width"},
+      {"CacheWrite", 2, "layer part=values"},
+      {"PagedAttention", 5, "layer kv_heads scale precision=f16|bf16"},
+      {"SegmentAttention", 4, "scale precision=f16|bf16"},
+      {"Linear", 5,
+       "weight precision=f16|bf16 scale bias activation=silu|gelu|gelu_tanh|quick_gelu gated "
+       "norm norm.kind=layer norm.epsilon norm.gain norm.shift "
+       "rope rope.pairing=interleaved rope.rotated_width rope.table_width head_size "
+       "sections.width sections.rotated sections.cache sections.cache.layer sections.cache.part=values"},
+      {"SetHistory", 3},
+      {"Sample", 6, "usable_tokens"},
+  };
+  return kRepertoire;
+}
 
 // `work` returns how much it did.
 template <class Work>
@@ -44,9 +84,12 @@ class CpuBackend final : public Backend {
   DType precision_for(DType weights) const override {
     return weights == DType::bf16 && device_.kernels.multiplies_bf16 ? DType::bf16 : DType::f32;
   }
-  bool supports(const Node& node) const override { return !node.as<op::Rope>() || rope_layout(node).has_value(); }
+  bool supports(const Node& node) const override {
+    return repertoire().covers(node) && (!node.as<op::Rope>() || rope_layout(node).has_value());
+  }
 
   std::unique_ptr<Program> compile(const Graph& graph, const Extents& bounds) override {
+    repertoire().require(graph, *this);
     return compile_program(device_, graph, bounds);
   }
   void allocate_cache(const CacheShape& shape, std::int64_t pages) override { device_.allocate_cache(shape, pages); }

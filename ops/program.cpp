@@ -28,11 +28,12 @@ std::string profile_name(const Node& node) {
 
 // Empty for nodes that only name memory.
 Step make_any_step(const Site& site) {
+  if (site.node.inputs.empty() || site.node.as<op::Reshape>()) return {};
   if (is_strided(site.node)) return make_strided_step(site);
   return std::visit(
       [&](const auto& operation) -> Step {
         if constexpr (requires { make_step(operation, site); }) return make_step(operation, site);
-        return {};
+        throw GraphError("the CPU back end has no step for " + std::string(operation.kName));
       },
       site.node.op);
 }
