@@ -42,6 +42,7 @@ std::string_view name_of(Activation value) { return pick(value, {"none", "silu",
 std::string_view name_of(NormKind value) { return pick(value, {"rms", "layer"}); }
 std::string_view name_of(Pairing value) { return pick(value, {"rotate_half", "interleaved"}); }
 std::string_view name_of(CachePart value) { return pick(value, {"keys", "values"}); }
+std::string_view name_of(Scoring value) { return pick(value, {"softmax", "sigmoid"}); }
 
 template <class T>
 Attribute describe(std::string_view name, const T& value) {

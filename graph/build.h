@@ -60,6 +60,15 @@ Value segment_attention(op::SegmentAttention attributes, const Value& q, const V
 // The bare product. A bias is `+ parameter(bias)`; passes fold it in.
 Value linear(const Value& x, Weight weight, DType precision, DType type = DType::f32);
 
+struct Routing {
+  Value choices;
+  Value weights;
+};
+Routing route(op::Route attributes, const Value& logits);
+// The bare product, in f32. `weight` holds every expert's rows, one expert after another.
+Value expert_linear(const Value& x, const Value& choices, Weight weight, int experts, DType precision);
+Value expert_sum(op::ExpertSum attributes, const Value& y, const Value& weights, const Value& residual = {});
+
 Value overlay_rows(const Value& x, const Value& table, const Value& rows, bool add);
 Value write_rows(const Value& x, const Value& table, const Value& rows);
 Value cache_write(op::CacheWrite attributes, const Value& x, const Value& slots);
@@ -70,19 +79,23 @@ struct Angles {
 };
 Angles rope_tables(op::RopeTables attributes, const Value& positions);
 
-// Rotate-half RoPE in primitives, on all channels of x [n, heads, head size], from tables [n, head size / 2].
+// Rotate-half RoPE in primitives, on the first 2 * pairs channels of x [n, heads, head size], from tables [n, pairs].
 Value rope(const Value& x, const Angles& angles);
 
 Value set_history(const Value& history, const Value& slot, const Value& entries);
 // i32 [rows, words of SampleResult]. Operands are in the order of op::Sample::Operand.
 Value sample(op::Sample attributes, std::vector<Value> operands);
 
-// The same computation, declared to give another float type. For a Norm, a Rope, attention or arithmetic.
+// The same computation, declared to give another float type. For a Norm, a Rope, attention, a product or arithmetic.
 Value with_type(const Value& x, DType type);
 
 // The fused ops, for passes and kernel tests.
 Value fused_rope(op::Rope attributes, const Value& x, const Value& cos, const Value& sin,
                  std::optional<DType> type = {});
+// f32. The residual may be absent.
+Value fused_norm(op::Norm attributes, const Value& x, const Value& residual);
+// No section means the plain one.
+Value fused_expert_linear(op::ExpertLinear attributes, const Value& x, const Value& choices, DType type = DType::f32);
 
 struct LinearOperands {
   Value x;

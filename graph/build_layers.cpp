@@ -10,8 +10,6 @@ namespace {
 
 const TensorType kOrder{DType::order, {}};
 
-bool is_floats(const Value& x, int rank) { return x && is_float(x.dtype()) && x.type().rank() == rank; }
-
 bool is_list(const Value& x) { return x && x.dtype() == DType::i32 && x.type().rank() == 1; }
 
 bool is_records(const Value& x, std::int64_t words) {
@@ -19,18 +17,6 @@ bool is_records(const Value& x, std::int64_t words) {
 }
 
 TensorType one_index_a_row(const Value& x) { return {DType::i32, {x.shape().front()}}; }
-
-void check_norm(const NodeBuilder& node, const op::Norm& norm, const Value& x) {
-  const auto fits = [&](const Weight& weight) { return weight.rows() == x.type().width() && weight.columns() == 1; };
-  node.require(is_float(x.dtype()) && fits(norm.gain) && (!norm.shift || fits(norm.shift)),
-               "floats as wide as " + norm.gain.name());
-}
-
-Value norm(const op::Norm& attributes, const Value& x) {
-  NodeBuilder node(attributes, {x});
-  check_norm(node, attributes, x);
-  return node.value({DType::f32, x.shape()});
-}
 
 void check_rows(const NodeBuilder& node, const Value& x, const Value& table, const Value& rows) {
   node.require(is_floats(x, 2) && is_floats(table, 2) && table.node->as<op::State>() != nullptr &&
@@ -55,7 +41,11 @@ void check_sections(const NodeBuilder& node, const op::Linear& linear, const Lin
     width += section.width;
     rotated |= section.rotated;
     cached |= section.cache.has_value();
-    node.require(!section.rotated || (linear.head_size > 0 && section.width % linear.head_size == 0), "whole heads");
+    if (!section.rotated && !section.head_norm) continue;
+    node.require(linear.head_size > 0 && section.width % linear.head_size == 0, "whole heads");
+    if (!section.head_norm) continue;
+    node.require(section.head_norm->kind == NormKind::rms && !section.head_norm->shift, "an RMS norm on heads");
+    node.require_width(*section.head_norm, linear.head_size);
   }
   node.require(width * (linear.gated ? 2 : 1) == linear.weight.rows(), "sections that cover " + linear.weight.name());
   node.require(rotated == linear.rope.has_value(), "rope exactly where a section is rotated");
@@ -68,12 +58,10 @@ void check_sections(const NodeBuilder& node, const op::Linear& linear, const Lin
   }
   if (cached) node.require_type(operands.slots, one_index_a_row(operands.x), "slots");
   if (operands.residual || linear.gated || linear.activation != Activation::none) {
-    node.require(linear.sections.size() == 1 && !rotated && !cached, "one plain section");
+    node.require(linear.sections.size() == 1 && !rotated && !cached && !linear.sections.front().head_norm,
+                 "one plain section");
   }
-  if (operands.residual) {
-    node.require(is_floats(operands.residual, 2) && operands.residual.shape() == Shape{rows, width},
-                 "a residual of the output's shape");
-  }
+  node.require_residual(operands.residual, {rows, width});
 }
 
 }  // namespace
@@ -86,11 +74,19 @@ Value embed(Weight table, const Value& ids, const Value& last_tokens) {
 }
 
 Value rms_norm(const Value& x, Weight gain, float epsilon) {
-  return norm({NormKind::rms, epsilon, std::move(gain), {}}, x);
+  return fused_norm({NormKind::rms, epsilon, std::move(gain), {}}, x, {});
 }
 
 Value layer_norm(const Value& x, Weight gain, Weight shift, float epsilon) {
-  return norm({NormKind::layer, epsilon, std::move(gain), std::move(shift)}, x);
+  return fused_norm({NormKind::layer, epsilon, std::move(gain), std::move(shift)}, x, {});
+}
+
+Value fused_norm(op::Norm attributes, const Value& x, const Value& residual) {
+  NodeBuilder node(std::move(attributes), {x, residual});
+  node.require(is_float(x.dtype()), "floats");
+  node.require_width(node.attributes<op::Norm>(), x.type().width());
+  node.require_residual(residual, x.shape());
+  return node.value({DType::f32, x.shape()});
 }
 
 Value paged_attention(op::PagedAttention attributes, const Value& q, const Value& keys_written,
@@ -126,7 +122,7 @@ std::vector<Value> fused_linear(op::Linear attributes, const LinearOperands& ope
                "a matrix with the " + std::to_string(linear.weight.columns()) + " columns of " + linear.weight.name());
   node.require(!linear.bias || (linear.bias.rows() == linear.weight.rows() && linear.bias.columns() == 1),
                "a bias for each row of " + linear.weight.name());
-  if (linear.norm) check_norm(node, *linear.norm, x);
+  if (linear.norm) node.require_width(*linear.norm, x.type().width());
   check_sections(node, linear, operands);
 
   types.resize(linear.sections.size(), DType::f32);
@@ -169,6 +165,10 @@ Angles rope_tables(op::RopeTables attributes, const Value& positions) {
 }
 
 Value rope(const Value& x, const Angles& angles) {
+  const std::int64_t head_size = x.type().width();
+  if (const std::int64_t rotated = 2 * angles.cos.type().width(); rotated < head_size) {
+    return concat({rope(slice(x, -1, 0, rotated), angles), slice(x, -1, rotated, head_size)}, -1);
+  }
   const auto widen = [](const Value& table) { return unsqueeze(concat({table, table}, -1), 1); };
   const auto halves = split(x, -1, 2);
   return x * widen(angles.cos) + concat({-halves[1], halves[0]}, -1) * widen(angles.sin);

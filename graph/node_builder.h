@@ -31,6 +31,16 @@ class NodeBuilder {
     require(value && value.type() == type, std::string(role) + " as " + to_string(type));
   }
 
+  void require_width(const op::Norm& norm, std::int64_t width) const {
+    const auto fits = [&](const Weight& weight) { return weight.rows() == width && weight.columns() == 1; };
+    require(fits(norm.gain) && (!norm.shift || fits(norm.shift)), "floats as wide as " + norm.gain.name());
+  }
+
+  void require_residual(const Value& residual, const Shape& output) const {
+    require(!residual || (is_float(residual.dtype()) && residual.shape() == output),
+            "a residual of the output's shape");
+  }
+
   // Counts a negative axis from the end.
   int axis(int axis, int rank) const {
     require(axis >= -rank && axis < rank, "an axis within the rank");
@@ -52,6 +62,8 @@ class NodeBuilder {
  private:
   Node node_;
 };
+
+inline bool is_floats(const Value& x, int rank) { return x && is_float(x.dtype()) && x.type().rank() == rank; }
 
 // Whether `from` stretches to `to` as NumPy broadcasts.
 inline bool broadcasts_to(const Shape& from, const Shape& to) {

@@ -25,6 +25,7 @@ enum class Activation : std::uint8_t { none, silu, gelu, gelu_tanh, quick_gelu }
 enum class NormKind : std::uint8_t { rms, layer };
 enum class Pairing : std::uint8_t { rotate_half, interleaved };
 enum class CachePart : std::uint8_t { keys, values };
+enum class Scoring : std::uint8_t { softmax, sigmoid };
 
 // A row of the `sequences` input of paged attention. A step's tokens are grouped by sequence, in this order.
 struct SequenceRow {
@@ -173,7 +174,8 @@ struct WriteRows {
   static constexpr auto kFields = field_names();
 };
 
-// Normalises the last axis, multiplies by `gain` and adds `shift`, if there is one.
+// (x, optional residual of x's shape): normalises the last axis, multiplies by `gain`, and adds `shift` and then the
+// residual, where there is one.
 struct Norm {
   static constexpr std::string_view kName = "Norm";
   static constexpr auto kFields = field_names("kind", "epsilon", "gain", "shift");
@@ -234,10 +236,11 @@ struct SegmentAttention {
 
 // A run of a Linear's columns, which is one dense output [n, width]; or, if cached, an order edge.
 struct Section {
-  static constexpr auto kFields = field_names("width", "rotated", "cache");
+  static constexpr auto kFields = field_names("width", "rotated", "cache", "head_norm");
   std::int64_t width = 0;
   bool rotated = false;
   std::optional<CacheWrite> cache{};
+  std::optional<Norm> head_norm{};  // an RMS norm, as wide as one head
 };
 
 // x [n, columns] times the transpose of `weight`. In order:
@@ -245,10 +248,10 @@ struct Section {
 //   2. the product, accumulated in f32, plus bias / `scale`;
 //   3. if `precision` is f16, rounding to it, overflow included; then multiplication by `scale`;
 //   4. `activation`; if `gated`, only on the first half of the columns, which then multiplies the second half;
-//   5. `rope` on each head of the rotated sections, with f32 tables [n, rotated_width / 2];
+//   5. on each head, the section's `head_norm`; then, if it is rotated, `rope`, with f32 tables [n, rotated_width / 2];
 //   6. the residual, if that input is present.
 // Every back end runs 2 and 3 with `scale` and `bias`; it may decline the rest. A Linear with an activation or a
-// residual has one section, neither rotated nor cached.
+// residual has one section, with no head norm, and neither rotated nor cached.
 struct Linear {
   static constexpr std::string_view kName = "Linear";
   static constexpr auto kFields = field_names("weight", "precision", "norm", "scale", "bias", "activation", "gated",
@@ -264,8 +267,49 @@ struct Linear {
   Activation activation = Activation::none;
   bool gated = false;
   std::optional<Rope> rope{};
-  std::int64_t head_size = 0;  // set with `rope`
+  std::int64_t head_size = 0;  // set with `rope` or a head norm
   std::vector<Section> sections{};
+};
+
+// (f32 logits [n, experts]) -> i32 choices [n, top_k], f32 weights [n, top_k]. The best comes first, and ties go to
+// the lower index. With no `bias` the choice is by the logits themselves, and otherwise by score + bias. A weight is
+// the score, divided by the sum of the chosen scores if `normalise`, times `scale`. Choices are distinct and in range
+// whatever the logits hold, NaN included.
+struct Route {
+  static constexpr std::string_view kName = "Route";
+  static constexpr auto kFields = field_names("top_k", "scoring", "bias", "normalise", "scale");
+  int top_k = 1;
+  Scoring scoring = Scoring::softmax;
+  Weight bias{};
+  bool normalise = false;
+  float scale = 1;
+};
+
+// (x [n, columns] or [top_k * n, columns], i32 choices [n, top_k]) -> [top_k * n, width]. Row top_k * i + j is
+// `product` of x's row (i, or that same row) with the weights of expert choices[i][j].
+//
+// product.weight is [experts * width, columns]. If gated it has twice the rows: every expert's gate, and then every
+// expert's partner. `product` may have a norm, a scale, an activation and a gate. It has no bias, and one plain
+// section, of `width`.
+struct ExpertLinear {
+  static constexpr std::string_view kName = "ExpertLinear";
+  static constexpr auto kFields = field_names("experts", "product");
+  enum Operand : std::uint8_t { kX, kChoices };
+
+  int experts = 1;
+  Linear product;
+
+  std::int64_t width() const { return product.sections.front().width; }
+};
+
+// (y [top_k * n, w], f32 weights [n, top_k], optional residual [n, w]) -> [n, w]: y rounded to `precision`, weighted
+// and summed in the order of the choices, in f32; then the residual.
+struct ExpertSum {
+  static constexpr std::string_view kName = "ExpertSum";
+  static constexpr auto kFields = field_names("precision");
+  enum Operand : std::uint8_t { kY, kWeights, kResidual };
+
+  DType precision = DType::f32;
 };
 
 // (i32 history state [slots, vocabulary], i32 slot [1], i32 entries [entries, 2]) -> order.
@@ -292,11 +336,11 @@ struct Sample {
 
 }  // namespace op
 
-using Op =
-    std::variant<op::Input, op::State, op::Parameter, op::Constant, op::Add, op::Multiply, op::Negate, op::Activate,
-                 op::Convert, op::Reshape, op::Transpose, op::Broadcast, op::Slice, op::Split, op::VariadicSplit,
-                 op::Concat, op::Gather, op::Embed, op::OverlayRows, op::WriteRows, op::Norm, op::RopeTables, op::Rope,
-                 op::CacheWrite, op::PagedAttention, op::SegmentAttention, op::Linear, op::SetHistory, op::Sample>;
+using Op = std::variant<op::Input, op::State, op::Parameter, op::Constant, op::Add, op::Multiply, op::Negate,
+                        op::Activate, op::Convert, op::Reshape, op::Transpose, op::Broadcast, op::Slice, op::Split,
+                        op::VariadicSplit, op::Concat, op::Gather, op::Embed, op::OverlayRows, op::WriteRows, op::Norm,
+                        op::RopeTables, op::Rope, op::CacheWrite, op::PagedAttention, op::SegmentAttention, op::Linear,
+                        op::Route, op::ExpertLinear, op::ExpertSum, op::SetHistory, op::Sample>;
 
 std::string_view name_of(const Op& operation);
 

@@ -52,6 +52,15 @@ void quantise_rows(const WeightSource& source, std::int64_t first, std::int64_t 
   }
 }
 
+// A layer may stack hundreds of experts.
+std::string joined(const std::vector<std::string_view>& names) {
+  constexpr std::size_t kMostSpelledOut = 4;
+  std::string text(names.front());
+  if (names.size() > kMostSpelledOut) return text.append(" + ... + ").append(names.back());
+  for (const std::string_view name : std::span(names).subspan(1)) text.append(" + ").append(name);
+  return text;
+}
+
 }  // namespace
 
 void CodedSource::read(std::int64_t first, std::int64_t count, void* to) const {
@@ -90,14 +99,16 @@ Weight Weight::from_values(std::string name, std::int64_t rows, std::int64_t col
 
 Weight Weight::stack(std::span<const Weight> weights) {
   Weight stacked = weights.front();
+  std::vector<std::string_view> names{weights.front().name_};
   for (const Weight& next : weights.subspan(1)) {
     if (next.columns_ != stacked.columns_ || next.encoding_ != stacked.encoding_) {
       throw GraphError(next.name_ + " differs from " + stacked.name_ + " in columns or encoding");
     }
-    if (next.name_ != stacked.name_) stacked.name_ += " + " + next.name_;
+    if (next.name_ != names.back()) names.push_back(next.name_);
     stacked.rows_ += next.rows_;
     stacked.parts_.insert(stacked.parts_.end(), next.parts_.begin(), next.parts_.end());
   }
+  stacked.name_ = joined(names);
   return stacked;
 }
 
@@ -106,9 +117,11 @@ Weight Weight::slice_rows(std::int64_t first, std::int64_t count) const {
     throw GraphError(name_ + " has " + std::to_string(rows_) + " rows, not " + std::to_string(count) + " from row " +
                      std::to_string(first));
   }
-  Weight slice = *this;
+  Weight slice;  // not a copy: every packing thread would count references to every part
+  slice.name_ = name_;
   slice.rows_ = count;
-  slice.parts_.clear();
+  slice.columns_ = columns_;
+  slice.encoding_ = encoding_;
   std::int64_t part_begin = 0;
   for (const Part& part : parts_) {
     const std::int64_t begin = std::max(first, part_begin);

@@ -20,16 +20,22 @@ void round_all(DType type, Row values) {
   for (double& value : values) value = rounded(type, value);
 }
 
+// Each run of x that is as wide as the gain.
 void normalise(const op::Norm& norm, Tensor& x) {
+  const std::int64_t width = norm.gain.rows();
   const std::vector<float> gain = norm.gain.read_floats();
-  const std::vector<float> shift = values_or_zeros(norm.shift, x.width());
-  for (std::int64_t r = 0; r < x.rows(); ++r) {
-    const Row row = x.row(r);
-    const double mean = norm.kind == NormKind::layer ? std::reduce(row.begin(), row.end()) / x.width() : 0;
+  const std::vector<float> shift = values_or_zeros(norm.shift, width);
+  for (std::int64_t r = 0; r < std::ssize(x.data) / width; ++r) {
+    const Row row = x.part(r, width);
+    const double mean = norm.kind == NormKind::layer ? std::reduce(row.begin(), row.end()) / width : 0;
     for (double& value : row) value -= mean;
-    const double deviation = std::sqrt(dot(row, row.data()) / x.width() + norm.epsilon);
+    const double deviation = std::sqrt(dot(row, row.data()) / width + norm.epsilon);
     for (std::size_t i = 0; i < row.size(); ++i) row[i] = row[i] / deviation * gain[i] + shift[i];
   }
+}
+
+void add(const Tensor& addend, Tensor& sum) {
+  std::ranges::transform(sum.data, addend.data, sum.data.begin(), std::plus{});
 }
 
 void rotate(const op::Rope& rope, Row head, Row cos, Row sin) {
@@ -74,24 +80,23 @@ Tensor rounded_copy(Tensor x, DType type) {
   return x;
 }
 
-// Steps 5 and 6 of op::Linear, for one row.
-void write_sections(const op::Linear& op, const Call& call, std::int64_t row, Row columns) {
+// Steps 5 and 6 of op::Linear, for section `index`, which begins at column `first`.
+void write_section(const op::Linear& op, const Call& call, int index, Tensor& products, std::int64_t first) {
   using enum op::Linear::Operand;
-  for (int i = 0; i < std::ssize(op.sections); ++i) {
-    const op::Section& section = op.sections[i];
-    const Row values = columns.first(section.width);
-    columns = columns.subspan(section.width);
-    for (std::int64_t at = 0; section.rotated && at < section.width; at += op.head_size) {
-      rotate(*op.rope, values.subspan(at, op.head_size), call.in(kCos).row(row), call.in(kSin).row(row));
-    }
-    if (call.inputs[kResidual])
-      std::ranges::transform(values, call.in(kResidual).row(row), values.begin(), std::plus{});
-    if (section.cache) {
-      store(call.cache, *section.cache, call.in(kSlots).integer(row), values);
-    } else {
-      std::ranges::copy(values, call.out(i).row(row).begin());
-    }
+  const op::Section& section = op.sections[index];
+  Tensor values(products.rows(), section.width);
+  for (std::int64_t r = 0; r < values.rows(); ++r) {
+    std::ranges::copy(products.row(r).subspan(first, section.width), values.row(r).begin());
   }
+  if (section.head_norm) normalise(*section.head_norm, values);
+  if (call.inputs[kResidual]) add(call.in(kResidual), values);
+  for (std::int64_t r = 0; r < values.rows(); ++r) {
+    for (std::int64_t at = 0; section.rotated && at < section.width; at += op.head_size) {
+      rotate(*op.rope, values.row(r).subspan(at, op.head_size), call.in(kCos).row(r), call.in(kSin).row(r));
+    }
+    if (section.cache) store(call.cache, *section.cache, call.in(kSlots).integer(r), values.row(r));
+  }
+  if (!section.cache) call.out(index).data = std::move(values.data);
 }
 
 }  // namespace
@@ -126,6 +131,7 @@ void compute(const op::WriteRows&, const Call& call) {
 void compute(const op::Norm& op, const Call& call) {
   call.out().data = call.in().data;
   normalise(op, call.out());
+  if (call.inputs[1]) add(call.in(1), call.out());
 }
 
 void compute(const op::RopeTables& op, const Call& call) {
@@ -197,8 +203,7 @@ void compute(const op::SegmentAttention& op, const Call& call) {
   }
 }
 
-void compute(const op::Linear& op, const Call& call) {
-  Tensor x = call.in();
+Tensor product(const op::Linear& op, Tensor x) {
   if (op.norm) normalise(*op.norm, x);
   for (double& value : x.data) value = rounded(op.precision, value / op.scale);
 
@@ -207,14 +212,23 @@ void compute(const op::Linear& op, const Call& call) {
   const DType stored = op.precision == DType::f16 ? DType::f16 : DType::f32;
   const std::size_t width = bias.size() / (op.gated ? 2 : 1);
   std::vector<double> columns(bias.size());
+  Tensor products(x.rows(), static_cast<std::int64_t>(width));
   for (std::int64_t row = 0; row < x.rows(); ++row) {
     for (std::size_t c = 0; c < columns.size(); ++c) {
       columns[c] = rounded(stored, dot(x.row(row), &weight[c * x.width()]) + bias[c] / op.scale) * op.scale;
     }
     for (std::size_t c = 0; c < width; ++c) {
-      columns[c] = activated(op.activation, columns[c]) * (op.gated ? columns[width + c] : 1);
+      products.row(row)[c] = activated(op.activation, columns[c]) * (op.gated ? columns[width + c] : 1);
     }
-    write_sections(op, call, row, columns);
+  }
+  return products;
+}
+
+void compute(const op::Linear& op, const Call& call) {
+  Tensor products = product(op, call.in());
+  std::int64_t first = 0;
+  for (int index = 0; index < std::ssize(op.sections); first += op.sections[index++].width) {
+    write_section(op, call, index, products, first);
   }
 }
 

@@ -18,6 +18,8 @@ struct Tensor {
     for (const Dim& dim : type.shape) sizes.push_back(dim.at(extents));
   }
 
+  Tensor(std::int64_t rows, std::int64_t width) : sizes{rows, width}, data(rows * width) {}
+
   std::int64_t width() const { return sizes.back(); }
   std::int64_t rows() const { return std::ssize(data) / width(); }
   // Part `index`, when the data is cut into parts of `size`.
@@ -57,6 +59,8 @@ inline double rounded(DType type, double value) {
 }
 
 double activated(Activation function, double x);
+// Steps 1 to 4 of op::Linear.
+Tensor product(const op::Linear& op, Tensor x);
 // The flat index in `from` that broadcasts to flat index `index` of `to`.
 std::int64_t broadcast_index(std::span<const std::int64_t> from, std::span<const std::int64_t> to, std::int64_t index);
 
@@ -83,6 +87,9 @@ void compute(const op::CacheWrite& op, const Call& call);
 void compute(const op::PagedAttention& op, const Call& call);
 void compute(const op::SegmentAttention& op, const Call& call);
 void compute(const op::Linear& op, const Call& call);
+void compute(const op::Route& op, const Call& call);
+void compute(const op::ExpertLinear& op, const Call& call);
+void compute(const op::ExpertSum& op, const Call& call);
 void compute(const op::SetHistory&, const Call& call);
 void compute(const op::Sample& op, const Call& call);
 
