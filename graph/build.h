@@ -49,7 +49,7 @@ Value concat(std::vector<Value> parts, int axis);
 Value gather(const Value& x, const Value& indices, int axis);
 
 // These five give f32.
-Value embed(Weight table, const Value& ids, const Value& last_tokens = {});
+Value embed(Weight table, const Value& ids, const Value& last_tokens = {}, float scale = 1);
 Value rms_norm(const Value& x, Weight gain, float epsilon);
 Value layer_norm(const Value& x, Weight gain, Weight shift, float epsilon);
 Value paged_attention(op::PagedAttention attributes, const Value& q, const Value& keys_written,

@@ -66,9 +66,9 @@ void check_sections(const NodeBuilder& node, const op::Linear& linear, const Lin
 
 }  // namespace
 
-Value embed(Weight table, const Value& ids, const Value& last_tokens) {
+Value embed(Weight table, const Value& ids, const Value& last_tokens, float scale) {
   const std::int64_t columns = table.columns();
-  NodeBuilder node(op::Embed{std::move(table)}, {ids, last_tokens});
+  NodeBuilder node(op::Embed{std::move(table), scale}, {ids, last_tokens});
   node.require(is_list(ids) && (!last_tokens || is_list(last_tokens)), "lists of i32");
   return node.value({DType::f32, {ids.shape().front(), columns}});
 }

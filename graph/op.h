@@ -156,8 +156,9 @@ struct Gather {
 // A Linear of the same program may hold an equal weight: the two then share one packed copy.
 struct Embed {
   static constexpr std::string_view kName = "Embed";
-  static constexpr auto kFields = field_names("table");
+  static constexpr auto kFields = field_names("table", "scale");
   Weight table;
+  float scale = 1;  // multiplies each row
 };
 
 // (x [n, w], state [embeddings, w], i32 rows [n]): x, but where rows[i] >= 0 that row of the state replaces x[i],

@@ -34,7 +34,7 @@ const Repertoire& repertoire() {
       {"VariadicSplit", 1, "axis lengths"},
       {"Concat", Repertoire::kAnyNumber, "axis"},
       {"Gather", 2, "axis"},
-      {"Embed", 2, "table"},
+      {"Embed", 2, "table scale"},
       {"OverlayRows", 3, "add"},
       {"WriteRows", 3},
       {"Norm", 1, "kind=layer epsilon gain shift"},

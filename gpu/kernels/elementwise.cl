@@ -60,14 +60,14 @@ KERNEL gather(REGION(x), REGION(indices), REGION(out), int outer, int length, in
 
 // The table is packed as a plain Linear's weight.
 KERNEL embed(REGION(table), int table_type, int code_bits, int table_rows, REGION(ids), REGION(last_tokens), int slots,
-             REGION(out), int out_type, int rows, int width) {
+             float scale, REGION(out), int out_type, int rows, int width) {
   ROW_AND_COLUMN(rows, width);
   int id = AT(const int, ids)[row];
   if (id < 0 && -1 - id < slots) id = AT(const int, last_tokens)[-1 - id];
   const ulong at = tiled_index(stored_row(clamp(id, 0, table_rows - 1)), column, width);
   const float value = code_bits == 0 ? load1(table_type, AT(const void, table), at)
                                      : decode_element(code_bits, AT(const uchar, table), at);
-  store1(out_type, AT(void, out), index, value);
+  store1(out_type, AT(void, out), index, value * scale);
 }
 
 KERNEL overlay_rows(REGION(x), int x_type, REGION(table), int table_type, REGION(picks), REGION(out), int out_type,

@@ -99,7 +99,7 @@ Step plan_embed(Planner& planner, const NodePtr& node) {
     const Matrix out(recorder, {node});
     launch(recorder, out.elements(), packed, code_of(table.encoding().type), table.encoding().bits,
            narrow(table.rows()), recorder.region(node->inputs[0]), recorder.region(node->inputs[1]), slots,
-           recorder.region({node}), type_of({node}), out.rows, out.width);
+           node->as<op::Embed>()->scale, recorder.region({node}), type_of({node}), out.rows, out.width);
   };
 }
 

@@ -62,7 +62,7 @@ void check_embedding(Trial& trial, DType type) {
   const Value last_tokens = trial.integers({trial.size(Symbol::slots, 3)}, Indices{7, 300, 64});
   const Value ids = trial.integers({trial.size(Symbol::tokens, 5)}, Indices{0, -2, 299, -3, 17});
   const Value rows = embed(table, ids, last_tokens);
-  trial.check({rows, embed(trial.matrix(9, 20, type), trial.integers({2}, Indices{8, 3}))});
+  trial.check({rows, embed(trial.matrix(9, 20, type), trial.integers({2}, Indices{8, 3}), {}, 2.7F)});
   const DType precision = precision_on(trial.tested(), type);
   trial.check({rows, linear(rows, table, precision)}, precision);
 }

@@ -105,7 +105,7 @@ void compute(const op::Embed& op, const Call& call) {
   for (std::int64_t r = 0; r < call.out().rows(); ++r) {
     const std::int64_t id = call.in().integer(r);
     const Weight row = op.table.slice_rows(id < 0 ? call.in(1).integer(-1 - id) : id, 1);
-    std::ranges::copy(row.read_floats(), call.out().row(r).begin());
+    std::ranges::transform(row.read_floats(), call.out().row(r).begin(), [&](float x) { return x * op.scale; });
   }
 }
 

@@ -34,11 +34,12 @@ Step make_step(const op::Gather&, const Site& site) {
 Step make_step(const op::Embed& embed, const Site& site) {
   const std::shared_ptr<const PackedWeight> table = site.device.find_packed(embed.table);
   site.device.reserve_thread_scratch(table->depth());
-  return [site, table, width = embed.table.columns()](const Extents& extents) {
+  return [site, table, width = embed.table.columns(), scale = embed.scale](const Extents& extents) {
     site.device.pool.for_rows(site.input_type(0).elements(extents), width, [&](std::int64_t row, int thread) {
       const std::int32_t id = site.inputs[0].as<std::int32_t>()[row];
       float* values = site.device.thread_scratch(thread);
       table->unpack_row(id >= 0 ? id : site.inputs[1].as<std::int32_t>()[-1 - id], values);
+      for (std::int64_t i = 0; i < width; ++i) values[i] *= scale;
       site.outputs[0].write(site.device.kernels, row * width, width, values);
     });
   };
