@@ -1,11 +1,12 @@
 // The sizes of the KV cache. kernels/cache_layout.cl has the order of its elements.
 #pragma once
 
+#include "gpu/kernels/arguments.h"
 #include "graph/backend.h"
 
 namespace windlass::gpu {
 
-inline constexpr int kPageTokens = 16;
+inline constexpr int kPageTokens = args::kTokensInPage;
 
 // One page of one layer: keys and values, with heads padded to whole blocks of 8 channels.
 inline std::size_t page_bytes(const CacheShape& shape) {

@@ -1,8 +1,8 @@
-# Writes the files of FOLDER into OUTPUT, as the definition of kernel_files().
-file(GLOB names RELATIVE ${FOLDER} ${FOLDER}/*)
+# Writes FILES into OUTPUT, as the definition of kernel_files().
 set(entries "")
-foreach(name ${names})
-  file(READ ${FOLDER}/${name} text)
+foreach(path ${FILES})
+  get_filename_component(name ${path} NAME)
+  file(READ ${path} text)
   string(APPEND entries "      {\"${name}\", R\"windlass(${text})windlass\"},\n")
 endforeach()
 file(WRITE ${OUTPUT} "#include \"gpu/runtime/kernel_source.h\"

@@ -3,7 +3,6 @@
 #include <cstring>
 
 #include "gpu/coded_packing.h"
-#include "gpu/kernels/arguments.h"
 
 namespace windlass::gpu {
 namespace {

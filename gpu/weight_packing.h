@@ -4,12 +4,13 @@
 #include <optional>
 #include <vector>
 
+#include "gpu/kernels/arguments.h"
 #include "graph/op.h"
 
 namespace windlass::gpu {
 
-inline constexpr std::int64_t kTileRows = 128;
-inline constexpr std::int64_t kTileColumns = 64;
+inline constexpr std::int64_t kTileRows = args::kTileHeight;
+inline constexpr std::int64_t kTileColumns = args::kTileWidth;
 
 // The size of a matrix as tiles: tiled_index in kernels/common.cl.
 constexpr std::size_t tiled_bytes(std::int64_t rows, std::int64_t columns, DType type) {

@@ -19,7 +19,7 @@ ScoredToken scored_token(const SampleResult& result, std::optional<int> top_logp
   return {.token = result.token,
           .logprob = result.logprob,
           .rank = result.rank,
-          .top = {result.top.begin(), result.top.begin() + *top_logprobs}};
+          .top = {result.top, result.top + *top_logprobs}};
 }
 
 }  // namespace

@@ -1,5 +1,3 @@
-#include "arguments.h"
-
 // The tensor-core tiers multiply in 16 bits, beside which the hardware's approximations are exact.
 INLINE float4 times_sigmoid(float4 x, float4 of) {
 #if TIER == TIER_PORTABLE

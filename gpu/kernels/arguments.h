@@ -9,6 +9,8 @@ using Word64 = std::uint64_t;
 typedef ulong Word64;
 #endif
 
+enum { kTileHeight = 128, kTileWidth = 64, kTokensInPage = 16, kRowsInNarrowTile = 8 };
+
 // A Linear is up to three phases: Prepare makes its operand, a Product multiplies, and an Epilogue finishes.
 // Each lists the addresses it uses in `at`.
 
@@ -100,6 +102,18 @@ typedef struct {
   int kv_head_size;
 } Epilogue;
 
+// Some rows and some keys of one sequence, for each KV head. attention.cl says what rows are.
+typedef struct __attribute__((aligned(16))) {
+  int first_row;
+  int end_row;
+  int reach;       // token t sees the keys before t + reach
+  int first_page;  // in the page list; for a segment, in pages of its own that a kernel may lay out
+  int first_key;   // a position in the sequence; a segment's keys are numbered as its rows are
+  int end_key;
+  int first_split;  // with `splits`, the adjacent tiles that share these rows
+  int splits;
+} AttentionTile;
+
 enum { kQueries, kLayer, kPages, kTiles, kAttended, kSplits, kCounters, kAttendAddresses };
 
 // Decode attention, for attend_narrow in attention_decode.cl.
@@ -109,18 +123,41 @@ typedef struct {
   float scale;
 } Attend;
 
-// One entry in the persistent kernel's list. It is a product, a Prepare or attention: whichever has units, rows or
-// items.
 typedef struct {
   Product product;
   Epilogue epilogue;
-  Prepare prepare;
-  Attend attend;
+} Multiply;
+
+enum { kMultiplyLink, kPrepareLink, kAttendLink };
+
+// One entry in the persistent kernel's list.
+typedef struct {
+  int kind;
+  int unused;
+  union {
+    Multiply multiply;
+    Prepare prepare;
+    Attend attend;
+  } as;
 } Link;
 
 // The words that the persistent kernel counts in, which start at zero: one for its barrier, in a line of its own, and
 // one for each work-group.
 enum { kFirstGroupSignal = 32 };
+
+// The largest of some logits, the first token that has it, and the sum of their weights relative to it.
+typedef struct {
+  float largest;
+  int token;
+  float total;
+} Peak;
+
+// What sampling keeps of a slice of a row.
+typedef struct {
+  Peak raw;
+  Peak adjusted;
+  int non_finite;
+} Summary;
 
 enum { kCopy, kConvert, kAdd, kMultiply, kNegate, kActivate };
 enum { kLoopRank = 6 };

@@ -8,16 +8,7 @@
 
 #define CHUNKS ((HEAD + 7) / 8)  // runs of 8 channels
 #define WIDTH (8 * CHUNKS)
-#define NARROW_ROWS 8  // in the tiles whose keys may be split over work-groups
-
-// Some rows and some keys of one sequence, for each KV head. steps/attention_tiles.h has the host's side.
-typedef struct __attribute__((aligned(16))) {
-  int first_row, end_row;
-  int reach;               // token t sees the keys before t + reach
-  int first_page;          // where the sequence's pages begin
-  int first_key, end_key;  // positions in the sequence; dense keys are numbered as their rows are
-  int first_split, splits;  // the adjacent tiles that share these rows
-} AttentionTile;
+#define NARROW_ROWS ((int)kRowsInNarrowTile)  // in the tiles whose keys may be split over work-groups
 
 typedef struct {
   global const void *q, *keys, *values;  // in the cache, the last two are both the layer

@@ -1,5 +1,4 @@
 // A record's addresses arrive as regions after it, since only a kernel can turn a buffer into a pointer.
-#include "arguments.h"
 
 #define ADDRESS(name) ((ulong)AT(uchar, name))
 

@@ -3,7 +3,7 @@
 // A block of 8 by 8 is what ldmatrix and wgmma read, so a plain copy of a page is a tensor-core operand at any head
 // size, and a product's epilogue writes each block as one line of memory. gpu/cache_layout.h has the host's side.
 
-#define PAGE_TOKENS 16
+#define PAGE_TOKENS ((int)kTokensInPage)
 
 // The place of an element within a run of whole 8-token groups, `width` being a multiple of 8.
 INLINE int block_index(int token, int channel, int width) {

@@ -1,14 +1,6 @@
-// Types, addressing and small helpers for every kernel. The host defines GROUP and TIER.
-
-#define F32 0
-#define F16 1
-#define BF16 2
-#define I32 3
-#define U8 4
-
-#define TIER_PORTABLE 0
-#define TIER_MMA 1
-#define TIER_WGMMA 2
+// Types, addressing and small helpers for every kernel. The host defines GROUP and TIER, the tiers' names (TIER_MMA)
+// and the types' (BF16).
+#include "arguments.h"
 
 #define INLINE static inline __attribute__((always_inline))
 #define KERNEL kernel __attribute__((reqd_work_group_size(GROUP, 1, 1))) void
@@ -24,8 +16,8 @@ INLINE int size_of(int type) { return type == F32 || type == I32 ? 4 : type == U
 
 // Products read both operands as tiles of 128 rows by 64 columns, a row of tiles after another. Within a tile's row,
 // runs of 8 elements are permuted as tensor cores expect them in local memory, so a tile is copied there as it lies.
-#define TILE_ROWS 128
-#define TILE_COLUMNS 64
+#define TILE_ROWS ((int)kTileHeight)
+#define TILE_COLUMNS ((int)kTileWidth)
 #define TILE_ELEMENTS (TILE_ROWS * TILE_COLUMNS)
 
 INLINE ulong tiled_index(int row, int column, int width) {

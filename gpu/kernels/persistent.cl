@@ -36,7 +36,8 @@ INLINE bool next_block(global const Link* links, int count, Cursor* at) {
   at->left -= STAGE_BLOCKS;
   if (at->left > 0) return true;
   NO_UNROLL for (; at->link < count; at->link++, at->unit = -1) {
-    const Product product = links[at->link].product;
+    const Product product = links[at->link].as.multiply.product;
+    if (links[at->link].kind != kMultiplyLink) continue;
     if (at->unit < 0) at->unit = first_unit(product.shares);
     if (at->unit >= end_unit(product.shares)) continue;
     const Segment segment = segment_at(product.shares, at->unit);
@@ -132,13 +133,14 @@ INLINE void serve_team(global const Link* links, int count, local Link* current,
   if (lane_index() == 0 && clock != 0) read_clock(clock, 0);
   NO_UNROLL for (int i = 0; i < count; i++) {
     local const Link* link = current + i % 2;
-    if (link->product.shares.units > 0) {
-      prefetch_vectors(&link->epilogue);
-      if (lane_index() == 0) feed_operand(&link->product, &ring);
+    local const Multiply* multiply = &link->as.multiply;
+    if (link->kind == kMultiplyLink) {
+      prefetch_vectors(&multiply->epilogue);
+      if (lane_index() == 0) feed_operand(&multiply->product, &ring);
     }
     sync_warp();
     if (i + 1 < count) copy_link(links + i + 1, current + (i + 1) % 2);
-    const bool has_finish = link->product.shares.units > 0 && !finishes_in_place(link->product.shares);
+    const bool has_finish = link->kind == kMultiplyLink && !finishes_in_place(multiply->product.shares);
     NO_UNROLL for (int left = 1 + has_finish; left > 0; left--) run_barrier(arrivals, clock, ++barriers);
   }
 }
@@ -146,17 +148,18 @@ INLINE void serve_team(global const Link* links, int count, local Link* current,
 INLINE void work(int count, local const Link* current, Ring ring, global uint* signals, local TeamMemory* memory) {
   NO_UNROLL for (int i = 0; i < count; i++) {
     local const Link* link = current + i % 2;
-    if (uniform(link->product.shares.units) > 0) {
-      compute_factors(link, memory->product.factors);
-      multiply(link, &ring, signals, i + 1, memory);
-      if (!uniform(finishes_in_place(link->product.shares))) {
+    const int kind = uniform(link->kind);
+    if (kind == kMultiplyLink) {
+      compute_factors(&link->as.multiply, memory->product.factors);
+      multiply(&link->as.multiply, &ring, signals, i + 1, memory);
+      if (!uniform(finishes_in_place(link->as.multiply.product.shares))) {
         await_other_groups();
-        finish_partials(link, memory);
+        finish_partials(&link->as.multiply, memory);
       }
-    } else if (uniform(link->attend.items) > 0) {
-      attend(&link->attend, memory);
+    } else if (kind == kAttendLink) {
+      attend(&link->as.attend, memory);
     } else {
-      prepare(&link->prepare, memory);
+      prepare(&link->as.prepare, memory);
     }
     await_other_groups();
   }

@@ -49,7 +49,7 @@ INLINE void await_stage(const Ring* ring) {
 // work-group with the first can start from the other's sums, and finish the tile without a barrier.
 INLINE bool finishes_in_place(Shares shares) { return shares.share >= shares.depth; }
 
-INLINE void compute_factors(local const Link* link, local float* factors) {
+INLINE void compute_factors(local const Multiply* link, local float* factors) {
   if (link->epilogue.norm.parts == 0) return;
   NO_UNROLL for (int row = get_local_id(0); row < link->product.shares.end_row; row += TEAM) {
     float4 parts[kMostSquares / 4];
@@ -61,7 +61,7 @@ INLINE void compute_factors(local const Link* link, local float* factors) {
 }
 
 // A whole warp calls this, each half for one row of one tile. The sums are `staged`, or else the product's partials.
-INLINE void finish_lane(local const Link* link, local const TeamMemory* memory, int row, int pair, bool exists,
+INLINE void finish_lane(local const Multiply* link, local const TeamMemory* memory, int row, int pair, bool exists,
                         bool is_staged, local const float4* staged) {
   local const Epilogue* e = &link->epilogue;
   const Target target = target_of(e, pair);
@@ -84,7 +84,7 @@ INLINE void finish_lane(local const Link* link, local const TeamMemory* memory, 
 }
 
 // After a barrier. Warps take turns across work-groups, to involve every unit.
-INLINE void finish_partials(local const Link* link, local const TeamMemory* memory) {
+INLINE void finish_partials(local const Multiply* link, local const TeamMemory* memory) {
   const int first_row = link->product.shares.first_row;
   const uint quads = link->epilogue.pairs / 4, all = quads * (link->product.shares.end_row - first_row);
   NO_UNROLL for (uint first = (warp_index() * get_num_groups(0) + get_group_id(0)) * 32; first < all;
@@ -104,7 +104,7 @@ INLINE void stage_sums(const float* sums, local TeamMemory* memory) {
 }
 
 // The sums pass through local memory, since an output's two halves lie in different warps.
-INLINE void finish_in_place(local const Link* link, Segment segment, float* sums, local TeamMemory* memory) {
+INLINE void finish_in_place(local const Multiply* link, Segment segment, float* sums, local TeamMemory* memory) {
   const int end = min(link->product.shares.end_row - segment.first_row, WGMMA_WIDTH);
   const int within = lane_index() % TILE_QUADS * 4, pair = segment.weight_tile * (TILE_ROWS / 2) + within;
   NO_UNROLL for (int first = 0; first < end; first += STAGED_TOKENS) {
@@ -169,7 +169,7 @@ INLINE void multiply_coded_blocks(int blocks, Ring* ring, float* sums) {
 // The assembler overlaps wgmma only where it knows that a warp branches as one, which a shuffle tells it.
 INLINE int uniform(int value) { return shuffle_from(value, 0); }
 
-INLINE void multiply(local const Link* link, Ring* ring, global uint* signals, int nth, local TeamMemory* memory) {
+INLINE void multiply(local const Multiply* link, Ring* ring, global uint* signals, int nth, local TeamMemory* memory) {
   const Shares shares = link->product.shares;
   const bool in_place = uniform(finishes_in_place(shares));
   int unit = uniform(first_unit(shares));

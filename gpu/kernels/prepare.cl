@@ -1,5 +1,4 @@
 // Normalises, scales and rounds one row, with a team of TEAM work-items.
-#include "arguments.h"
 #include "rows.cl"
 
 #ifndef TEAM

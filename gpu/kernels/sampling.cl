@@ -1,44 +1,8 @@
-// What the kernels of op::Sample share; graph/sampling.h has the rules and the host's records.
+// What the kernels of op::Sample share; graph/sampling.h has the rules.
 //
 // scan_logits spreads a row over up to MAX_SLICES work-groups and is all the work that a greedy row needs. draw_tokens
 // then gives the row to one work-group, and so does report_logprobs.
-
-#define TOP_LOGPROBS 20
-#define IN_PROMPT (1 << 30)
-
-typedef struct {
-  int slot, scored_token;
-  float temperature;
-  int top_k;
-  float top_p, min_p, uniform;
-  int penalised;
-  float repetition_penalty, frequency_penalty, presence_penalty;
-  int first_bias, bias_count, mask, top_logprobs;
-} SampleRow;
-
-typedef struct {
-  int token;
-  float value;
-} TokenValue;
-
-typedef struct {
-  int token, non_finite;
-  float logprob;
-  int rank;
-  TokenValue top[TOP_LOGPROBS];
-} SampleResult;
-
-// The largest of some logits, the first token that has it, and the sum of their weights relative to it.
-typedef struct {
-  float largest;
-  int token;
-  float total;
-} Peak;
-
-typedef struct {
-  Peak raw, adjusted;
-  int non_finite;
-} Summary;
+#include "sample_records.h"
 
 // Logits are handled in octets: tokens 8 * octet to 8 * octet + 7.
 #define OCTET_LANES ((int8)(0, 1, 2, 3, 4, 5, 6, 7))

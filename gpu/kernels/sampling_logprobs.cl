@@ -39,7 +39,7 @@ KERNEL report_logprobs(REGION(logits), REGION(rows), REGION(summaries), REGION(r
   if (thread == 0) result->logprob = chosen - raw.largest - log_total, result->rank = larger + 1;
 
   // Each round takes the best of the work-items' own bests, and only its owner looks for another.
-  for (int place = 0; place < min(min(row.top_logprobs, TOP_LOGPROBS), vocabulary); ++place) {
+  for (int place = 0; place < min(min(row.top_logprobs, (int)kMaxTopLogprobs), vocabulary); ++place) {
     peaks[thread] = own;
     for (int reach = GROUP / 2; reach > 0; reach /= 2) {
       barrier(CLK_LOCAL_MEM_FENCE);
@@ -49,7 +49,7 @@ KERNEL report_logprobs(REGION(logits), REGION(rows), REGION(summaries), REGION(r
     const Peak best = peaks[0];
     if (best.token / 8 % GROUP == thread) {
       result->top[place].token = best.token;
-      result->top[place].value = best.largest - raw.largest - log_total;
+      result->top[place].logprob = best.largest - raw.largest - log_total;
       own = best_after(best, x, vocabulary);
     }
     barrier(CLK_LOCAL_MEM_FENCE);

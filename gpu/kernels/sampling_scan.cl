@@ -3,7 +3,7 @@
 
 INLINE float8 penalise(float8 logits, int8 history, const SampleRow* row) {
   const float8 repeated = select(logits * row->repetition_penalty, logits / row->repetition_penalty, logits > 0);
-  const int8 count = history & (IN_PROMPT - 1);
+  const int8 count = history & (kInPrompt - 1);
   const float8 loss = convert_float8(count) * row->frequency_penalty + row->presence_penalty;
   return select(logits, repeated, history != 0) - select((float8)(0), loss, count > 0);
 }
@@ -25,8 +25,8 @@ KERNEL scan_logits(REGION(logits), REGION(rows), REGION(biases), REGION(masks), 
   }
   barrier(CLK_GLOBAL_MEM_FENCE);
   for (int i = thread; i < row.bias_count; i += GROUP) {
-    const TokenValue bias = AT(const TokenValue, biases)[row.first_bias + i];
-    if (bias.token >= first * 8 && bias.token < end * 8) ((global float*)changed)[bias.token] = bias.value;
+    const TokenBias bias = AT(const TokenBias, biases)[row.first_bias + i];
+    if (bias.token >= first * 8 && bias.token < end * 8) ((global float*)changed)[bias.token] = bias.bias;
   }
   barrier(CLK_GLOBAL_MEM_FENCE);
 
@@ -65,7 +65,7 @@ KERNEL set_history(REGION(history), REGION(slot), REGION(entries), int count, in
   for (int token = first + get_local_id(0); token < end; token += GROUP) row[token] = 0;
   barrier(CLK_GLOBAL_MEM_FENCE);
   for (int i = get_local_id(0); i < count; i += GROUP) {
-    const int token = AT(const int, entries)[2 * i];
-    if (token >= first && token < end) row[token] = AT(const int, entries)[2 * i + 1];
+    const HistoryEntry entry = AT(const HistoryEntry, entries)[i];
+    if (entry.token >= first && entry.token < end) row[entry.token] = entry.value;
   }
 }

@@ -1,5 +1,4 @@
 // How work-groups divide a product, and where they leave their partial sums. Shares in arguments.h has the scheme.
-#include "arguments.h"
 
 // The units of one tile that fall to one work-group.
 typedef struct {

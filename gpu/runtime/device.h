@@ -46,7 +46,7 @@ class Kernel;
 int group_size(Kernel& kernel);
 const KernelSpec& spec_of(const Kernel& kernel);
 
-// A type as kernels name it: F32, F16, BF16, I32 or U8 in common.cl.
+// A type as kernels name it: F32, F16, BF16, I32 or U8.
 constexpr std::int32_t code_of(DType type) { return static_cast<std::int32_t>(type); }
 
 struct DeviceTraits {

@@ -31,6 +31,14 @@ void append_file(const std::string& name, std::set<std::string>& included, std::
 
 std::string kernel_source(const KernelSpec& spec) {
   auto defines = spec.defines;
+  defines.insert({{"F32", code_of(DType::f32)},
+                  {"F16", code_of(DType::f16)},
+                  {"BF16", code_of(DType::bf16)},
+                  {"I32", code_of(DType::i32)},
+                  {"U8", code_of(DType::u8)},
+                  {"TIER_PORTABLE", static_cast<int>(Tier::portable)},
+                  {"TIER_MMA", static_cast<int>(Tier::mma)},
+                  {"TIER_WGMMA", static_cast<int>(Tier::wgmma)}});
   defines["GROUP"] = spec.group_size;
   defines["TIER"] = static_cast<int>(spec.tier);
   std::string source;

@@ -16,7 +16,8 @@ void cut_rows(const SequenceRow& sequence, int group, int rows, std::vector<Atte
                      .end_row = end,
                      .reach = reach,
                      .first_page = sequence.first_page,
-                     .end_key = (end - 1) / group + reach});
+                     .end_key = (end - 1) / group + reach,
+                     .splits = 1});
   }
 }
 
@@ -72,7 +73,8 @@ std::vector<AttentionTile> tile_segments(std::span<const SegmentRow> segments, i
                        .end_row = std::min(row + rows, end),
                        .first_page = pages,
                        .first_key = first,
-                       .end_key = end});
+                       .end_key = end,
+                       .splits = 1});
     }
     pages += static_cast<int>(ceil_div(count, kPageTokens));
   }

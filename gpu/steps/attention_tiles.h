@@ -4,23 +4,14 @@
 #include <span>
 #include <vector>
 
+#include "gpu/kernels/arguments.h"
 #include "graph/op.h"
 
 namespace windlass::gpu {
 
-// Kernels run it once for each KV head.
-struct AttentionTile {
-  std::int32_t first_row = 0;
-  std::int32_t end_row = 0;
-  std::int32_t reach = 0;       // token t sees the keys before t + reach
-  std::int32_t first_page = 0;  // in the page list; for a segment, in pages of its own that a kernel may lay out
-  std::int32_t first_key = 0;   // a position in the sequence; a segment's keys are numbered as its rows are
-  std::int32_t end_key = 0;
-  std::int32_t first_split = 0;  // with `splits`, the adjacent tiles that share these rows
-  std::int32_t splits = 1;
-};
+using args::AttentionTile;
 
-inline constexpr int kNarrowRows = 8;
+inline constexpr int kNarrowRows = args::kRowsInNarrowTile;
 // A sequence with more rows than this in a step is bound by arithmetic rather than by reading its keys.
 inline constexpr int kMostNarrowRows = 4 * kNarrowRows;
 // One work-group merges a tile's splits, so more would cost more than they save.

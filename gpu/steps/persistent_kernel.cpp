@@ -16,15 +16,17 @@ Record with_addresses(Device& device, const Phase<Record>& phase) {
   return record;
 }
 
-args::Link record_of(Device& device, const Link& link) {
-  args::Link record{};
-  if (const auto* multiplication = std::get_if<Multiplication>(&link)) {
-    record.product = with_addresses(device, multiplication->product);
-    record.epilogue = with_addresses(device, multiplication->epilogue);
-  }
-  if (const auto* prepare = std::get_if<PreparePhase>(&link)) record.prepare = with_addresses(device, *prepare);
-  if (const auto* attend = std::get_if<AttendPhase>(&link)) record.attend = with_addresses(device, *attend);
-  return record;
+args::Link record_of(Device& device, const Multiplication& link) {
+  return {.kind = args::kMultiplyLink,
+          .as = {.multiply = {with_addresses(device, link.product), with_addresses(device, link.epilogue)}}};
+}
+
+args::Link record_of(Device& device, const PreparePhase& link) {
+  return {.kind = args::kPrepareLink, .as = {.prepare = with_addresses(device, link)}};
+}
+
+args::Link record_of(Device& device, const AttendPhase& link) {
+  return {.kind = args::kAttendLink, .as = {.attend = with_addresses(device, link)}};
 }
 
 // One for each barrier.
@@ -95,7 +97,7 @@ void PersistentKernel::launch(Recorder& recorder, Launches& launches, Persistent
   const std::size_t clock_bytes = is_timed ? round_up((2 * std::ssize(links) + 1) * 8, kLine) : 0;
   std::vector<std::byte> block(counter_bytes + clock_bytes);
   for (const Link& link : links) {
-    const args::Link record = record_of(device_, link);
+    const args::Link record = std::visit([&](const auto& phases) { return record_of(device_, phases); }, link);
     const Bytes bytes = std::as_bytes(std::span(&record, 1));
     block.insert(block.end(), bytes.begin(), bytes.end());
   }

@@ -3,6 +3,7 @@
 
 #include <algorithm>
 
+#include "gpu/kernels/arguments.h"
 #include "gpu/steps/host_records.h"
 
 namespace windlass::gpu {
@@ -10,7 +11,6 @@ namespace {
 
 constexpr int kMaxSlices = 32;
 constexpr int kScanGroup = 256;
-constexpr std::size_t kSummaryBytes = 7 * sizeof(float);
 
 Kernel& sampling_kernel(Device& device, std::string file, std::string name, int group_size) {
   return device.kernel({.file = std::move(file),
@@ -41,7 +41,7 @@ Step plan_sample(Planner& planner, const NodePtr& node) {
   const auto usable = static_cast<int>(node->as<op::Sample>()->usable_tokens);
   const auto most_rows = static_cast<std::size_t>(type.rows(planner.bounds()));
   const std::size_t adjusted_bytes = most_rows * round_up(vocabulary, 8) * sizeof(float);
-  planner.reserve_scratch(adjusted_bytes + most_rows * kMaxSlices * kSummaryBytes);
+  planner.reserve_scratch(adjusted_bytes + most_rows * kMaxSlices * sizeof(args::Summary));
 
   return [=](Recorder& recorder) {
     const auto operand = [&](op::Sample::Operand which) { return recorder.region(node->inputs[which]); };
