@@ -35,7 +35,6 @@ class Chain {
   void clear() { links_.clear(); }
 
  private:
-  void defer_norms();
   // Each launches the first of `links` and any that can join it, and returns how many that was.
   std::size_t launch_persistent(std::span<const Link> links, Recorder& recorder, Launches& launches);
   std::size_t launch_separately(std::span<const Link> links, Launches& launches);

@@ -28,6 +28,7 @@ class Planner {
   virtual void reserve_upload(std::size_t bytes) = 0;
   // A copy of `bytes` that lives as long as the program.
   virtual Region constant(Bytes bytes) = 0;
+  Region floats(const std::vector<float>& values) { return constant(std::as_bytes(std::span(values))); }
   virtual Region weight(const Weight& weight, const RowOrder& order) = 0;
   virtual Chain& chain() = 0;
 };

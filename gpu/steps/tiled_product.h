@@ -1,7 +1,7 @@
 // The host's side of kernels/product_tiles.cl: a Linear's product and epilogue in one launch, for many rows.
 #pragma once
 
-#include "gpu/steps/split_product.h"
+#include "gpu/steps/product_variants.h"
 
 namespace windlass::gpu {
 

@@ -1,0 +1,14 @@
+// The phase that follows a product: what it computes, and where it writes.
+#pragma once
+
+#include "gpu/steps/phases.h"
+#include "gpu/steps/step.h"
+
+namespace windlass::gpu {
+
+// `node` is the one that runs `linear`.
+EpiloguePhase plan_epilogue(Planner& planner, const NodePtr& node, const op::Linear& linear, const RowOrder& order);
+// For an op::Linear.
+EpiloguePhase bind_epilogue(EpiloguePhase epilogue, Recorder& recorder, const NodePtr& node);
+
+}  // namespace windlass::gpu

@@ -1,0 +1,16 @@
+// What one link can do for the next, found by comparing the regions that they write and read.
+#pragma once
+
+#include <vector>
+
+#include "gpu/steps/phases.h"
+
+namespace windlass::gpu {
+
+// Whether the multiplication's one output is all that `prepare` reads.
+bool writes_all_of(const Multiplication& multiplication, const PreparePhase& prepare);
+
+// Removes each Prepare that its neighbours can do as a DeferredNorm (kernels/arguments.h).
+void defer_norms(std::vector<Link>& links, Region squares);
+
+}  // namespace windlass::gpu

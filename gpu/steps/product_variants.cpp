@@ -1,0 +1,89 @@
+#include "gpu/steps/product_variants.h"
+
+#include <algorithm>
+
+namespace windlass::gpu {
+namespace {
+
+std::vector<ProductVariant> portable_variants(const DeviceTraits& traits, const ProductShape& shape) {
+  const auto variant = [&](const char* file, int tokens, int groups_per_unit) {
+    const KernelSpec spec{.file = file,
+                          .name = "multiply",
+                          .defines = {{"WEIGHT_TYPE", code_of(shape.weights)},
+                                      {"CODE_BITS", shape.code_bits},
+                                      {"OPERAND_TYPE", code_of(shape.operand)},
+                                      {"TOKENS", tokens}}};
+    return ProductVariant{spec, tokens, groups_per_unit};
+  };
+  // A CPU's compiler takes seconds over each coded kernel, so it gets one build of each file.
+  if (!traits.is_gpu && shape.code_bits != 0) {
+    return {variant("product_few_rows.cl", 1, 4), variant("product_many_rows.cl", 32, 3)};
+  }
+  return {variant("product_few_rows.cl", 1, 4), variant("product_few_rows.cl", 8, 2),
+          variant("product_many_rows.cl", 32, 3), variant("product_many_rows.cl", 128, 2)};
+}
+
+std::vector<ProductVariant> mma_variants(const ProductShape& shape) {
+  std::vector<ProductVariant> variants;
+  for (const int tokens : {8, 32, 64, 128}) {
+    KernelSpec spec{.file = "product_mma.cl",
+                    .name = "multiply",
+                    .defines = {{"TYPE", code_of(shape.operand)}, {"TOKENS", tokens}},
+                    .tier = Tier::mma,
+                    .max_registers = 128};
+    if (shape.code_bits != 0) {
+      if (tokens > 64) break;  // two stages would not fit in local memory
+      spec.file = "product_coded.cl";
+      spec.defines["CODE_BITS"] = shape.code_bits;
+    }
+    variants.push_back({spec, tokens, 2});
+  }
+  return variants;
+}
+
+std::vector<ProductVariant> variants_for(Planner& planner, const ProductShape& shape) {
+  if (tier_for(planner.device(), shape) == Tier::portable) return portable_variants(planner.device().traits(), shape);
+  if (!planner.chain().persistent()) return mma_variants(shape);
+  return {{.token_tile = 8}, {.token_tile = 32}, {.token_tile = 64}, {.token_tile = 128}};
+}
+
+}  // namespace
+
+Tier tier_for(const Device& device, const ProductShape& shape) {
+  return shape.weights == shape.operand && shape.operand != DType::f32 ? device.tier() : Tier::portable;
+}
+
+ProductShape shape_of(const op::Linear& linear, const RowOrder& order) {
+  return {.weight_rows = order.rows(),
+          .depth = static_cast<int>(ceil_div(linear.weight.columns(), kTileColumns)),
+          .weights = linear.weight.encoding().type,
+          .operand = linear.precision,
+          .code_bits = linear.weight.encoding().bits};
+}
+
+std::vector<ProductVariant> plan_variants(Planner& planner, const ProductShape& shape, std::int64_t most_rows) {
+  std::vector<ProductVariant> planned;
+  for (ProductVariant& variant : variants_for(planner, shape)) {
+    if (variant.spec) {
+      variant.kernel = &planner.device().kernel(*variant.spec);
+    } else {
+      planner.chain().persistent()->plan_product({variant.token_tile, shape.operand, shape.code_bits});
+    }
+    planned.push_back(variant);
+    if (variant.token_tile >= most_rows) break;
+  }
+  return planned;
+}
+
+const ProductVariant& variant_for(std::span<const ProductVariant> variants, std::int64_t rows) {
+  return *std::find_if(variants.begin(), variants.end() - 1,
+                       [&](const ProductVariant& variant) { return variant.token_tile >= rows; });
+}
+
+std::int64_t rows_in_a_pass(const ProductShape& shape) {
+  constexpr std::int64_t kMostPartialBytes = 64 << 20;
+  const std::int64_t row_bytes = shape.weight_rows * std::int64_t{sizeof(float)};
+  return std::max<std::int64_t>(1, kMostPartialBytes / row_bytes / kTileRows) * kTileRows;
+}
+
+}  // namespace windlass::gpu
