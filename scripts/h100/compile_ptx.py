@@ -9,19 +9,6 @@ from pathlib import Path
 BUILTINS = Path(__file__).with_name("builtins.h")
 CLANG = "clang-22"
 TARGET = ["-target", "nvptx64-nvidia-nvcl", "-march=sm_90", "-Xclang", "-target-feature", "-Xclang", "+ptx83"]
-    "-target",
-    "nvptx64-nvidia-nvcl",
-    "-march=sm_90",
-    "-Xclang",
-    "-target-feature",
-    "-Xclang",
-    "+ptx83",
-    "-O3",
-    "-S",
-    "-w",
-    "-o",
-    "-",
-]
 FRONT_END = [
     *("-x", "cl", "-cl-std=CL1.2", "-emit-llvm", "-Xclang", "-disable-llvm-passes"),
     *("-Xclang", "-mlink-builtin-bitcode", "-Xclang", "/usr/lib/clc/nvptx64--nvidiacl.bc"),
