@@ -52,7 +52,7 @@ class PagedSequences {
     trial_.check({attend(random_heads(heads_.query), written[0], written[1], step)}, type_);
   }
 
-  // The layer as the passes leave it, if the back end takes that form.
+  // The layer as the passes leave it.
   void check_fused_step(const std::vector<int>& counts, const op::Rope& rope) {
     constexpr std::int64_t kHidden = 128;
     const Step step = grow(counts);
@@ -68,7 +68,6 @@ class PagedSequences {
     const auto table = [&] { return trial_.floats({Symbol::tokens, rope.table_width}, DType::f32, 0.5F); };
     const Value x = trial_.floats({Symbol::tokens, kHidden});
     const auto parts = fused_linear(qkv, {.x = x, .angles = {table(), table()}, .slots = step.slots}, {precision_});
-    if (!trial_.tested().supports(*parts.front().node)) return;
     const Value seen = with_type(attend(split_heads(parts[0], heads_.size), parts[1], parts[2], step), precision_);
     trial_.check({linear(flatten(seen, 1), trial_.matrix(kHidden, q_width, type_), precision_)}, type_);
   }

@@ -24,6 +24,7 @@ std::vector<CheckResult> check_conformance(Backend& backend, std::string_view fi
       result.failure = error.what();
     }
     result.error = trial.worst_error();
+    result.declined = trial.declined();
     if (report) report(result);
   }
   return results;

@@ -13,8 +13,11 @@ struct CheckResult {
   std::string name;
   double error = 0;  // the worst error, as a share of the tolerance
   std::string failure;
+  std::string declined;  // the first op that the back end would not run; the rest of the check still ran
 
-  bool passed() const { return failure.empty(); }
+  bool failed() const { return !failure.empty(); }
+  bool skipped() const { return !failed() && !declined.empty(); }
+  bool passed() const { return !failed() && !skipped(); }
 };
 
 // Runs the checks whose names contain `filter`, reporting each as it ends. Replaces the back end's KV cache.

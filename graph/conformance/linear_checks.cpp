@@ -11,11 +11,6 @@ struct Types {
   DType precision;
 };
 
-// Adds a fused Linear's outputs, unless the back end declines it.
-void add_supported(const Trial& trial, const std::vector<Value>& outputs, std::vector<Value>& values) {
-  if (trial.tested().supports(*outputs.front().node)) values.insert(values.end(), outputs.begin(), outputs.end());
-}
-
 void check_product(Trial& trial, Types types) {
   const Weight ragged = trial.matrix(171, 147, types.weights);
   const Weight whole = trial.matrix(320, 576, types.weights);
@@ -50,13 +45,8 @@ void check_feed_forward(Trial& trial, Types types) {
   for (std::size_t i = 0; i < kRowCounts.size(); ++i) {
     const Value x = trial.floats({trial.size(Symbol::tokens, kRowCounts[i]), kHidden}, DType::f32, 3);
     plain.activation = kActivations[i % kActivations.size()];
-    std::vector<Value> values;
-    add_supported(trial, fused_linear(plain, {x}), values);
-    add_supported(trial, fused_linear(gated, {x}, {types.precision}), values);
-    const std::vector<Value> inner = fused_linear(gated, {x}, {types.precision});
-    if (trial.tested().supports(*inner.front().node))
-      add_supported(trial, fused_linear(down, {inner.front(), x}), values);
-    trial.check(values, types.precision);
+    const auto inner = [&] { return fused_linear(gated, {x}, {types.precision}).front(); };
+    trial.check({fused_linear(plain, {x}).front(), inner(), fused_linear(down, {inner(), x}).front()}, types.precision);
   }
 }
 
@@ -79,9 +69,7 @@ void check_sections(Trial& trial, Types types) {
       const Dim tokens = trial.size(Symbol::tokens, rows);
       const auto table = [&] { return trial.floats({tokens, qkv.rope->table_width}, DType::f32, 0.7F); };
       const LinearOperands operands{.x = trial.floats({tokens, 96}), .angles = {table(), table()}};
-      std::vector<Value> values;
-      add_supported(trial, fused_linear(qkv, operands, {types.precision, DType::f32, types.precision}), values);
-      trial.check(values, types.precision);
+      trial.check(fused_linear(qkv, operands, {types.precision, DType::f32, types.precision}), types.precision);
     }
   }
 }

@@ -97,9 +97,8 @@ void check_rope(Trial& trial, DType type) {
         x.emplace_back(head);
         table.emplace_back(width);
         const DType table_type = width == rotated ? type : DType::f32;
-        const Value value = fused_rope({pairing, rotated, width}, trial.floats(x, type),
-                                       trial.floats(table, table_type), trial.floats(table, table_type));
-        if (trial.tested().supports(*value.node)) values.push_back(value);
+        values.push_back(fused_rope({pairing, rotated, width}, trial.floats(x, type), trial.floats(table, table_type),
+                                    trial.floats(table, table_type)));
       }
     }
   }

@@ -41,30 +41,22 @@ Value exact_activations(Trial& trial, std::int64_t rows, std::int64_t columns) {
   return trial.data({DType::f32, {trial.size(Symbol::tokens, rows), columns}}, std::as_bytes(std::span(values)));
 }
 
-void check_supported(Trial& trial, std::vector<Value> values, DType accuracy) {
-  std::erase_if(values, [&](const Value& value) { return !trial.tested().supports(*value.node); });
-  if (!values.empty()) trial.check(values, accuracy);
-}
-
 void check_random(Trial& trial, const Encoding& encoding) {
   const DType precision = precision_on(trial.tested(), encoding.type);
   const Weight ragged = random_matrix(trial, 171, 147, encoding);
   const Weight whole = random_matrix(trial, 320, 576, encoding);
   const op::Linear scaled{.weight = ragged, .precision = precision, .scale = 8, .bias = trial.vector(171, DType::f32)};
   for (const int rows : {1, 2, 3, 8, 13, 33, 150}) {
-    check_supported(trial,
-                    {linear(exact_activations(trial, rows, 576), whole, precision),
-                     fused_linear(scaled, {exact_activations(trial, rows, 147)}).front()},
-                    precision);
+    trial.check({linear(exact_activations(trial, rows, 576), whole, precision),
+                 fused_linear(scaled, {exact_activations(trial, rows, 147)}).front()},
+                precision);
   }
 }
 
 void check_embedding(Trial& trial, const Encoding& encoding) {
   const Weight table = random_matrix(trial, 171, 147, encoding);
   const Value ids = trial.integers({trial.size(Symbol::tokens, 5)}, std::vector<std::int32_t>{170, 0, 33, 33, 95});
-  if (trial.tested().supports(*linear(trial.floats({1, 147}), table, DType::f32).node)) {
-    trial.check({embed(table, ids)}, precision_on(trial.tested(), encoding.type));
-  }
+  trial.check({embed(table, ids)}, precision_on(trial.tested(), encoding.type));
 }
 
 // Rows of one sign, of alternating signs, and with one spike, all at full scale: any overflow in a narrow sum shows.
@@ -88,7 +80,7 @@ void check_extremes(Trial& trial, const Encoding& encoding) {
     const Value input =
         trial.data({DType::f32, {trial.size(Symbol::tokens, rows), kColumns}}, std::as_bytes(std::span(x)));
     // Rounding two equal neighbours may cost 1 part in 127.
-    check_supported(trial, {linear(input, weight, precision)}, encoding.integer_products ? DType::bf16 : precision);
+    trial.check({linear(input, weight, precision)}, encoding.integer_products ? DType::bf16 : precision);
   }
 }
 

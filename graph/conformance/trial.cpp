@@ -87,6 +87,15 @@ void Trial::allocate_cache(const CacheShape& shape, std::int64_t pages) {
   reference_->allocate_cache(shape, pages);
 }
 
+bool Trial::takes(const Value& value) {
+  const Graph graph("needed", {{"value", value}});
+  const auto refused =
+      std::ranges::find_if(graph.nodes(), [&](const NodePtr& node) { return !tested_.supports(*node); });
+  if (refused == graph.nodes().end()) return true;
+  if (declined_.empty()) declined_ = name_of((*refused)->op);
+  return false;
+}
+
 std::pair<Trial::Results, Trial::Results> Trial::run(std::vector<Output> outputs) {
   const bool returns = std::ranges::count(outputs, Output::Kind::host, &Output::kind) > 0;
   const Graph graph("check", std::move(outputs));
@@ -113,11 +122,13 @@ void Trial::check(const std::vector<Value>& values, DType precision) {
   std::vector<Output> outputs;
   std::vector<Value> returned;
   for (const Value& value : values) {
+    if (!takes(value)) continue;
     const bool effect = value.dtype() == DType::order;
     outputs.push_back(
         {"output " + std::to_string(outputs.size()), value, effect ? Output::Kind::effect : Output::Kind::host});
     if (!effect) returned.push_back(value);
   }
+  if (outputs.empty()) return;
   const auto [got, expected] = run(std::move(outputs));
   for (std::size_t i = 0; i < returned.size(); ++i) {
     const DType type = returned[i].dtype();

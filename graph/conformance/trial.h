@@ -28,6 +28,7 @@ class Trial {
 
   const Backend& tested() const { return tested_; }
   double worst_error() const { return worst_error_; }
+  const std::string& declined() const { return declined_; }
   std::mt19937& random() { return random_; }
 
   // Sets a symbol's size for the inputs and runs that follow. Programs are compiled with room to spare.
@@ -46,10 +47,12 @@ class Trial {
   op::Norm norm(NormKind kind, std::int64_t width, DType type);
   void allocate_cache(const CacheShape& shape, std::int64_t pages);
 
+  // Whether the tested back end supports all that `value` needs. If not, the check counts as skipped.
+  bool takes(const Value& value);
   // Runs `outputs` on both back ends and returns the tested one's host outputs, then the reference's. The tested one
   // goes stage by stage. Programs, and so their states, live as long as the trial.
   std::pair<Results, Results> run(std::vector<Output> outputs);
-  // Runs and compares. Order edges are run for their effect; integers must be equal.
+  // Runs and compares the values that it takes. Order edges are run for their effect; integers must be equal.
   void check(const std::vector<Value>& values, DType precision = DType::f32);
   void record(double error, const std::string& what);
 
@@ -62,6 +65,7 @@ class Trial {
   Extents bounds_;
   std::vector<std::pair<std::string, std::vector<std::byte>>> inputs_;
   double worst_error_ = 0;
+  std::string declined_;
 };
 
 struct Check {

@@ -1,4 +1,5 @@
 // windlass devices: what this machine can run on, and whether its kernels are right.
+#include <algorithm>
 #include <iomanip>
 #include <iostream>
 
@@ -41,23 +42,28 @@ std::vector<DeviceOptions> checked_devices(const DeviceOptions& asked) {
 }
 
 void print_result(const CheckResult& result) {
-  std::cout << (result.passed() ? "  ok    " : "  FAIL  ") << std::left << std::setw(40) << result.name << ' ';
+  const char* verdict = result.skipped() ? "  skip  " : "  ok    ";
+  std::cout << (result.failed() ? "  FAIL  " : verdict) << std::left << std::setw(40) << result.name << ' ';
   if (result.passed()) std::cout << std::fixed << std::setprecision(2) << result.error << " of the tolerance";
+  if (result.skipped()) std::cout << "the back end declines this " << result.declined;
   std::cout << result.failure << '\n' << std::flush;
 }
 
 int check_devices(const DevicesFlags& flags) {
   std::int64_t passed = 0;
   std::int64_t failed = 0;
+  std::int64_t skipped = 0;
   for (DeviceOptions& options : checked_devices(flags.device)) {
     options.build_ahead = false;
     const auto backend = make_backend(options);
     std::cout << backend->device().name << " (" << backend->device().kernels << ")\n";
-    for (const CheckResult& result : check_conformance(*backend, flags.filter, print_result))
-      ++(result.passed() ? passed : failed);
+    const std::vector<CheckResult> results = check_conformance(*backend, flags.filter, print_result);
+    if (results.empty()) throw std::invalid_argument("--filter: no check has '" + flags.filter + "' in its name");
+    passed += std::ranges::count_if(results, &CheckResult::passed);
+    failed += std::ranges::count_if(results, &CheckResult::failed);
+    skipped += std::ranges::count_if(results, &CheckResult::skipped);
   }
-  if (passed + failed == 0) throw std::invalid_argument("--filter: no check has '" + flags.filter + "' in its name");
-  std::cout << passed << " passed, " << failed << " failed\n";
+  std::cout << passed << " passed, " << failed << " failed, " << skipped << " skipped\n";
   return failed == 0 ? 0 : 1;
 }
 

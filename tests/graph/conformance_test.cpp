@@ -23,7 +23,17 @@ TEST(Conformance, FailsABackEndThatIsOneInAThousandOff) {
   };
   const auto results = check_conformance(backend, "linear/product/f32");
   ASSERT_EQ(results.size(), 1U);
+  EXPECT_TRUE(results.front().failed());
+}
+
+TEST(Conformance, SkipsACheckOfWhichAnyPartIsDeclined) {
+  AlteredBackend backend;
+  backend.declines = [](const Node& node) { return node.as<op::Linear>() && node.as<op::Linear>()->gated; };
+  const auto results = check_conformance(backend, "linear/feed_forward/f32");
+  ASSERT_EQ(results.size(), 1U);
+  EXPECT_TRUE(results.front().skipped());
   EXPECT_FALSE(results.front().passed());
+  EXPECT_EQ(results.front().declined, "Linear");
 }
 
 }  // namespace
