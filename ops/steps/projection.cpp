@@ -1,0 +1,125 @@
+#include "ops/steps/projection.h"
+
+namespace windlass::cpu {
+namespace {
+
+// A block's rows should stay in the second-level cache while the weights stream past.
+constexpr std::int64_t kBlockBytes = 256 << 10;
+constexpr std::int64_t kFewestBlockRows = 48;
+constexpr std::int64_t kMostBlockRows = 144;
+constexpr std::int64_t kTasksPerThread = 12;
+constexpr std::int64_t kCacheLine = 64;
+
+RowFormat row_format(const op::Linear& linear, const PackedWeight& weight, const Kernels& kernels) {
+  if (linear.weight.encoding().is_coded() && linear.weight.encoding().integer_products) return RowFormat::blocks;
+  const bool pairs = kernels.multiplies_bf16 && weight.format() == PanelFormat::bf16 && linear.precision == DType::bf16;
+  return pairs ? RowFormat::bf16 : RowFormat::f32;
+}
+
+// An odd number of cache lines, so that a tile's rows fall in different cache sets.
+std::int64_t row_stride(RowFormat format, std::int64_t depth) {
+  const std::int64_t bytes = format == RowFormat::blocks
+                                 ? depth / kQuantisedGroup * sizeof(ActivationBlock)
+                                 : depth * size_of(format == RowFormat::bf16 ? DType::bf16 : DType::f32);
+  return (ceil_div(bytes, kCacheLine) | 1) * kCacheLine;
+}
+
+}  // namespace
+
+Projection::Projection(const op::Linear& linear, const Site& site)
+    : linear_(linear),
+      device_(site.device),
+      kernels_(site.device.kernels),
+      input_(site.inputs.front()),
+      weight_(site.device.find_packed(linear.weight)),
+      bias_(linear.bias ? linear.bias.read_floats() : std::vector<float>()),
+      x_format_(row_format(linear, *weight_, kernels_)),
+      x_stride_(row_stride(x_format_, weight_->depth())) {
+  if (linear.norm) norm_.emplace(*linear.norm);
+  for (float& bias : bias_) bias /= linear.scale;
+  site.device.reserve_shared_scratch(site.input_type(0).rows(site.bounds) * x_stride_);
+  device_.reserve_thread_scratch(scratch_size());
+}
+
+std::int64_t Projection::scratch_size() const {
+  const auto blocks = [&](std::int64_t rows) { return (2 * rows + 1) * stride_for(rows); };
+  return std::max(blocks(kMostBlockRows), blocks(kMostStreamedRows)) + weight_->depth() * kernels_.panel_width;
+}
+
+// In floats. A strip may be rounded up to whole heads, and begin and end inside a panel.
+std::int64_t Projection::stride_for(std::int64_t rows) const {
+  const std::int64_t panels = rows <= kMostStreamedRows ? kMostStreamedPanels : kMostPanels;
+  return (panels + 2) * kernels_.panel_width + round_up(linear_.head_size, kernels_.panel_width);
+}
+
+int Projection::tile_rows() const {
+  return x_format_ == RowFormat::blocks ? kernels_.integer_tile_rows : kernels_.tile_rows;
+}
+
+std::int64_t Projection::most_block_rows() const {
+  return round_up(std::clamp(kBlockBytes / x_stride_, kFewestBlockRows, kMostBlockRows), tile_rows());
+}
+
+std::int64_t Projection::block_rows(std::int64_t rows) const {
+  return round_up(ceil_div(rows, ceil_div(rows, most_block_rows())), tile_rows());
+}
+
+std::int64_t Projection::strip_panels(std::int64_t panels) const {
+  const std::int64_t each = panels / device_.pool.size() / kTasksPerThread;
+  return std::bit_floor(static_cast<std::uint64_t>(std::clamp<std::int64_t>(each, 1, kMostPanels)));
+}
+
+void Projection::prepare(std::int64_t rows) const {
+  device_.pool.for_rows(rows, weight_->depth(), [&](std::int64_t row, int thread) { prepare_row(row, thread); });
+}
+
+void Projection::prepare_row(std::int64_t row, int thread) const {
+  const std::int64_t width = linear_.weight.columns();
+  std::byte* prepared = device_.shared_scratch() + row * x_stride_;
+  float* x = x_format_ == RowFormat::f32 ? reinterpret_cast<float*>(prepared) : device_.thread_scratch(thread);
+  if (norm_) {
+    norm_->apply(kernels_, input_.read(kernels_, row * width, width, x), x);
+  } else {
+    kernels_.widen(input_.at(row * width), input_.type, x, width);
+  }
+  if (linear_.scale != 1) kernels_.scale(x, 1 / linear_.scale, x, width);
+  if (x_format_ == RowFormat::f32) kernels_.round_to(linear_.precision, x, width);
+  std::fill(x + width, x + weight_->depth(), 0.0F);
+  if (x_format_ == RowFormat::bf16) kernels_.narrow(x, prepared, DType::bf16, weight_->depth());
+  if (x_format_ == RowFormat::blocks) {
+    kernels_.quantise(x, weight_->format(), reinterpret_cast<ActivationBlock*>(prepared),
+                      weight_->depth() / kQuantisedGroup);
+  }
+}
+
+// Computes the panels that cover `columns`, and returns where the first row's begin.
+float* Projection::multiply(PreparedRows rows, Range columns, float* block) const {
+  const std::int64_t width = kernels_.panel_width;
+  const std::int64_t first_panel = columns.first / width;
+  Product product = weight_->product(first_panel, ceil_div(columns.first + columns.count, width) - first_panel);
+  product.x_format = x_format_;
+  product.x = rows.x;
+  product.x_stride = x_stride_;
+  product.rows = rows.count;
+  product.out = block;
+  product.out_stride = stride_for(rows.count);
+  product.scratch = block + rows.count * product.out_stride;
+  kernels_.product(product);
+  return block + columns.first % width;
+}
+
+void Projection::add_bias_and_scale(float* y, Range columns) const {
+  if (!bias_.empty()) kernels_.add(y, bias_.data() + columns.first, y, columns.count);
+  if (linear_.precision == DType::f16) kernels_.round_to(DType::f16, y, columns.count);
+  if (linear_.scale != 1) kernels_.scale(y, linear_.scale, y, columns.count);
+}
+
+void Projection::activate(float* y, float* factors, Range columns) const {
+  add_bias_and_scale(y, columns);
+  if (linear_.activation != Activation::none) kernels_.activate(linear_.activation, y, y, columns.count);
+  if (!linear_.gated) return;
+  add_bias_and_scale(factors, partners_of(columns));
+  kernels_.multiply(y, factors, y, columns.count);
+}
+
+}  // namespace windlass::cpu

@@ -1,0 +1,79 @@
+// Steps 1 to 4 of op::Linear, which an ExpertLinear shares: a prologue for each row, then blocks of the product.
+#pragma once
+
+#include <optional>
+
+#include "ops/steps/step.h"
+
+namespace windlass::cpu {
+
+struct Range {
+  std::int64_t first = 0;
+  std::int64_t count = 0;
+};
+
+// Adjacent rows that have been through the prologue.
+struct PreparedRows {
+  const std::byte* x = nullptr;
+  std::int64_t count = 0;
+};
+
+class Projection {
+ public:
+  // Wide strips spread the cost of the epilogue's calls, and narrow ones balance the threads.
+  static constexpr std::int64_t kMostPanels = 16;
+  // Streamed rows want far wider strips, since the processor takes a while to notice each new stream.
+  static constexpr std::int64_t kMostStreamedPanels = 64 * kStreams;
+  static constexpr int kShortestRun = 2 * kStreams;
+
+  // The site's first input is x.
+  Projection(const op::Linear& linear, const Site& site);
+
+  // Runs the prologue on all of x, into the shared scratch.
+  void prepare(std::int64_t rows) const;
+  PreparedRows prepared(Range rows) const { return {device_.shared_scratch() + rows.first * x_stride_, rows.count}; }
+  std::int64_t row_bytes() const { return x_stride_; }
+  // How much of a thread's scratch it uses, in floats.
+  std::int64_t scratch_size() const;
+
+  // The rows in each of the fewest equal blocks that stay in cache.
+  std::int64_t block_rows(std::int64_t rows) const;
+  std::int64_t most_block_rows() const;
+  // The panels in a strip that give each thread several tasks, out of `panels` in all blocks together.
+  std::int64_t strip_panels(std::int64_t panels) const;
+
+  // Computes a block, and calls finish(row, y, spare) with each of its rows while that is in cache. `columns` are rows
+  // of the weight; `spare` has room for as many floats.
+  template <class Finish>
+  void run(PreparedRows rows, Range columns, int thread, const Finish& finish) const {
+    const std::int64_t stride = stride_for(rows.count);
+    float* spare = device_.thread_scratch(thread);
+    float* products = multiply(rows, columns, spare + stride);
+    float* factors = linear_.gated ? multiply(rows, partners_of(columns), spare + (rows.count + 1) * stride) : products;
+    for (std::int64_t row = 0; row < rows.count; ++row) {
+      activate(products + row * stride, factors + row * stride, columns);
+      finish(row, products + row * stride, spare);
+    }
+  }
+
+ private:
+  void prepare_row(std::int64_t row, int thread) const;
+  std::int64_t stride_for(std::int64_t rows) const;
+  int tile_rows() const;
+  Range partners_of(Range columns) const { return {columns.first + linear_.weight.rows() / 2, columns.count}; }
+  float* multiply(PreparedRows rows, Range columns, float* block) const;
+  void add_bias_and_scale(float* y, Range columns) const;
+  void activate(float* y, float* factors, Range columns) const;
+
+  const op::Linear& linear_;
+  Device& device_;
+  const Kernels& kernels_;
+  Buffer input_;
+  std::shared_ptr<const PackedWeight> weight_;
+  std::optional<LoadedNorm> norm_;
+  std::vector<float> bias_;
+  RowFormat x_format_;
+  std::int64_t x_stride_;  // in bytes
+};
+
+}  // namespace windlass::cpu
