@@ -53,18 +53,21 @@ class PagedSequences {
   }
 
   // The layer as the passes leave it.
-  void check_fused_step(const std::vector<int>& counts, const op::Rope& rope) {
+  void check_fused_step(const std::vector<int>& counts, const op::Rope& rope, bool head_norms = false) {
     constexpr std::int64_t kHidden = 128;
     const Step step = grow(counts);
     const std::int64_t q_width = heads_.query * heads_.size;
     const std::int64_t kv_width = heads_.kv * heads_.size;
-    const op::Linear qkv{.weight = trial_.matrix(q_width + 2 * kv_width, kHidden, type_),
-                         .precision = precision_,
-                         .norm = trial_.norm(NormKind::rms, kHidden, type_),
-                         .bias = trial_.vector(q_width + 2 * kv_width, type_),
-                         .rope = rope,
-                         .head_size = heads_.size,
-                         .sections = {{q_width, true}, {kv_width, true, kKeys}, {kv_width, false, kValues}}};
+    op::Linear qkv{.weight = trial_.matrix(q_width + 2 * kv_width, kHidden, type_),
+                   .precision = precision_,
+                   .norm = trial_.norm(NormKind::rms, kHidden, type_),
+                   .bias = trial_.vector(q_width + 2 * kv_width, type_),
+                   .rope = rope,
+                   .head_size = heads_.size,
+                   .sections = {{q_width, true}, {kv_width, true, kKeys}, {kv_width, false, kValues}}};
+    for (op::Section& section : std::span(qkv.sections).first(head_norms ? 2 : 0)) {
+      section.head_norm = trial_.norm(NormKind::rms, heads_.size, type_);
+    }
     const auto table = [&] { return trial_.floats({Symbol::tokens, rope.table_width}, DType::f32, 0.5F); };
     const Value x = trial_.floats({Symbol::tokens, kHidden});
     const auto parts = fused_linear(qkv, {.x = x, .angles = {table(), table()}, .slots = step.slots}, {precision_});
@@ -152,6 +155,14 @@ void check_fused_layer(Trial& trial, Heads heads, const op::Rope& rope, DType ty
   }
 }
 
+void check_layer_with_head_norms(Trial& trial, Heads heads, const op::Rope& rope, DType type) {
+  PagedSequences sequences(trial, heads, type, {150, 130, 140, 130});
+  for (const std::vector<int>& counts :
+       {std::vector{90, 70, 80, 61}, {30, 30, 30, 39}, {16, 16, 16, 16}, {5, 9, 9, 10}, {2, 2, 2, 2}, {1, 0, 0, 0}}) {
+    sequences.check_fused_step(counts, rope, true);
+  }
+}
+
 void check_segments(Trial& trial, Heads heads, DType type) {
   const DType precision = precision_on(trial.tested(), type);
   const Shape shape{Dim(trial.size(Symbol::cells, 107).symbol, 4), heads.query, heads.size};
@@ -180,10 +191,13 @@ void add_attention_checks(Checks& checks) {
     add("fused/64", check_fused_layer, Heads{6, 2, 64}, op::Rope{Pairing::rotate_half, 64, 32});
     add("fused/128", check_fused_layer, Heads{4, 2, 128}, op::Rope{Pairing::rotate_half, 128, 64});
     add("fused/partial", check_fused_layer, Heads{2, 1, 128}, op::Rope{Pairing::interleaved, 64, 32});
+    add("head_norm/128", check_layer_with_head_norms, Heads{4, 2, 128}, op::Rope{Pairing::rotate_half, 128, 64});
     add("segments/64", check_segments, Heads{2, 2, 64});
     add("segments/80", check_segments, Heads{2, 2, 80});
     if (type != DType::bf16) continue;
     add("many_sequences", check_many_sequences);
+    add("head_norm/64", check_layer_with_head_norms, Heads{3, 1, 64}, op::Rope{Pairing::rotate_half, 32, 16});
+    add("head_norm/256", check_layer_with_head_norms, Heads{2, 1, 256}, op::Rope{Pairing::interleaved, 64, 32});
     add("paged/20", check_mixed_steps, Heads{3, 1, 20});
     add("segments/72", check_segments, Heads{2, 2, 72});
   }

@@ -11,6 +11,8 @@ std::vector<CheckResult> check_conformance(Backend& backend, std::string_view fi
   add_linear_checks(checks);
   add_quantised_checks(checks);
   add_attention_checks(checks);
+  add_norm_checks(checks);
+  add_expert_checks(checks);
   add_sampling_checks(checks);
 
   std::vector<CheckResult> results;

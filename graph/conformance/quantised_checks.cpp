@@ -29,26 +29,15 @@ Weight random_matrix(Trial& trial, std::int64_t rows, std::int64_t columns, cons
   return Weight::from_values("coded", rows, columns, encoding, trial.normal(rows * columns, 0, 0.1F));
 }
 
-// Activations that 8 bits hold exactly, so that integer products get no wider a tolerance: each group has its own
-// power of two, and a largest magnitude of 127 that no two neighbours exceed together.
-Value exact_activations(Trial& trial, std::int64_t rows, std::int64_t columns) {
-  std::vector<float> values(rows * columns);
-  for (std::int64_t i = 0; i < std::ssize(values); ++i) {
-    const std::int64_t place = i % columns % kQuantisedGroup;
-    const int step = place == 0 ? -127 : place == 1 ? 0 : static_cast<int>(trial.random()() % 127) - 63;
-    values[i] = std::ldexp(static_cast<float>(step), -5 - static_cast<int>((i - place) % 3));
-  }
-  return trial.data({DType::f32, {trial.size(Symbol::tokens, rows), columns}}, std::as_bytes(std::span(values)));
-}
-
 void check_random(Trial& trial, const Encoding& encoding) {
   const DType precision = precision_on(trial.tested(), encoding.type);
   const Weight ragged = random_matrix(trial, 171, 147, encoding);
   const Weight whole = random_matrix(trial, 320, 576, encoding);
   const op::Linear scaled{.weight = ragged, .precision = precision, .scale = 8, .bias = trial.vector(171, DType::f32)};
   for (const int rows : {1, 2, 3, 8, 13, 33, 150}) {
-    trial.check({linear(exact_activations(trial, rows, 576), whole, precision),
-                 fused_linear(scaled, {exact_activations(trial, rows, 147)}).front()},
+    const Dim tokens = trial.size(Symbol::tokens, rows);
+    trial.check({linear(trial.exact_activations(tokens, 576), whole, precision),
+                 fused_linear(scaled, {trial.exact_activations(tokens, 147)}).front()},
                 precision);
   }
 }
@@ -88,9 +77,7 @@ void check_extremes(Trial& trial, const Encoding& encoding) {
 
 void add_quantised_checks(Checks& checks) {
   const auto add = [&](const std::string& name, void (*body)(Trial&, const Encoding&), const Encoding& encoding) {
-    checks.push_back({named("quantised/" + name + "/" + to_string(encoding), encoding.type) +
-                          (encoding.integer_products ? "/int8" : ""),
-                      [=](Trial& trial) { body(trial, encoding); }});
+    checks.push_back({named("quantised/" + name, encoding), [=](Trial& trial) { body(trial, encoding); }});
   };
   for (const bool integers : {false, true}) {
     for (const int bits : {8, 4}) {

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "graph/compiler.h"
 #include "graph/reference/reference_backend.h"
 
 namespace windlass::conformance {
@@ -40,6 +41,11 @@ double relative_error(Bytes got, Bytes expected, DType type, double tolerance) {
   return worst / tolerance;
 }
 
+std::string named(const std::string& name, const Encoding& encoding) {
+  if (!encoding.is_coded()) return named(name, encoding.type);
+  return named(name + "/" + to_string(encoding), encoding.type) + (encoding.integer_products ? "/int8" : "");
+}
+
 Trial::Trial(Backend& tested) : tested_(tested), reference_(make_reference_backend(tested.device().page_size)) {}
 
 Dim Trial::size(Symbol symbol, std::int64_t size) {
@@ -57,6 +63,17 @@ Value Trial::floats(Shape shape, DType type, float deviation) {
   return data(tensor, bytes);
 }
 
+// Each group has its own power of two, and a largest magnitude of 127 that no two neighbours exceed together.
+Value Trial::exact_activations(Dim rows, std::int64_t columns) {
+  std::vector<float> values(rows.at(extents_) * columns);
+  for (std::int64_t i = 0; i < std::ssize(values); ++i) {
+    const std::int64_t place = i % columns % kQuantisedGroup;
+    const int step = place == 0 ? -127 : place == 1 ? 0 : static_cast<int>(random_() % 127) - 63;
+    values[i] = std::ldexp(static_cast<float>(step), -5 - static_cast<int>((i - place) % 3));
+  }
+  return data({DType::f32, {rows, columns}}, std::as_bytes(std::span(values)));
+}
+
 Value Trial::data(const TensorType& type, Bytes bytes) {
   inputs_.emplace_back("input " + std::to_string(inputs_.size()), std::vector(bytes.begin(), bytes.end()));
   return input(inputs_.back().first, type);
@@ -69,9 +86,16 @@ std::vector<float> Trial::normal(std::int64_t count, float mean, float deviation
   return values;
 }
 
-Weight Trial::matrix(std::int64_t rows, std::int64_t columns, DType type) {
-  return Weight::from_values("matrix", rows, columns, {type},
+Weight Trial::matrix(std::int64_t rows, std::int64_t columns, const Encoding& encoding) {
+  return Weight::from_values("matrix", rows, columns, encoding,
                              normal(rows * columns, 0, 1 / std::sqrt(static_cast<float>(columns))));
+}
+
+op::Linear Trial::projection(Weight weight) const {
+  const DType precision = precision_on(tested_, weight.encoding().type);
+  return {.weight = std::move(weight),
+          .precision = precision,
+          .scale = precision == DType::f16 ? PassOptions{}.activations_scale_factor : 1};
 }
 
 Weight Trial::vector(std::int64_t length, DType type, float mean) {

@@ -12,6 +12,8 @@
 namespace windlass::conformance {
 
 inline constexpr std::array kFloatTypes{DType::f32, DType::bf16, DType::f16};
+// On both sides of where back ends change kernels.
+inline constexpr std::array kRowsAroundLimits{1, 8, 9, 32, 33, 64, 65, 128, 129, 301};
 
 // The allowed error of work done in `precision`, relative to an element's size plus its tensor's root mean square.
 // For the 16-bit types it is six roundings.
@@ -35,6 +37,8 @@ class Trial {
   Dim size(Symbol symbol, std::int64_t size);
   // Inputs of the runs that follow.
   Value floats(Shape shape, DType type = DType::f32, float deviation = 1);
+  // Activations that 8 bits hold exactly, so that integer products get no wider a tolerance.
+  Value exact_activations(Dim rows, std::int64_t columns);
   Value data(const TensorType& type, Bytes bytes);
   template <class Record>
   Value integers(Shape shape, const std::vector<Record>& records) {
@@ -42,7 +46,10 @@ class Trial {
   }
 
   std::vector<float> normal(std::int64_t count, float mean, float deviation);
-  Weight matrix(std::int64_t rows, std::int64_t columns, DType type);
+  Weight matrix(std::int64_t rows, std::int64_t columns, const Encoding& encoding);
+  Weight matrix(std::int64_t rows, std::int64_t columns, DType type) { return matrix(rows, columns, Encoding{type}); }
+  // A plain Linear, with the precision and the scale that the passes would give it.
+  op::Linear projection(Weight weight) const;
   Weight vector(std::int64_t length, DType type, float mean = 0);
   op::Norm norm(NormKind kind, std::int64_t width, DType type);
   void allocate_cache(const CacheShape& shape, std::int64_t pages);
@@ -75,11 +82,14 @@ struct Check {
 using Checks = std::vector<Check>;
 
 inline std::string named(const std::string& name, DType type) { return name + "/" + std::string(name_of(type)); }
+std::string named(const std::string& name, const Encoding& encoding);
 
 void add_primitive_checks(Checks& checks);
 void add_linear_checks(Checks& checks);
 void add_quantised_checks(Checks& checks);
 void add_attention_checks(Checks& checks);
+void add_norm_checks(Checks& checks);
+void add_expert_checks(Checks& checks);
 void add_sampling_checks(Checks& checks);
 
 }  // namespace windlass::conformance
