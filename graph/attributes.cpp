@@ -105,6 +105,11 @@ std::vector<std::string> settings_of(const Op& operation) {
   return settings;
 }
 
+const op::Linear* product_of(const Node& node) {
+  const auto* mixture = node.as<op::ExpertLinear>();
+  return mixture ? &mixture->product : node.as<op::Linear>();
+}
+
 bool operator==(const Node& a, const Node& b) {
   return a.op.index() == b.op.index() && a.inputs == b.inputs && a.outputs == b.outputs &&
          attributes_of(a.op) == attributes_of(b.op);

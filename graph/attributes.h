@@ -23,6 +23,9 @@ Attribute::List attributes_of(const Op& operation);
 // has its value too: "norm.kind=layer".
 std::vector<std::string> settings_of(const Op& operation);
 
+// The attributes of a Linear, or the product of an ExpertLinear. Otherwise null.
+const op::Linear* product_of(const Node& node);
+
 // Whether two nodes compute the same: one op, with equal attributes, inputs and output types.
 bool operator==(const Node& a, const Node& b);
 

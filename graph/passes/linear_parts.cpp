@@ -22,18 +22,37 @@ Weight as_bias(const Value& value, std::int64_t columns) {
 
 }  // namespace
 
-LinearParts::LinearParts(const Node& node) : op(std::get<op::Linear>(node.op)) {
+LinearParts::LinearParts(const Node& node) : op(*product_of(node)) {
   using enum op::Linear::Operand;
-  operands = {node.inputs[kX], node.inputs[kResidual], {node.inputs[kCos], node.inputs[kSin]}, node.inputs[kSlots]};
   for (const TensorType& output : node.outputs) types.push_back(output.dtype);
+  if (const auto* mixture = node.as<op::ExpertLinear>()) {
+    operands.x = node.inputs[op::ExpertLinear::kX];
+    experts = mixture->experts;
+    choices = node.inputs[op::ExpertLinear::kChoices];
+  } else {
+    operands = {node.inputs[kX], node.inputs[kResidual], {node.inputs[kCos], node.inputs[kSin]}, node.inputs[kSlots]};
+  }
 }
 
-bool LinearParts::has_no_epilogue() const {
-  return op.activation == Activation::none && !op.gated && !op.rope && !operands.residual && !operands.slots;
+bool LinearParts::works_only_on_heads() const {
+  return op.activation == Activation::none && !op.gated && !operands.residual && !operands.slots;
+}
+
+std::vector<Value> LinearParts::build() const {
+  return choices ? std::vector{build_as(types.front())} : fused_linear(op, operands, types);
+}
+
+Value LinearParts::build_as(DType type) const {
+  if (choices) return fused_expert_linear({experts, op}, operands.x, choices, type);
+  return fused_linear(op, operands, {type}).front();
 }
 
 std::optional<LinearParts> sole_linear(const Value& value, Rewriter& rewriter) {
-  if (!value.node->as<op::Linear>() || value.node->outputs.size() != 1) return {};
+  return value.node->as<op::Linear>() ? sole_product(value, rewriter) : std::nullopt;
+}
+
+std::optional<LinearParts> sole_product(const Value& value, Rewriter& rewriter) {
+  if (!product_of(*value.node) || value.node->outputs.size() != 1) return {};
   if (!rewriter.is_shared(value)) return LinearParts(*value.node);
   rewriter.decline("the product has other readers");
   return {};
@@ -53,8 +72,9 @@ Value with_bias_folded(const Value& sum, Rewriter& rewriter) {
 }
 
 bool can_stack(const LinearParts& a, const LinearParts& b) {
-  return a.operands.x == b.operands.x && !a.op.norm && !b.op.norm && a.op.precision == b.op.precision &&
-         a.op.scale == b.op.scale && a.op.weight.encoding() == b.op.weight.encoding() &&
+  return a.operands.x == b.operands.x && a.choices == b.choices && a.experts == b.experts && !a.op.norm && !b.op.norm &&
+         a.op.precision == b.op.precision && a.op.scale == b.op.scale &&
+         a.op.weight.encoding() == b.op.weight.encoding() &&
          static_cast<bool>(a.op.bias) == static_cast<bool>(b.op.bias) && a.op.bias.encoding() == b.op.bias.encoding();
 }
 

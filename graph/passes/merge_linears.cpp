@@ -28,10 +28,11 @@ bool is_mergeable(const Node& node, const Value& x) {
 bool can_merge(const LinearParts& a, const LinearParts& b) {
   const auto& [cos, sin] = a.operands.angles;
   const bool same_rope = !a.op.rope || !b.op.rope ||
-                         (attributes_of(*a.op.rope) == attributes_of(*b.op.rope) && a.op.head_size == b.op.head_size &&
-                          cos == b.operands.angles.cos && sin == b.operands.angles.sin);
+                         (attributes_of(*a.op.rope) == attributes_of(*b.op.rope) && cos == b.operands.angles.cos &&
+                          sin == b.operands.angles.sin);
+  const bool same_heads = a.op.head_size == 0 || b.op.head_size == 0 || a.op.head_size == b.op.head_size;
   const bool same_slots = !a.operands.slots || !b.operands.slots || a.operands.slots == b.operands.slots;
-  return can_stack(a, b) && same_rope && same_slots;
+  return can_stack(a, b) && same_rope && same_heads && same_slots;
 }
 
 void merge(LinearParts& onto, const LinearParts& from) {
@@ -39,9 +40,9 @@ void merge(LinearParts& onto, const LinearParts& from) {
   onto.op.sections.push_back(from.op.sections.front());
   onto.types.push_back(from.types.front());
   if (from.operands.slots) onto.operands.slots = from.operands.slots;
+  if (from.op.head_size != 0) onto.op.head_size = from.op.head_size;
   if (!from.op.rope) return;
   onto.op.rope = from.op.rope;
-  onto.op.head_size = from.op.head_size;
   onto.operands.angles = from.operands.angles;
 }
 
@@ -63,11 +64,17 @@ class Merger {
     return LinearParts(node);
   }
 
+  // The experts wait for a router, so it runs alone.
+  bool is_router(const NodePtr& linear) const {
+    return std::ranges::any_of(graph_.users({linear}),
+                               [](const NodePtr& user) { return user->as<op::Route>() != nullptr; });
+  }
+
   void merge_readers_of(const Value& x) {
     std::vector<NodePtr> members;
     std::optional<LinearParts> merged;
     for (const NodePtr& reader : graph_.users(x)) {
-      if (outputs_.contains(reader) || !is_mergeable(*reader, x)) continue;
+      if (outputs_.contains(reader) || !is_mergeable(*reader, x) || is_router(reader)) continue;
       const LinearParts parts = parts_of(reader);
       if (!merged) {
         merged = parts;

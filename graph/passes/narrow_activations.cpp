@@ -1,5 +1,5 @@
 // Stores a value in the type that its only reader rounds it to anyway: the same numbers in half the bytes.
-#include "graph/build.h"
+#include "graph/passes/linear_parts.h"
 #include "graph/passes/passes.h"
 
 namespace windlass::passes {
@@ -13,7 +13,8 @@ struct RoundedInputs {
 RoundedInputs rounded_inputs(const Node& node) {
   if (const auto* attention = node.as<op::PagedAttention>()) return {1, attention->precision};
   if (const auto* attention = node.as<op::SegmentAttention>()) return {3, attention->precision};
-  const auto* linear = node.as<op::Linear>();
+  if (const auto* sum = node.as<op::ExpertSum>()) return {1, sum->precision};
+  const op::Linear* linear = product_of(node);
   if (linear && !linear->norm && linear->scale == 1 && node.outputs.size() == 1) return {1, linear->precision};
   return {};
 }
@@ -21,13 +22,13 @@ RoundedInputs rounded_inputs(const Node& node) {
 Value narrowed(const Value& input, DType precision, Rewriter& rewriter) {
   const Value source = rewriter.under_private_reshapes(input);
   const Node& maker = *source.node;
-  const bool fused = maker.as<op::Linear>() || maker.as<op::Rope>();
-  if (rewriter.is_shared(source) || source.dtype() != DType::f32 || maker.outputs.size() != 1 ||
-      !(fused || maker.as<op::Norm>() || maker.as<op::PagedAttention>() || maker.as<op::SegmentAttention>())) {
+  const bool has_any_type = product_of(maker) != nullptr || maker.as<op::Rope>() || maker.as<op::Norm>() ||
+                            maker.as<op::PagedAttention>() || maker.as<op::SegmentAttention>();
+  if (rewriter.is_shared(source) || source.dtype() != DType::f32 || maker.outputs.size() != 1 || !has_any_type) {
     return input;
   }
   const Value narrow = with_type(source, precision);
-  return !fused || rewriter.supported(narrow) ? rewriter.accept(reshaped(narrow, input.shape())) : input;
+  return rewriter.supported(narrow) ? rewriter.accept(reshaped(narrow, input.shape())) : input;
 }
 
 }  // namespace

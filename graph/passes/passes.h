@@ -11,6 +11,7 @@ Graph scale_activations(const Graph& graph, Rewriter& rewriter);
 Graph fold_bias(const Graph& graph, Rewriter& rewriter);
 Graph fold_activation(const Graph& graph, Rewriter& rewriter);
 Graph fold_residual(const Graph& graph, Rewriter& rewriter);
+Graph fold_head_norm(const Graph& graph, Rewriter& rewriter);
 Graph fold_rope(const Graph& graph, Rewriter& rewriter);
 Graph fold_cache_write(const Graph& graph, Rewriter& rewriter);
 Graph narrow_activations(const Graph& graph, Rewriter& rewriter);

@@ -18,7 +18,7 @@ Graph scale_activations(const Graph& graph, Rewriter& rewriter) {
   const float factor = rewriter.options().activations_scale_factor;
   if (!(factor > 0)) throw GraphError("the activations scale factor must be positive");
   return rewriter.apply(graph, [&](const Value& value) -> Value {
-    if (const auto* product = value.node->as<op::Linear>()) {
+    if (const op::Linear* product = product_of(*value.node)) {
       if (product->precision != DType::f16 || product->scale == factor || value.node->outputs.size() != 1) return {};
       LinearParts linear(*value.node);
       linear.op.scale = factor;

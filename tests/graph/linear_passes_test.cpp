@@ -13,23 +13,54 @@ class LinearPasses : public PassTest {
            parameter(trial.vector(width, DType::f32));
   }
 
-  Value decoder_layer(DType precision) {
+  struct LayerKind {
+    bool head_norms = false;
+    bool norms_after = false;
+    int pairs = 4;
+  };
+
+  Value decoder_layer(DType precision) { return decoder_layer(precision, {}); }
+
+  Value decoder_layer(DType precision, const LayerKind& kind) {
     using Indices = std::vector<std::int32_t>;
+    constexpr std::array kFrequencies{1.0F, 0.3F, 0.1F, 0.03F};
     trial.allocate_cache({1, 1, 8, precision}, 1);
     const Value slots = trial.integers({tokens}, Indices{0, 1, 2, 3, 4});
-    const Angles angles = rope_tables({{1, 0.3F, 0.1F, 0.03F}, {0, 0, 0, 0}}, unsqueeze(slots, 0));
-    const auto norm = [&](const Value& x) { return rms_norm(x, trial.vector(16, DType::f32, 1), 1e-6F); };
+    const Angles angles = rope_tables(
+        {{kFrequencies.begin(), kFrequencies.begin() + kind.pairs}, std::vector<int>(kind.pairs)}, unsqueeze(slots, 0));
+    const auto norm = [&](const Value& x) { return rms_norm(x, trial.vector(x.type().width(), DType::f32, 1), 1e-6F); };
+    const auto after = [&](const Value& x) { return kind.norms_after ? norm(x) : x; };
 
     Value x = trial.floats({tokens, 16});
     const Value h = norm(x);
     const auto heads = [&](int count) { return split_heads(project(h, 8 * count, precision), 8); };
-    const Value seen = paged_attention({.scale = 0.3F, .precision = precision}, rope(heads(2), angles),
-                                       cache_write({0, CachePart::keys}, rope(heads(1), angles), slots),
+    const auto turned = [&](int count) { return rope(kind.head_norms ? norm(heads(count)) : heads(count), angles); };
+    const Value seen = paged_attention({.scale = 0.3F, .precision = precision}, turned(2),
+                                       cache_write({0, CachePart::keys}, turned(1), slots),
                                        cache_write({0, CachePart::values}, heads(1), slots),
                                        trial.integers({1, 4}, Indices{0, 5, 0, 0}), trial.integers({1}, Indices{0}));
-    x = x + project(flatten(seen, 1), 16, precision);
+    x = x + after(project(flatten(seen, 1), 16, precision));
     const Value m = norm(x);
-    return x + project(silu(project(m, 24, precision)) * project(m, 24, precision), 16, precision);
+    return x + after(project(silu(project(m, 24, precision)) * project(m, 24, precision), 16, precision));
+  }
+
+  struct Mixture {
+    Value x;
+    Value routed;
+    Value shared;
+  };
+
+  Mixture mixture(DType precision) {
+    const Value x = trial.floats({tokens, 16});
+    const Value h = rms_norm(x, trial.vector(16, DType::f32, 1), 1e-6F);
+    const Routing routing = route({.top_k = 2}, linear(h, trial.matrix(4, 16, precision), precision));
+    const auto experts = [&](const Value& from, std::int64_t width) {
+      return expert_linear(from, routing.choices, trial.matrix(4 * width, from.type().width(), precision), 4,
+                           precision);
+    };
+    const Value y = experts(silu(experts(h, 24)) * experts(h, 24), 16);
+    return {x, expert_sum({precision == DType::bf16 ? precision : DType::f32}, y, routing.weights),
+            project(silu(project(h, 24, precision)) * project(h, 24, precision), 16, precision)};
   }
 
   static std::string work_of(const Graph& graph) {
@@ -63,6 +94,74 @@ TEST_F(LinearPasses, ALayerBecomesFourProductsAndAttention) {
   }
 }
 
+TEST_F(LinearPasses, HeadNormsAndPartialRopeLeaveFourProductsAndAttention) {
+  for (const DType precision : conformance::kFloatTypes) {
+    for (const LayerKind& kind : {LayerKind{.head_norms = true}, {.pairs = 2}, {.head_norms = true, .pairs = 2}}) {
+      const OptimisedGraph result = optimised({decoder_layer(precision, kind)}, {}, precision);
+      EXPECT_EQ(work_of(result.graph), "RopeTables Linear PagedAttention Linear Linear Linear ");
+      EXPECT_EQ(report_of(result, "fold_head_norm").rewrites, kind.head_norms ? 2 : 0);
+    }
+  }
+}
+
+TEST_F(LinearPasses, RopeOnOtherHeadsThanTheNormsStaysOutside) {
+  const Value heads = split_heads(project(trial.floats({tokens, 16}), 16, DType::f32), 8);
+  const Value normalised = rms_norm(heads, trial.vector(8, DType::f32, 1), 1e-6F);
+  const Angles angles{trial.floats({tokens, 2}), trial.floats({tokens, 2})};
+  EXPECT_EQ(work_of(optimised({rope(split_heads(flatten(normalised, 1), 4), angles)}).graph), "Linear Rope ");
+}
+
+TEST_F(LinearPasses, ANormAfterASublayerTakesTheResidual) {
+  EXPECT_EQ(work_of(optimised({decoder_layer(DType::f32, {.norms_after = true})}).graph),
+            "RopeTables Linear PagedAttention Linear Norm Linear Linear Norm ");
+}
+
+TEST_F(LinearPasses, ANormIsNoPrologueIfItHasAResidualOrAnotherReader) {
+  const Value x = trial.floats({tokens, 16});
+  const Value h = rms_norm(x, trial.vector(16, DType::f32, 1), 1e-6F);
+  EXPECT_EQ(work_of(optimised({project(h + x, 8, DType::f32)}).graph), "Norm Linear ");
+  EXPECT_EQ(work_of(optimised({project(h, 16, DType::f32) + h}).graph), "Norm Linear ");
+  EXPECT_EQ(work_of(optimised({project(h, 8, DType::f32), h}).graph), "Norm Linear ");
+}
+
+TEST_F(LinearPasses, ExpertsBecomeTwoProductsAndASum) {
+  for (const DType precision : conformance::kFloatTypes) {
+    const auto [x, routed, shared] = mixture(precision);
+    const OptimisedGraph result = optimised({x + routed}, {}, precision);
+    EXPECT_EQ(work_of(result.graph), "Linear Route ExpertLinear ExpertLinear ExpertSum ");
+    for (const NodePtr& node : result.graph.nodes()) {
+      if (!node->as<op::ExpertLinear>()) continue;
+      EXPECT_EQ(node->outputs.front().dtype, precision == DType::bf16 ? precision : DType::f32);
+      EXPECT_EQ(node->as<op::ExpertLinear>()->product.scale, precision == DType::f16 ? 8 : 1);
+    }
+  }
+}
+
+TEST_F(LinearPasses, ASharedExpertRunsAfterTheRoutedOnesHoweverTheSumIsSpelled) {
+  const auto [x, routed, shared] = mixture(DType::f32);
+  for (const Value& sum :
+       {x + (routed + shared), (shared + routed) + x, shared + (x + routed), (shared + x) + routed}) {
+    EXPECT_EQ(work_of(optimised({sum}).graph), "Linear Route ExpertLinear ExpertLinear Linear Linear ExpertSum ");
+  }
+}
+
+TEST_F(LinearPasses, ASharedNormFoldsIntoAllItsReadersOrNone) {
+  backend.declines = [](const Node& node) {
+    return node.as<op::ExpertLinear>() && node.as<op::ExpertLinear>()->product.norm;
+  };
+  const auto [x, routed, shared] = mixture(DType::f32);
+  const OptimisedGraph result = optimised({x + (routed + shared)});
+  EXPECT_EQ(count_of<op::Norm>(result.graph), 1);
+  EXPECT_EQ(report_of(result, "fold_norm").rewrites, 0);
+}
+
+TEST_F(LinearPasses, ARouterIsNotMergedWithItsSiblings) {
+  const Value x = trial.floats({tokens, 16});
+  const auto sibling = [&] { return linear(x, trial.matrix(8, 16, DType::f32), DType::f32); };
+  EXPECT_EQ(work_of(optimised({route({.top_k = 2}, sibling()).weights, sibling(), sibling()}).graph),
+            "Linear Route Linear ");
+}
+
 TEST_F(LinearPasses, OnlyTheResidualStreamStaysWide) {
   const OptimisedGraph result = optimised({decoder_layer(DType::bf16)}, {}, DType::bf16);
   for (const NodePtr& node : result.graph.nodes()) {
@@ -73,9 +172,10 @@ TEST_F(LinearPasses, OnlyTheResidualStreamStaysWide) {
 }
 
 TEST_F(LinearPasses, AnswersStayTheSameWithAnyPassDisabled) {
-  const Value layer = decoder_layer(DType::f32);
+  const auto [x, routed, shared] = mixture(DType::f32);
+  const Value layer = decoder_layer(DType::f32, {.head_norms = true, .norms_after = true, .pairs = 2});
   for (const std::string& pass : pass_names()) {
-    const OptimisedGraph result = optimised({layer}, {.disabled = {pass}});
+    const OptimisedGraph result = optimised({layer, x + (routed + shared)}, {.disabled = {pass}});
     EXPECT_FALSE(report_of(result, pass).enabled);
     EXPECT_EQ(report_of(result, pass).rewrites, 0);
   }
