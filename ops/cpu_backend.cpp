@@ -37,7 +37,7 @@ const Repertoire& repertoire() {
       {"Embed", 2, "table scale"},
       {"OverlayRows", 3, "add"},
       {"WriteRows", 3},
-      {"Norm", 1, "kind=layer epsilon gain shift"},
+      {"Norm", 2, "kind=layer epsilon gain shift"},
       {"RopeTables", 1, "frequencies axis"},
       {"Rope", 3, "pairing=interleaved rotated_width table_width"},
       {"CacheWrite", 2, "layer part=values"},
@@ -47,7 +47,14 @@ const Repertoire& repertoire() {
        "weight precision=f16|bf16 scale bias activation=silu|gelu|gelu_tanh|quick_gelu gated "
        "norm norm.kind=layer norm.epsilon norm.gain norm.shift "
        "rope rope.pairing=interleaved rope.rotated_width rope.table_width head_size "
-       "sections.width sections.rotated sections.cache sections.cache.layer sections.cache.part=values"},
+       "sections.width sections.rotated sections.cache sections.cache.layer sections.cache.part=values "
+       "sections.head_norm sections.head_norm.epsilon sections.head_norm.gain"},
+      {"Route", 1, "top_k scoring=sigmoid bias normalise scale"},
+      {"ExpertLinear", 2,
+       "experts product.weight product.precision=f16|bf16 product.scale product.sections.width "
+       "product.activation=silu|gelu|gelu_tanh|quick_gelu product.gated "
+       "product.norm product.norm.kind=layer product.norm.epsilon product.norm.gain product.norm.shift"},
+      {"ExpertSum", 3, "precision=f16|bf16"},
       {"SetHistory", 3},
       {"Sample", 6, "usable_tokens"},
   };

@@ -2,6 +2,7 @@
 
 #include <chrono>
 
+#include "graph/attributes.h"
 #include "graph/memory_plan.h"
 #include "graph/strided.h"
 #include "ops/steps/step.h"
@@ -12,7 +13,7 @@ namespace {
 std::vector<Weight> matrices_of(const Graph& graph) {
   std::vector<Weight> weights;
   for (const NodePtr& node : graph.nodes()) {
-    if (const auto* linear = node->as<op::Linear>()) weights.push_back(linear->weight);
+    if (const op::Linear* product = product_of(*node)) weights.push_back(product->weight);
     if (const auto* embed = node->as<op::Embed>()) weights.push_back(embed->table);
   }
   return weights;
@@ -20,9 +21,9 @@ std::vector<Weight> matrices_of(const Graph& graph) {
 
 std::string profile_name(const Node& node) {
   std::string name(name_of(node.op));
-  if (const auto* linear = node.as<op::Linear>()) {
-    name += " " + std::to_string(linear->weight.rows()) + "x" + std::to_string(linear->weight.columns());
-  }
+  const op::Linear* product = product_of(node);
+  if (product != nullptr)
+    name += " " + std::to_string(product->weight.rows()) + "x" + std::to_string(product->weight.columns());
   return name;
 }
 

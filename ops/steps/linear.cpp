@@ -14,7 +14,9 @@ struct Strip {
 class LinearStep {
  public:
   LinearStep(const op::Linear& linear, const Site& site)
-      : linear_(linear), site_(site), kernels_(site.device.kernels), projection_(linear, site) {}
+      : linear_(linear), site_(site), kernels_(site.device.kernels), projection_(linear, site) {
+    for (const op::Section& section : linear.sections) head_norms_.emplace_back(section.head_norm);
+  }
 
   void operator()(const Extents& extents) {
     const std::int64_t rows = site_.input_type(0).rows(extents);
@@ -28,7 +30,9 @@ class LinearStep {
   }
 
   // The columns that must be finished together.
-  std::int64_t grain_of(const op::Section& section) const { return section.rotated ? linear_.head_size : 1; }
+  std::int64_t grain_of(const op::Section& section) const {
+    return section.rotated || section.head_norm ? linear_.head_size : 1;
+  }
 
   void run_streamed(std::int64_t rows) const {
     constexpr std::int64_t kStrip = Projection::kMostStreamedPanels;
@@ -80,6 +84,9 @@ class LinearStep {
   void run_block(Range rows, const Strip& strip, int thread) const {
     const Range columns{strip.section_begin + strip.columns.first, strip.columns.count};
     projection_.run(projection_.prepared(rows), columns, thread, [&](std::int64_t row, float* y, float* spare) {
+      if (const std::optional<LoadedNorm>& norm = head_norms_[strip.section]) {
+        for (float* head = y; head < y + columns.count; head += linear_.head_size) norm->apply(kernels_, head, head);
+      }
       if (linear_.sections[strip.section].rotated) rotate(rows.first + row, y, columns.count);
       store(rows.first + row, strip, y, spare);
     });
@@ -114,6 +121,7 @@ class LinearStep {
   Site site_;
   const Kernels& kernels_;
   Projection projection_;
+  std::vector<std::optional<LoadedNorm>> head_norms_;  // one for each section
   std::vector<Strip> strips_;
 };
 

@@ -78,13 +78,16 @@ Step make_step(const op::WriteRows&, const Site& site) {
 
 Step make_step(const op::Norm& norm, const Site& site) {
   const std::int64_t width = site.input_type(0).width();
-  site.device.reserve_thread_scratch(width);
+  site.device.reserve_thread_scratch(2 * width);
   return [site, width, loaded = LoadedNorm(norm)](const Extents& extents) {
     const Kernels& kernels = site.device.kernels;
     site.device.pool.for_rows(site.input_type(0).rows(extents), width, [&](std::int64_t row, int thread) {
       float* scratch = site.device.thread_scratch(thread);
       float* out = site.outputs[0].target(row * width, scratch);
       loaded.apply(kernels, site.inputs[0].read(kernels, row * width, width, scratch), out);
+      if (const Buffer& residual = site.inputs[1]) {
+        kernels.add(out, residual.read(kernels, row * width, width, scratch + width), out, width);
+      }
       site.outputs[0].write(kernels, row * width, width, out);
     });
   };

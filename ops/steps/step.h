@@ -72,6 +72,9 @@ Step make_step(const op::CacheWrite& write, const Site& site);
 Step make_step(const op::PagedAttention& attention, const Site& site);
 Step make_step(const op::SegmentAttention& attention, const Site& site);
 Step make_step(const op::Linear& linear, const Site& site);
+Step make_step(const op::Route& router, const Site& site);
+Step make_step(const op::ExpertLinear& mixture, const Site& site);
+Step make_step(const op::ExpertSum& sum, const Site& site);
 Step make_step(const op::SetHistory& set, const Site& site);
 Step make_step(const op::Sample& sample, const Site& site);
 

@@ -39,11 +39,26 @@ Weight random_weight(std::int64_t rows, std::int64_t columns, const Encoding& en
   return Weight::from_values("w", rows, columns, encoding, random_values(rows * columns, rows + columns, 0.2F));
 }
 
-// A fused decoder layer, between an embedding and the same table as output head.
+// Few rows reach an expert in some chunks, and more than a block holds in others.
+Value mixture(const Value& x, const op::Norm& norm, const Encoding& encoding) {
+  constexpr int kExperts = 5;
+  const Routing routing =
+      route({.top_k = 3, .normalise = true}, linear(x, random_weight(kExperts, kWidth, {encoding.type}), DType::f32));
+  const op::Linear up{.weight = random_weight(2 * kExperts * kHidden, kWidth, encoding),
+                      .norm = norm,
+                      .activation = Activation::silu,
+                      .gated = true};
+  const Value y = expert_linear(fused_expert_linear({kExperts, up}, x, routing.choices), routing.choices,
+                                random_weight(kExperts * kWidth, kHidden, encoding), kExperts, DType::f32);
+  return fused_norm(norm, expert_sum({}, y, routing.weights, x), x);
+}
+
+// A fused decoder layer and a mixture of experts, between an embedding and the same table as output head.
 Graph layer_graph(const Encoding& encoding) {
   const auto list = [](const char* name, Shape shape) { return input(name, {DType::i32, std::move(shape)}); };
   const Weight table = random_weight(kTokens, kWidth, encoding);
   const op::Norm norm{.epsilon = 1e-6F, .gain = random_weight(kWidth, 1, {})};
+  const op::Norm head_norm{.epsilon = 1e-6F, .gain = random_weight(kHeadSize, 1, {})};
   const Value x = embed(table, list("ids", {Symbol::tokens}));
   const Angles angles = rope_tables({random_values(kHeadSize / 2, 1), std::vector<int>(kHeadSize / 2)},
                                     list("positions", {1, Symbol::tokens}));
@@ -51,7 +66,7 @@ Graph layer_graph(const Encoding& encoding) {
                                                .norm = norm,
                                                .rope = op::Rope{Pairing::rotate_half, kHeadSize, kHeadSize / 2},
                                                .head_size = kHeadSize,
-                                               .sections = {{kHeads * kHeadSize, true},
+                                               .sections = {{kHeads * kHeadSize, true, {}, head_norm},
                                                             {kHeadSize, true, op::CacheWrite{0, CachePart::keys}},
                                                             {kHeadSize, false, op::CacheWrite{0, CachePart::values}}}},
                                               {.x = x, .angles = angles, .slots = list("slots", {Symbol::tokens})});
@@ -65,7 +80,7 @@ Graph layer_graph(const Encoding& encoding) {
                                     .gated = true},
                                    {.x = y})[0];
   const Value z = fused_linear({.weight = random_weight(kWidth, kHidden, encoding)}, {.x = gated, .residual = y})[0];
-  return {"layer", {{"logits", linear(z, table, encoding.type)}}};
+  return {"layer", {{"logits", linear(mixture(z, norm, encoding), table, encoding.type)}}};
 }
 
 Extents extents_of(std::int64_t tokens, std::int64_t sequences) {
@@ -123,7 +138,8 @@ class EachInstructionSet : public testing::TestWithParam<cpu::InstructionSet> {
 TEST_P(EachInstructionSet, AgreesWithTheReference) {
   const std::vector<CheckResult> results = check_conformance(*backend(3));
   EXPECT_FALSE(results.empty());
-  for (const CheckResult& result : results) EXPECT_TRUE(result.passed()) << result.name << ": " << result.failure;
+  for (const CheckResult& result : results)
+    EXPECT_TRUE(result.passed()) << result.name << ": " << result.failure << result.declined;
 }
 
 TEST_P(EachInstructionSet, GivesTheSameBitsWhateverTheChunksNeighboursAndThreads) {
@@ -189,6 +205,17 @@ TEST(CpuBackend, PacksAWeightOnceAndFreesItWithItsLastProgram) {
   first.reset();
   second.reset();
   EXPECT_NEAR(with_programs - backend->memory().used, table_bytes, 0.1 * table_bytes);
+}
+
+TEST(CpuBackend, RefusesToCompileAnAttributeThatItDoesNotRun) {
+  const Value order = input("order", {DType::order, {}});
+  const Value seen = paged_attention({.cache_group = 1}, input("q", {DType::f32, {1, 1, 8}}), order, order,
+                                     input("sequences", {DType::i32, {1, 4}}), input("pages", {DType::i32, {1}}));
+  const auto backend = make_cpu_backend({.threads = 1});
+  const Graph graph("group", {{"seen", seen}});
+  EXPECT_FALSE(backend->supports(*seen.node));
+  EXPECT_THAT([&] { backend->compile(graph, {}); },
+              testing::ThrowsMessage<GraphError>(testing::HasSubstr("PagedAttention with cache_group")));
 }
 
 TEST(CpuBackend, RefusesARunBeyondItsBounds) {
