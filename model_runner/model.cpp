@@ -41,14 +41,14 @@ int quantised_bits(const ModelOptions& options) {
 Config stored_quantization(const Config& config) { return text_settings(config).child("quantization_config"); }
 
 std::unique_ptr<Checkpoint> open_checkpoint(const std::filesystem::path& folder, const Config& config,
-                                            const ModelOptions& options) {
+                                            const ModelOptions& options, const Decoder& decoder) {
   const Config quantization = stored_quantization(config);
   if (!options.dummy_weights)
     return quantization.empty() ? open_safetensors(folder) : open_quantised(folder, quantization);
   if (!quantization.empty() && quantised_bits(options) == 0) {
     quantization.refuse("quant_method", "has no dummy weights: add --quantization q4");
   }
-  return make_dummy_checkpoint(options.dtype ? *options.dtype : declared_type(config));
+  return make_dummy_checkpoint(options.dtype ? *options.dtype : declared_type(config), decoder.has_experts);
 }
 
 std::string name_quantization(const Config& config, const ModelOptions& options) {
@@ -97,7 +97,7 @@ class CheckpointModel final : public Model {
  public:
   CheckpointModel(const std::filesystem::path& folder, const Settings& settings, const ModelOptions& options)
       : architecture_(read_architecture(settings)), quantised_bits_(quantised_bits(options)) {
-    checkpoint_ = open_checkpoint(folder, settings.config, options);
+    checkpoint_ = open_checkpoint(folder, settings.config, options, architecture_.decoder);
     const DecoderConfig& config = architecture_.decoder.config;
     const Config generation = Config::read_if_present(folder / "generation_config.json");
     const DType type = options.dtype.value_or(checkpoint_->type());

@@ -3,6 +3,7 @@
 
 #include <filesystem>
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -13,6 +14,8 @@ namespace windlass {
 class Config;
 
 using TensorShape = std::vector<std::int64_t>;
+
+std::string to_string(const TensorShape& shape);
 
 // Thread-safe.
 class Checkpoint {
@@ -25,8 +28,15 @@ class Checkpoint {
   // The same source for the same name. Throws CheckpointError if the tensor is missing or has another shape.
   virtual std::shared_ptr<const WeightSource> tensor(const std::string& name, const TensorShape& shape) const = 0;
 
-  // What a quantised checkpoint is read through. `integers` is `tensor` for 32-bit integers.
-  virtual bool has_tensor(const std::string& /*name*/) const { return false; }
+  // Empty if no such tensor is stored.
+  virtual std::optional<TensorShape> stored_shape(const std::string& /*name*/) const { return {}; }
+  bool has_tensor(const std::string& name) const { return stored_shape(name).has_value(); }
+  // `tensor` for a stored [matrices, columns, rows], with each matrix transposed (transposed_source.h).
+  virtual std::shared_ptr<const WeightSource> transposed(const std::string& /*name*/, const TensorShape& /*shape*/,
+                                                         std::int64_t /*band*/) const {
+    return nullptr;
+  }
+  // `tensor` for 32-bit integers, which a quantised checkpoint is read through.
   virtual std::shared_ptr<const WeightSource> integers(const std::string& /*name*/,
                                                        const TensorShape& /*shape*/) const {
     return nullptr;
@@ -41,6 +51,7 @@ std::unique_ptr<Checkpoint> open_safetensors(const std::filesystem::path& folder
 std::unique_ptr<Checkpoint> open_quantised(const std::filesystem::path& folder, const Config& quantization);
 
 // Has whatever tensor is asked for: random values, seeded by its name, of a size that keeps activations near 1.
-std::unique_ptr<Checkpoint> make_dummy_checkpoint(DType type);
+// With `keep_tokens_apart`, hidden states stay unlike each other at any depth, so that routers spread them evenly.
+std::unique_ptr<Checkpoint> make_dummy_checkpoint(DType type, bool keep_tokens_apart = false);
 
 }  // namespace windlass

@@ -31,10 +31,18 @@ struct Distribution {
   auto operator<=>(const Distribution&) const = default;
 };
 
-Distribution distribution_for(const std::string& name, const TensorShape& shape) {
+// Random attention is nearly an average. It passes on what tokens share and cancels the rest, so at full strength all
+// hidden states soon point one way, and all tokens choose the same experts.
+constexpr float kQuietAttention = 0.1F;
+
+Distribution distribution_for(const std::string& name, const TensorShape& shape, bool keep_tokens_apart) {
+  if (name.ends_with("score_correction_bias")) return {0, 0.002F};  // small beside the gaps between scores
   if (shape.size() == 1) return name.ends_with(".bias") ? Distribution{0, 0.02F} : Distribution{1, 0.05F};
-  const auto columns = std::accumulate(shape.begin() + 1, shape.end(), std::int64_t{1}, std::multiplies());
-  return {0, 1 / std::sqrt(static_cast<float>(columns))};
+  // Three axes are a stack of matrices, and more are a convolution.
+  const auto inputs = shape.begin() + (shape.size() == 3 ? 2 : 1);
+  const auto columns = std::accumulate(inputs, shape.end(), std::int64_t{1}, std::multiplies());
+  const float gain = keep_tokens_apart && name.ends_with("o_proj.weight") ? kQuietAttention : 1;
+  return {0, gain / std::sqrt(static_cast<float>(columns))};
 }
 
 // Bell-shaped, as trained weights are: the sum of four uniform draws.
@@ -83,14 +91,14 @@ class RandomTensor final : public WeightSource {
 
 class DummyCheckpoint final : public Checkpoint {
  public:
-  explicit DummyCheckpoint(DType type) : type_(type) {}
+  DummyCheckpoint(DType type, bool keep_tokens_apart) : type_(type), keep_tokens_apart_(keep_tokens_apart) {}
 
   DType type() const override { return type_; }
   bool has_module(const std::string& /*name*/) const override { return false; }
 
   std::shared_ptr<const WeightSource> tensor(const std::string& name, const TensorShape& shape) const override {
     const std::scoped_lock lock(mutex_);
-    const Distribution distribution = distribution_for(name, shape);
+    const Distribution distribution = distribution_for(name, shape, keep_tokens_apart_);
     auto& pool = pools_[distribution];
     if (!pool) pool = make_pool(distribution, type_);
     auto& source = tensors_[name];
@@ -100,6 +108,7 @@ class DummyCheckpoint final : public Checkpoint {
 
  private:
   DType type_;
+  bool keep_tokens_apart_;
   mutable std::mutex mutex_;
   mutable std::map<Distribution, std::shared_ptr<const Pool>> pools_;
   mutable std::map<std::string, std::shared_ptr<const WeightSource>> tensors_;
@@ -107,6 +116,8 @@ class DummyCheckpoint final : public Checkpoint {
 
 }  // namespace
 
-std::unique_ptr<Checkpoint> make_dummy_checkpoint(DType type) { return std::make_unique<DummyCheckpoint>(type); }
+std::unique_ptr<Checkpoint> make_dummy_checkpoint(DType type, bool keep_tokens_apart) {
+  return std::make_unique<DummyCheckpoint>(type, keep_tokens_apart);
+}
 
 }  // namespace windlass

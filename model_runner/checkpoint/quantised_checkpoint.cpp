@@ -158,16 +158,34 @@ class QuantisedCheckpoint final : public Checkpoint {
   bool has_module(const std::string& name) const override { return stored_->has_module(name); }
 
   Source tensor(const std::string& name, const TensorShape& shape) const override {
-    if (shape.size() != 2 || !name.ends_with(kWeightSuffix)) return stored_->tensor(name, shape);
-    const std::string module = name.substr(0, name.size() - kWeightSuffix.size());
-    if (!stored_->has_tensor(module + ".qweight")) return stored_->tensor(name, shape);
+    const std::string module = packed_module(name);
+    if (shape.size() != 2 || module.empty()) return stored_->tensor(name, shape);
     const std::scoped_lock lock(mutex_);
     Source& source = matrices_[module];
     if (!source) source = std::make_shared<PackedMatrix>(*stored_, module, shape, format_);
     return source;
   }
 
+  std::optional<TensorShape> stored_shape(const std::string& name) const override {
+    const std::string module = packed_module(name);
+    if (module.empty()) return stored_->stored_shape(name);
+    const TensorShape words = stored_->stored_shape(module + ".qweight").value_or(TensorShape{});
+    if (words.size() != 2) return {};
+    return format_.awq ? TensorShape{words[1] * kPerWord, words[0]} : TensorShape{words[1], words[0] * kPerWord};
+  }
+
+  Source transposed(const std::string& name, const TensorShape& shape, std::int64_t band) const override {
+    return stored_->transposed(name, shape, band);
+  }
+
  private:
+  // Empty unless `name` is the weight of a module that is stored packed.
+  std::string packed_module(const std::string& name) const {
+    if (!name.ends_with(kWeightSuffix)) return {};
+    const std::string module = name.substr(0, name.size() - kWeightSuffix.size());
+    return stored_->has_tensor(module + ".qweight") ? module : "";
+  }
+
   std::unique_ptr<Checkpoint> stored_;
   Format format_;
   mutable std::mutex mutex_;

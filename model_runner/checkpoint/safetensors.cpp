@@ -4,11 +4,13 @@
 #include <algorithm>
 #include <cerrno>
 #include <map>
+#include <mutex>
 #include <optional>
 #include <system_error>
 
 #include "model_runner/checkpoint/checkpoint.h"
 #include "model_runner/checkpoint/config.h"
+#include "model_runner/checkpoint/transposed_source.h"
 
 namespace windlass {
 namespace {
@@ -78,12 +80,6 @@ std::optional<DType> element_type(const std::string& name) {
   if (name == "F32") return DType::f32;
   if (name == "I32") return DType::i32;
   return {};
-}
-
-std::string describe(const TensorShape& shape) {
-  std::string text;
-  for (const std::int64_t size : shape) text += (text.empty() ? "" : ", ") + std::to_string(size);
-  return "[" + text + "]";
 }
 
 std::string read_header(const File& file) {
@@ -160,7 +156,19 @@ class Safetensors final : public Checkpoint {
     return find(name, shape, false);
   }
 
-  bool has_tensor(const std::string& name) const override { return tensors_.contains(name); }
+  std::optional<TensorShape> stored_shape(const std::string& name) const override {
+    const auto found = tensors_.find(name);
+    return found == tensors_.end() ? std::nullopt : std::optional(found->second.shape);
+  }
+
+  std::shared_ptr<const WeightSource> transposed(const std::string& name, const TensorShape& shape,
+                                                 std::int64_t band) const override {
+    std::shared_ptr<const WeightSource> stored = tensor(name, shape);
+    const std::scoped_lock lock(mutex_);
+    auto& source = transposed_[name];
+    if (!source) source = make_transposed_source(std::move(stored), shape[2], shape[1], band);
+    return source;
+  }
 
   std::shared_ptr<const WeightSource> integers(const std::string& name, const TensorShape& shape) const override {
     return find(name, shape, true);
@@ -174,15 +182,23 @@ class Safetensors final : public Checkpoint {
     if (!tensor.source || is_float(tensor.source->stored_type()) == integers) {
       tensor.entry.refuse("dtype", integers ? "should be I32" : "is not supported: weights must be BF16, F16 or F32");
     }
-    if (tensor.shape != shape) tensor.entry.refuse("shape", "should be " + describe(shape) + ", by config.json");
+    if (tensor.shape != shape) tensor.entry.refuse("shape", "should be " + to_string(shape) + ", by config.json");
     return tensor.source;
   }
 
   std::string name_;
   Tensors tensors_;
+  mutable std::mutex mutex_;
+  mutable std::map<std::string, std::shared_ptr<const WeightSource>> transposed_;
 };
 
 }  // namespace
+
+std::string to_string(const TensorShape& shape) {
+  std::string text;
+  for (const std::int64_t size : shape) text += (text.empty() ? "" : ", ") + std::to_string(size);
+  return "[" + text + "]";
+}
 
 std::unique_ptr<Checkpoint> open_safetensors(const std::filesystem::path& folder) {
   const std::filesystem::path single = folder / "model.safetensors";

@@ -62,7 +62,7 @@ Graph build_text_graph(const Decoder& decoder, const Module& root, int embedding
   };
 
   const Value last_tokens = state(port::kLastTokens, {DType::i32, {Symbol::slots}});
-  Value x = embed(table, integers(port::kTokens, {Symbol::tokens}), last_tokens);
+  Value x = embed(table, integers(port::kTokens, {Symbol::tokens}), last_tokens, decoder.embedding_scale);
   StepLayout layout(config.position_axes, root.precision());
   for (int index = 0; index < std::ssize(decoder.layers); ++index) {
     const Layer& layer = decoder.layers[index];

@@ -27,6 +27,8 @@ struct Decoder {
   DecoderConfig config;
   std::vector<Layer> layers;
   TokenFunction final_norm;
+  float embedding_scale = 1;
+  bool has_experts = false;
 };
 
 TokenFunction rms_norm_named(const char* name, float epsilon);

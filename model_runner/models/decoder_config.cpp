@@ -59,7 +59,10 @@ std::vector<int> rope_axes(const Config& rope, MRope kind, int pairs) {
     return axes;
   }
   rope.require("mrope_interleaved", kind == MRope::interleaved);
-  const auto section = rope.get<std::vector<std::int64_t>>("mrope_section");
+  // Qwen3-VL-30B-A3B's config has been published without one, and transformers then assumes this.
+  const bool assumed = kind == MRope::interleaved && !rope.has("mrope_section");
+  const auto section =
+      assumed ? std::vector<std::int64_t>{24, 20, 20} : rope.get<std::vector<std::int64_t>>("mrope_section");
   if (section.size() != 3 || std::ranges::min(section) < 0 || section[0] + section[1] + section[2] != pairs) {
     rope.refuse("mrope_section", "must be three counts that add up to " + std::to_string(pairs));
   }

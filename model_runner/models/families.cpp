@@ -12,13 +12,18 @@ struct Family {
 constexpr Family kFamilies[] = {
     {"glm", glm},
     {"glm4", glm4},
+    {"glm4_moe", glm4_moe},
+    {"granite", granite},
+    {"granitemoe", granitemoe},
     {"idefics3", idefics3},
     {"llama", llama},
     {"qwen2", qwen2},
     {"qwen2_vl", qwen2_vl},
     {"qwen2_5_vl", qwen2_5_vl},
     {"qwen3", qwen3},
+    {"qwen3_moe", qwen3_moe},
     {"qwen3_vl", qwen3_vl},
+    {"qwen3_vl_moe", qwen3_vl_moe},
 };
 // clang-format on
 

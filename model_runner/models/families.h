@@ -33,16 +33,22 @@ struct Architecture {
 Architecture llama(const Settings& settings);
 Architecture qwen2(const Settings& settings);
 Architecture qwen3(const Settings& settings);
+Architecture qwen3_moe(const Settings& settings);
 Architecture glm(const Settings& settings);
 Architecture glm4(const Settings& settings);
+Architecture glm4_moe(const Settings& settings);
+Architecture granite(const Settings& settings);
+Architecture granitemoe(const Settings& settings);
 Architecture qwen2_vl(const Settings& settings);
 Architecture qwen2_5_vl(const Settings& settings);
 Architecture qwen3_vl(const Settings& settings);
+Architecture qwen3_vl_moe(const Settings& settings);
 Architecture idefics3(const Settings& settings);
 
-// Decoders that vision families borrow.
+// Parts that other families borrow.
 Decoder qwen2_decoder(const Config& settings, const DecoderDefaults& defaults);
 Decoder qwen3_decoder(const Config& settings, const DecoderDefaults& defaults);
+Tower qwen3_tower(const Settings& settings, const Decoder& decoder);
 
 // Of the family that `model_type` names. Throws CheckpointError if there is none.
 Architecture read_architecture(const Settings& settings);

@@ -1,8 +1,28 @@
 #include "model_runner/models/layers.h"
 
+#include <cstring>
 #include <numeric>
 
 namespace windlass {
+namespace {
+
+class ScaledVector final : public WeightSource {
+ public:
+  ScaledVector(Weight vector, float factor) : vector_(std::move(vector)), factor_(factor) {}
+
+  DType stored_type() const override { return DType::f32; }
+  void read(std::int64_t first, std::int64_t count, void* to) const override {
+    std::vector<float> values = vector_.slice_rows(first, count).read_floats();
+    for (float& value : values) value *= factor_;
+    std::memcpy(to, values.data(), count * sizeof(float));
+  }
+
+ private:
+  Weight vector_;
+  float factor_;
+};
+
+}  // namespace
 
 Module Module::operator[](const std::string& name) const {
   Module child = *this;
@@ -12,7 +32,7 @@ Module Module::operator[](const std::string& name) const {
 
 Module Module::first_of(std::initializer_list<const char*> names) const {
   for (const char* name : names) {
-    if (Module child = (*this)[name]; checkpoint_->has_module(child.name_)) return child;
+    if (Module child = (*this)[name]; child.exists()) return child;
   }
   return (*this)[*std::rbegin(names)];
 }
@@ -35,9 +55,27 @@ Weight Module::vocabulary_matrix(const TensorShape& shape) const {
   return wider.matrix(shape);
 }
 
+Weight Module::float_matrix(const TensorShape& shape) const {
+  const std::string name = name_ + ".weight";
+  return {name, shape[0], shape[1], {encoding_.type}, checkpoint_->tensor(name, shape)};
+}
+
+Weight Module::matrices(const TensorShape& shape) const {
+  return {name_, shape[0] * shape[1], shape[2], encoding_, checkpoint_->tensor(name_, shape)};
+}
+
+Weight Module::transposed_matrices(const TensorShape& shape, std::int64_t band) const {
+  return {name_, shape[0] * shape[2], shape[1], encoding_, checkpoint_->transposed(name_, shape, band)};
+}
+
 Weight Module::vector(const std::string& name, std::int64_t length) const {
   const std::string full_name = name_ + "." + name;
   return {full_name, length, 1, {DType::f32}, checkpoint_->tensor(full_name, {length})};
+}
+
+Weight scaled(const Weight& vector, float factor) {
+  return {vector.name() + " * " + std::to_string(factor), vector.rows(), 1, vector.encoding(),
+          std::make_shared<ScaledVector>(vector, factor)};
 }
 
 Value linear(const Value& x, const Module& w, std::int64_t width, Bias bias) {

@@ -22,23 +22,36 @@ class Module {
   // The first of these that the checkpoint has, or else the last: layouts name one module differently.
   Module first_of(std::initializer_list<const char*> names) const;
 
+  const std::string& name() const { return name_; }
+  // Whether tensors are stored under this name, and the shape of one stored as it. Dummy checkpoints store nothing.
+  bool exists() const { return checkpoint_->has_module(name_); }
+  std::optional<TensorShape> stored_shape() const { return checkpoint_->stored_shape(name_); }
+
   // Its `weight`, with all axes after the first joined. Stored codes are kept, unless 8 bits were asked for.
   Weight matrix(const TensorShape& shape) const;
   // The embedding table or output head. Quantised, it keeps 8 bits: at 4 it would cost more quality than any other.
   Weight vocabulary_matrix(const TensorShape& shape) const;
+  // `matrix`, but never held as codes.
+  Weight float_matrix(const TensorShape& shape) const;
+  // The tensor of this very name, [matrices, rows, columns], as one matrix after another.
+  Weight matrices(const TensorShape& shape) const;
+  // The same of one stored as [matrices, columns, rows]. Each `band` of rows is best read together.
+  Weight transposed_matrices(const TensorShape& shape, std::int64_t band) const;
   // Vectors are small, so they are never narrowed.
+  Weight vector(const std::string& name, std::int64_t length) const;
   Weight gain(std::int64_t length) const { return vector("weight", length); }
   Weight bias(std::int64_t length) const { return vector("bias", length); }
   DType precision() const { return precision_; }
 
  private:
-  Weight vector(const std::string& name, std::int64_t length) const;
-
   const Checkpoint* checkpoint_;
   Encoding encoding_;
   DType precision_;
   std::string name_;
 };
+
+// An f32 vector times `factor`, still lazy.
+Weight scaled(const Weight& vector, float factor);
 
 enum class Bias : bool { no, yes };
 

@@ -32,8 +32,7 @@ Value add_positions(Value x, const Module& w, const PatchLayout& layout) {
 
 }  // namespace
 
-Architecture qwen3_vl(const Settings& settings) {
-  const Decoder decoder = qwen3_decoder(settings.config, {.head_size = 128, .mrope = MRope::interleaved});
+Tower qwen3_tower(const Settings& settings, const Decoder& decoder) {
   const Config vision = settings.config.child("vision_config");
   QwenTower tower = read_qwen_tower(settings, "hidden_size", defaults());
   tower.grid.layout.table_side = static_cast<int>(std::sqrt(vision.size("num_position_embeddings", 2304)));
@@ -68,7 +67,12 @@ Architecture qwen3_vl(const Settings& settings) {
     levels.front() = project(join_cells(norm(x, w["merger.norm"])), w["merger"]);
     return levels;
   };
-  return {decoder, tower.finish(1 + static_cast<int>(taps.size()), embeddings)};
+  return tower.finish(1 + static_cast<int>(taps.size()), embeddings);
+}
+
+Architecture qwen3_vl(const Settings& settings) {
+  const Decoder decoder = qwen3_decoder(settings.config, {.head_size = 128, .mrope = MRope::interleaved});
+  return {decoder, qwen3_tower(settings, decoder)};
 }
 
 }  // namespace windlass
