@@ -8,17 +8,25 @@ namespace {
 
 std::size_t held_bytes(const Weight& weight) { return weight.rows() * weight.encoding().row_bytes(weight.columns()); }
 
+// `rows` are multiplied by a matrix of `elements`.
+void add_products(ModelSize& size, std::int64_t elements, const Dim& rows) {
+  std::int64_t& products = rows.symbol == Symbol::tokens ? size.token_products
+                           : rows.symbol == Symbol::rows ? size.logit_row_products
+                                                         : size.cell_products;
+  products += rows.factor * elements;
+}
+
 void add_linear(ModelSize& size, const Weight& weight, const Dim& rows) {
-  const std::int64_t products = rows.factor * weight.rows() * weight.columns();
-  if (rows.symbol == Symbol::tokens) {
-    size.token_products += products;
-  } else if (rows.symbol == Symbol::rows) {
-    size.logit_row_products += products;
-  } else {
-    size.cell_products += products;
-    return;
-  }
-  size.step_bytes += held_bytes(weight);
+  add_products(size, weight.rows() * weight.columns(), rows);
+  if (rows.symbol == Symbol::tokens || rows.symbol == Symbol::rows) size.step_bytes += held_bytes(weight);
+}
+
+// `rows` has one for each choice of each token.
+void add_experts(ModelSize& size, const op::ExpertLinear& linear, const Dim& rows) {
+  const Weight& weight = linear.product.weight;
+  add_products(size, weight.rows() / linear.experts * weight.columns(), rows);
+  size.expert_bytes += held_bytes(weight) / linear.experts;
+  size.experts = linear.experts;
 }
 
 void add_graph(ModelSize& size, const Graph& graph) {
@@ -34,6 +42,9 @@ void add_graph(ModelSize& size, const Graph& graph) {
     } else if (const auto* linear = node->as<op::Linear>()) {
       hold(linear->weight);
       add_linear(size, linear->weight, node->inputs[op::Linear::kX].shape().front());
+    } else if (const auto* experts = node->as<op::ExpertLinear>()) {
+      hold(experts->product.weight);
+      add_experts(size, *experts, node->outputs[0].shape.front());
     } else if (node->as<op::PagedAttention>() != nullptr) {
       size.attention_products += 2 * node->outputs[0].size(1) * node->outputs[0].size(2);
     }

@@ -5,6 +5,12 @@
 namespace windlass {
 namespace {
 
+int usable_tokens(const ModelInfo& model, const RunnerOptions& options) {
+  return options.usable_tokens > 0 ? std::min(options.usable_tokens, model.vocabulary) : model.vocabulary;
+}
+
+}  // namespace
+
 Extents extents_of(const PlanBounds& bounds, const ModelInfo& model, int page_size) {
   Extents extents;
   extents[Symbol::tokens] = bounds.tokens;
@@ -18,12 +24,6 @@ Extents extents_of(const PlanBounds& bounds, const ModelInfo& model, int page_si
   }
   return extents;
 }
-
-int usable_tokens(const ModelInfo& model, const RunnerOptions& options) {
-  return options.usable_tokens > 0 ? std::min(options.usable_tokens, model.vocabulary) : model.vocabulary;
-}
-
-}  // namespace
 
 Runner::Runner(const Model& model, Backend& backend, const RunnerOptions& options)
     : backend_(backend),

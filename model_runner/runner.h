@@ -20,6 +20,9 @@ struct RunnerOptions {
   PassOptions passes{};
 };
 
+// What a Runner compiles its programs for.
+Extents extents_of(const PlanBounds& bounds, const ModelInfo& model, int page_size);
+
 class Runner {
  public:
   // Optimises and compiles the model. The caller then allocates the back end's KV cache.

@@ -6,6 +6,7 @@
 
 #include "graph/build.h"
 #include "model_runner/model_size.h"
+#include "model_runner/routing_census.h"
 #include "model_runner/runner.h"
 #include "scheduler/sizing.h"
 #include "server/bench/picture.h"
@@ -62,7 +63,7 @@ class StepBench {
  public:
   StepBench(const Model& model, Backend& backend, EngineOptions engine, const StepOptions& options,
             const Pictures& pictures)
-      : info_(model.info()), size_(measure(model)), backend_(backend), options_(options) {
+      : model_(model), info_(model.info()), size_(measure(model)), backend_(backend), options_(options) {
     const int batch = largest(options.decode_batches);
     const int decoded = batch > 0 ? largest(options.contexts) + options.decode_steps : 0;
     const int prefilled = largest(options.prefill_lengths);
@@ -75,19 +76,22 @@ class StepBench {
     if (sizes.bounds.sequences < *engine.max_num_seqs) {
       throw std::runtime_error("--max-num-batched-tokens is smaller than the batch");
     }
-    bounds_ = sizes.bounds;
-    bounds_.context = context;
-    runner_.emplace(model, backend, RunnerOptions{bounds_, 0, engine.passes});
+    running_ = {.bounds = sizes.bounds, .passes = engine.passes};
+    running_.bounds.context = context;
+    runner_.emplace(model, backend, running_);
 
     const std::int64_t pages = std::max(
         {batch * pages_for(decoded), largest(options.prefill_batches) * pages_for(prefilled), std::int64_t{1}});
     allocate(pages);
-    counting_.resize(std::max<std::int64_t>(pages, bounds_.embedding_rows));
+    counting_.resize(std::max<std::int64_t>(pages, running_.bounds.embedding_rows));
     std::iota(counting_.begin(), counting_.end(), 0);
     std::minstd_rand random;
-    tokens_.resize(std::max(context, batch));
+    tokens_.resize(std::max(std::int64_t{batch} * options.decode_steps,
+                            std::int64_t{largest(options.prefill_batches)} * prefilled));
     std::ranges::generate(tokens_, [&] { return static_cast<TokenId>(random() % info_.vocabulary); });
   }
+
+  int experts() const { return size_.experts; }
 
   void fill_contexts() {
     const std::int64_t pages =
@@ -95,13 +99,14 @@ class StepBench {
     if (pages > 0) fill_cache(backend_, info_.cache, pages * backend_.device().page_size);
   }
 
+  // Sequences are fed random tokens, not their own draws, which can fall into one loop and so choose the same experts.
   StepResult decode(int batch, int context) {
     std::vector<Plan> plans(options_.decode_steps);
     for (int step = 0; step < options_.decode_steps; ++step) {
       for (int slot = 0; slot < batch; ++slot) {
         Chunk& next = plans[step].chunks.emplace_back(chunk(slot, context + step, 1, context + options_.decode_steps));
         next.draw = {.params = &options_.sampling, .choice = slot};
-        next.tokens = std::span(tokens_).subspan(slot, step == 0 ? 1 : 0);
+        next.tokens = std::span(tokens_).subspan(std::int64_t{step} * batch + slot, 1);
       }
     }
     const double cached = batch * (context + (options_.decode_steps + 1) / 2.0);
@@ -122,10 +127,10 @@ class StepBench {
       for (int past = 0; past < length;) {
         if (room == 0) {
           plans.emplace_back();
-          room = bounds_.tokens;
+          room = running_.bounds.tokens;
         }
         Chunk& next = plans.back().chunks.emplace_back(chunk(slot, past, std::min(room, length - past), length));
-        next.tokens = std::span(tokens_).subspan(past, next.count);
+        next.tokens = std::span(tokens_).subspan(std::int64_t{slot} * length + past, next.count);
         past += next.count;
         room -= next.count;
         if (past == length) next.draw = {.params = &options_.sampling, .choice = slot};
@@ -197,7 +202,16 @@ class StepBench {
     }
   }
 
+  void add_experts_reached(const std::vector<Plan>& plans, StepResult& result) {
+    const std::vector<double> layers = count_experts_reached(model_, backend_, running_, plans);
+    if (layers.empty()) return;
+    const double mean = std::accumulate(layers.begin(), layers.end(), 0.0) / layers.size();
+    result.experts_reached = mean;
+    result.bytes += mean * size_.expert_bytes * plans.size() / result.steps;
+  }
+
   StepResult time(const std::vector<Plan>& plans, StepResult result) {
+    if (size_.experts > 0 && result.kind != "vision") add_experts_reached(plans, result);
     for (int warmup = 0; warmup < options_.warmups; ++warmup) run(plans);
     const bool is_paired = options_.measure_limits && result.kind == "decode";
     const std::function<double()> read = is_paired ? backend_.bandwidth_probe() : nullptr;
@@ -220,11 +234,12 @@ class StepBench {
     return result;
   }
 
+  const Model& model_;
   const ModelInfo& info_;
   const ModelSize size_;
   Backend& backend_;
   const StepOptions& options_;
-  PlanBounds bounds_;
+  RunnerOptions running_;
   std::optional<Runner> runner_;
   std::vector<std::int32_t> counting_;  // 0, 1, 2, ...: pages and embedding rows
   std::vector<TokenId> tokens_;
@@ -238,6 +253,7 @@ StepReport time_cases(const Model& model, Backend& backend, const EngineOptions&
   StepReport report{.device = backend.device(),
                     .weight_type = model.info().quantization.empty() ? std::string(name_of(model.info().weight_type))
                                                                      : model.info().quantization,
+                    .experts = bench.experts(),
                     .load_seconds = seconds_since(start)};
 
   bench.fill_contexts();

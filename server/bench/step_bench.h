@@ -35,6 +35,8 @@ struct StepResult {
   double tokens = 0;
   double bytes = 0;  // the weights and KV that must be read
   double flops = 0;
+  // The mean, over steps and layers with experts, of those that any token chose. Only their weights count as read.
+  std::optional<double> experts_reached{};
   double seconds = 0;  // the median over the repeats
   double best_seconds = 0;
   // For decode on a CPU: the median of each repeat's rate over that of plain reads just before and after it.
@@ -50,6 +52,7 @@ struct StepReport {
   std::string model;
   DeviceInfo device;
   std::string weight_type;  // a float type or a quantization
+  int experts = 0;          // in a layer that has them
   double load_seconds = 0;
   DeviceLimits limits;
   std::vector<StepResult> results;

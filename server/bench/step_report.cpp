@@ -54,6 +54,7 @@ Json result_json(const StepResult& result, const DeviceLimits& limits) {
     json["limit_tokens_per_second"] = result.tokens / limit;
     json["share_of_limit"] = limit / result.seconds;
   }
+  if (result.experts_reached) json["experts_reached"] = *result.experts_reached;
   if (result.share_of_bandwidth) json["share_of_bandwidth"] = *result.share_of_bandwidth;
   for (const KernelTime& kernel : result.kernels) {
     json["kernels"].push_back({{"name", kernel.name},
@@ -73,7 +74,11 @@ std::string step_report_text(const StepReport& report) {
             figure(report.limits.flops_per_second / 1e9) + " GFLOP/s\n";
   }
   std::vector<TableRow> rows{{"", "tokens/s", "best", "ms", "GB/s", "GFLOP/s", "limit", "of limit", "of reads"}};
-  for (const StepResult& result : report.results) rows.push_back(result_row(result, report.limits));
+  if (report.experts > 0) rows.front().push_back("of " + std::to_string(report.experts) + " experts");
+  for (const StepResult& result : report.results) {
+    TableRow& row = rows.emplace_back(result_row(result, report.limits));
+    if (report.experts > 0) row.push_back(result.experts_reached ? fixed(*result.experts_reached, 1) : "-");
+  }
   text += "\n" + format_table(rows);
   for (const StepResult& result : report.results) {
     if (!result.kernels.empty()) text += "\n" + kernel_table(result);
@@ -90,6 +95,7 @@ std::string step_report_json(const StepReport& report) {
       {"load_seconds", report.load_seconds},
       {"limits",
        {{"bytes_per_second", report.limits.bytes_per_second}, {"flops_per_second", report.limits.flops_per_second}}}};
+  if (report.experts > 0) json["experts"] = report.experts;
   for (const StepResult& result : report.results) json["results"].push_back(result_json(result, report.limits));
   return dump(json) + "\n";
 }
