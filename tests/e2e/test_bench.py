@@ -126,6 +126,18 @@ def test_bench_step_times_every_case_from_one_load():
     assert [result.get("share_of_bandwidth", 0) > 0 for result in results] == [True, True, False, False]
 
 
+def test_bench_step_counts_only_the_experts_reached():
+    flags = ["--decode", "1,64", "--context", 0, "--steps", 1, "--device", "cpu", "--no-limits", "--format", "json"]
+    result = run("bench", "step", FIXTURES / "qwen3_moe", "--load-format", "dummy", *flags)
+    assert result.returncode == 0, result.stderr
+    report = json.loads(result.stdout)
+    one, many = report["results"]
+    assert (report["experts"], one["experts_reached"], many["experts_reached"]) == (8, 2, 8)
+    expert_bytes, token_bytes = 2 * (3 * 64 * 40) * 2, 3 * (2 * 128) * 2
+    more = many["bytes_per_second"] * many["seconds"] - one["bytes_per_second"] * one["seconds"]
+    assert more == pytest.approx(6 * expert_bytes + 63 * token_bytes)
+
+
 def test_a_short_soak():
     command = [sys.executable, ROOT / "scripts" / "soak.py", "--binary", BINARY, "--requests", "400", "--ignore-memory"]
     result = subprocess.run(command, capture_output=True, text=True, timeout=600)

@@ -51,6 +51,17 @@ class Copy {
     length = header.dump().size();
     write(file, std::string(reinterpret_cast<const char*>(&length), sizeof length) + header.dump() + data);
   }
+  void rename_tensors(const std::string& from, const std::string& to) const {
+    edit_header([&](Json& header) {
+      Json renamed;
+      for (const auto& item : header.items()) {
+        std::string name = item.key();
+        if (const std::size_t at = name.find(from); at != std::string::npos) name.replace(at, from.size(), to);
+        renamed[name] = item.value();
+      }
+      header = renamed;
+    });
+  }
 
   std::unique_ptr<Model> load(const ModelOptions& options = {}) const { return load_model(folder_, options); }
   std::string refusal(const ModelOptions& options = {}) const {
@@ -120,6 +131,20 @@ TEST(Checkpoint, AwqAndGptqAnswerAsTheirDequantisedWeights) {
     EXPECT_LE(copy.answers({}).largest_error, 0.1F) << fixture << " in f16";
     EXPECT_EQ(copy.load()->info().quantization, fixture);
   }
+}
+
+TEST(Checkpoint, AwqExpertsAnswerAsTheirDequantisedWeights) {
+  EXPECT_LE(Copy("awq_moe").answers().largest_error, 0.005F);
+}
+
+TEST(Checkpoint, GraniteAnswersTheSameUnderTheNamesThatTransformersHolds) {
+  const Copy copy("granitemoe");
+  const std::vector<float> before = copy.answers().logprobs;
+  copy.rename_tensors("input_linear.weight", "experts.gate_up_proj");
+  copy.rename_tensors("output_linear.weight", "experts.down_proj");
+  copy.rename_tensors("router.layer", "router");
+  EXPECT_FALSE(before.empty());
+  EXPECT_EQ(copy.answers().logprobs, before);
 }
 
 TEST(Checkpoint, RefusesGptqThatReordersItsInputs) {
@@ -258,6 +283,13 @@ TEST(Config, RefusesByName) {
       {"qwen2_5_vl", R"({"vision_config": {"window_size": 14}})", "window_size"},
       {"qwen3_vl", R"({"vision_config": {"deepstack_visual_indexes": [1, 0]}})", "deepstack_visual_indexes"},
       {"qwen3_vl", R"({"vision_config": {"patch_size": 14}})", "preprocessor_config.json: patch_size"},
+      {"qwen3_moe", R"({"use_sliding_window": true, "max_window_layers": 48})", "use_sliding_window"},
+      {"qwen3_moe", R"({"num_experts_per_tok": 9})", "num_experts_per_tok"},
+      {"qwen3_moe", R"({"num_local_experts": 4})", "num_local_experts"},
+      {"glm4_moe", R"({"n_group": 7})", "n_group"},
+      {"glm4_moe", R"({"topk_group": 2})", "topk_group"},
+      {"granite", R"({"residual_multiplier": 0})", "residual_multiplier"},
+      {"llama", R"({"num_hidden_layers": 1000000000})", "num_hidden_layers"},
       {"idefics3", R"({"text_config": {"model_type": "mistral"}})", "mistral"},
       {"idefics3", R"({"scale_factor": 3})", "scale_factor"}};
   for (const auto& [fixture, changes, name] : cases) {
@@ -268,6 +300,40 @@ TEST(Config, RefusesByName) {
   const Copy copy("llama");
   copy.write("config.json", R"({"model_type": "llama",})");
   EXPECT_THAT(copy.refusal(), HasSubstr("config.json is not valid JSON"));
+}
+
+TEST(Config, NamesTheKeyThatDisagreesWithTheExperts) {
+  const std::vector<std::array<std::string, 3>> cases{
+      {"qwen3_moe", R"({"num_experts": 7})", "num_experts = 7"},
+      {"qwen3_moe", R"({"num_experts": 9})", "num_experts = 9"},
+      {"qwen3_moe", R"({"num_experts": null})", "num_experts is missing, and its default of 128"},
+      {"qwen3_moe", R"({"moe_intermediate_size": 20})", "moe_intermediate_size = 20"},
+      {"qwen3_moe", R"({"mlp_only_layers": [0, 1]})", "mlp_only_layers = [0,1]"},
+      {"qwen3_moe", R"({"mlp_only_layers": []})", "mlp_only_layers, with decoder_sparse_step,"},
+      {"qwen3_moe", R"({"decoder_sparse_step": 3})", "decoder_sparse_step = 3"},
+      {"awq_moe", R"({"num_experts": 3})", "num_experts = 3"},
+      {"awq_moe", R"({"moe_intermediate_size": 128})", "moe_intermediate_size = 128"},
+      {"qwen3_vl_moe", R"({"text_config": {"num_local_experts": 4}})", "text_config.num_local_experts = 4"},
+      {"qwen3_vl_moe", R"({"text_config": {"moe_intermediate_size": 40}})", "moe_intermediate_size = 40"},
+      {"granitemoe", R"({"num_local_experts": 7})", "num_local_experts = 7"},
+      {"granitemoe", R"({"intermediate_size": 64})", "intermediate_size = 64"},
+      {"glm4_moe", R"({"n_routed_experts": 6})", "n_routed_experts = 6"},
+      {"glm4_moe", R"({"n_shared_experts": 1})", "n_shared_experts = 1"},
+      {"glm4_moe", R"({"first_k_dense_replace": 0})", "first_k_dense_replace = 0"},
+      {"glm4_moe", R"({"first_k_dense_replace": 2})", "first_k_dense_replace = 2"}};
+  for (const auto& [fixture, changes, key] : cases) {
+    const Copy copy(fixture);
+    copy.patch(changes);
+    EXPECT_THAT(copy.refusal(), HasSubstr(key + " disagrees with the checkpoint")) << changes;
+  }
+}
+
+TEST(Config, NamesTheCountOfExpertsThoughTheRouterAgreesWithIt) {
+  for (const auto& [from, to] : {std::pair{"7.up_proj", "8.up_proj"}, {"0.mlp.experts.5.", "0.mlp.spare."}}) {
+    const Copy copy("qwen3_moe");
+    copy.rename_tensors(from, to);
+    EXPECT_THAT(copy.refusal(), HasSubstr("num_experts = 8 disagrees with the checkpoint")) << from;
+  }
 }
 
 TEST(Config, RefusesProcessorSettingsByName) {
@@ -322,7 +388,7 @@ TEST(DummyWeights, LoadEveryShapeFromItsConfigAlone) {
     EXPECT_EQ(model->info().weight_type, DType::bf16);
     if (!model->processor()) continue;
     const Image image{480, 640, std::vector<std::uint8_t>(std::size_t{480} * 640 * 3)};
-    EXPECT_EQ(model->processor()->process(image)->tokens(), 391);
+    EXPECT_EQ(model->processor()->process(image)->tokens(), model->info().family == "qwen2_5_vl" ? 391 : 300);
   }
 }
 
