@@ -1,5 +1,8 @@
 #include <gmock/gmock.h>
 
+#include <cmath>
+#include <numeric>
+
 #include "gpu/opencl_backend.h"
 #include "graph/reference/reference_backend.h"
 #include "ops/cpu_backend.h"
@@ -45,8 +48,39 @@ TEST_P(FamilyOnBackend, AnswersAsTransformersInF16) {
   EXPECT_LE(answers.largest_error, kF16Tolerance) << answers.failure;
 }
 
+double distance(const std::vector<float>& a, const std::vector<float>& b) {
+  const auto squared_gap = [](double x, double y) { return (x - y) * (x - y); };
+  return std::sqrt(std::transform_reduce(a.begin(), a.end(), b.begin(), 0.0, std::plus(), squared_gap));
+}
+
+// bf16's error depends too much on the model for a fixed bound. But transformers rounds every value to it, and Windlass
+// only some, so over the same tokens Windlass must lie no further from the f32 answers.
+TEST_P(FamilyOnBackend, AnswersAsWellAsTransformersInBf16) {
+  const std::string& fixture = std::get<1>(GetParam());
+  const auto model = load_model(fixture_folder(fixture));
+  std::vector<float> exact;
+  std::vector<float> theirs;
+  for (const std::string& name : case_names(fixture)) {
+    const Case expected = load_case(fixture, name, *model);
+    for (const auto& part : {expected.prompt_logprobs, expected.logprobs})
+      exact.insert(exact.end(), part.begin(), part.end());
+    theirs.insert(theirs.end(), expected.bf16_logprobs.begin(), expected.bf16_logprobs.end());
+  }
+  const Answers answers = answers_in(DType::bf16);
+  ASSERT_EQ(answers.logprobs.size(), exact.size()) << answers.failure;
+  ASSERT_EQ(theirs.size(), exact.size());
+  const double ratio = distance(answers.logprobs, exact) / distance(theirs, exact);
+  RecordProperty("error_over_transformers", std::to_string(ratio));
+  EXPECT_LE(ratio, 1);
+}
+
 INSTANTIATE_TEST_SUITE_P(, FamilyOnBackend,
                          ::testing::Combine(::testing::Values("cpu", "opencl"), ::testing::ValuesIn(all_fixtures())),
+                         [](const auto& test) { return std::get<0>(test.param) + "_" + std::get<1>(test.param); });
+
+INSTANTIATE_TEST_SUITE_P(Experts, FamilyOnBackend,
+                         ::testing::Combine(::testing::Values("cpu"),
+                                            ::testing::Values("qwen3_moe", "qwen3_vl_moe", "glm4_moe", "granitemoe")),
                          [](const auto& test) { return std::get<0>(test.param) + "_" + std::get<1>(test.param); });
 
 class Family : public ::testing::TestWithParam<std::string> {};
