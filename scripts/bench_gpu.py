@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Measures the GPU table of docs/performance.md, on the Qwen2.5 shapes with dummy weights and no prefix caching.
+"""Measures the GPU tables of docs/performance.md, on configs/shapes with dummy weights and no prefix caching.
 
 Other flags, such as --gpu-tier, go to every `windlass` command that loads a model.
 """
@@ -32,7 +32,27 @@ VLLM = {
     "VL-7B, first token for an 896×896 JPEG": 114,
     "VL-7B, 32 image requests at once": 13.3,
     "7B, process start to first token, warm": 35,
+    "Qwen3-8B decode ×1 at 1,024": 152,
+    "Qwen3-8B decode ×8 at 1,024": 1137,
+    "Qwen3-8B decode ×32 at 1,024": 3839,
+    "Qwen3-8B decode ×128 at 1,024": 9438,
+    "Qwen3-8B prefill of 2,048": 38389,
+    "Qwen3-0.6B decode ×1 at 1,024": 535,
+    "Qwen3-0.6B decode ×8 at 1,024": 4092,
+    "Qwen3-0.6B decode ×32 at 1,024": 10623,
+    "Qwen3-0.6B decode ×128 at 1,024": 18549,
+    "Qwen3-30B-A3B decode ×1 at 1,024": 210,
+    "Qwen3-30B-A3B decode ×8 at 1,024": 685,
+    "Qwen3-30B-A3B decode ×32 at 1,024": 1467,
+    "Qwen3-30B-A3B decode ×128 at 1,024": 4427,
+    "Qwen3-30B-A3B prefill of 2,048": 25248,
+    "Qwen3-30B-A3B over HTTP, 64 prompts of 2,048, 16 at once": 62634,
 }
+# A row's model is the folder of its name in lower case, but for these.
+SHAPES = {"3B": "qwen2.5-3b", "7B": "qwen2.5-7b", "VL-7B": "qwen2.5-vl-7b"}
+DECODE = "--decode 1,8,32,128 --context 1024"
+# The weights of the 30B shapes take three quarters of an H100.
+CROWDED = "--gpu-memory-utilization 0.95 --max-model-len 8192"
 TIMES = {"ms", "s"}
 
 
@@ -42,6 +62,7 @@ class Row:
     value: float
     unit: str = "tokens/s"
     share_of_limit: float | None = None
+    experts_reached: float | None = None
 
     def markdown(self) -> str:
         def figure(value: float) -> str:
@@ -52,7 +73,8 @@ class Row:
         if peer:
             beside = f"{figure(peer)} | {peer / self.value if self.unit in TIMES else self.value / peer:.2f}×"
         limit = f"{self.share_of_limit:.0%}" if self.share_of_limit else ""
-        return f"| {self.name} | {self.unit} | {figure(self.value)} | {beside} | {limit} |"
+        experts = f", reaching {self.experts_reached:.0f} experts" if self.experts_reached else ""
+        return f"| {self.name}{experts} | {self.unit} | {figure(self.value)} | {beside} | {limit} |"
 
 
 class Bench:
@@ -66,13 +88,17 @@ class Bench:
         command = [self.binary, "bench", *map(str, arguments), "--format", "json"]
         return json.loads(subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout)
 
-    def steps(self, size: str, cases: str, note: str = "") -> Iterator[Row]:
-        report = self.run("step", self.shapes / f"qwen2.5-{size.lower()}", *self.flags, *cases.split())
+    def shape(self, model: str) -> Path:
+        return self.shapes / SHAPES.get(model, model.lower())
+
+    def steps(self, model: str, cases: str, note: str = "") -> Iterator[Row]:
+        report = self.run("step", self.shape(model), *self.flags, *cases.split())
         self.device = f"{report['device']} ({report['kernels']})"
         for result in report["results"]:
             work = f"decode ×{result['batch']} at" if result["kind"] == "decode" else "prefill of"
-            name = f"{size} {work} {result['length']:,}{note}"
-            yield Row(name, result["tokens_per_second"], share_of_limit=result.get("share_of_limit"))
+            name = f"{model} {work} {result['length']:,}{note}"
+            speed, share = result["tokens_per_second"], result.get("share_of_limit")
+            yield Row(name, speed, share_of_limit=share, experts_reached=result.get("experts_reached"))
 
     def load(self, url: str, workload: str) -> Any:
         (run,) = self.run("serve", "--url", url, *workload.split())["runs"]
@@ -80,30 +106,37 @@ class Bench:
             raise SystemExit(f"{run['failed']} requests failed: {run['failures']}")
         return run
 
-    def serve(self, model: Path) -> Any:
-        return serving(self.binary, model, *self.flags, "--no-enable-prefix-caching")
+    def serve(self, model: Path, flags: str = "") -> Any:
+        return serving(self.binary, model, *self.flags, *flags.split(), "--no-enable-prefix-caching")
+
+    def prompts(self, model: str, url: str) -> Row:
+        run = self.load(url, "--token-ids --input-len 2048 --output-len 1 --concurrency 16 --requests 64")
+        return Row(f"{model} over HTTP, 64 prompts of 2,048, 16 at once", run["input_tokens_per_second"])
 
     def http(self) -> Iterator[Row]:
-        with self.serve(self.shapes / "qwen2.5-7b") as url:
-            run = self.load(url, "--token-ids --input-len 2048 --output-len 1 --concurrency 16 --requests 64")
-            yield Row("7B over HTTP, 64 prompts of 2,048, 16 at once", run["input_tokens_per_second"])
+        with self.serve(self.shape("7B")) as url:
+            yield self.prompts("7B", url)
             run = self.load(url, "--token-ids --input-len 1024 --output-len 128 --concurrency 128 --requests 512")
             yield Row("7B over HTTP, 1,024 in and 128 out, 128 at once", run["output_tokens_per_second"])
 
-    def images(self) -> Iterator[Row]:
+    def http_with_experts(self) -> Iterator[Row]:
+        with self.serve(self.shape("Qwen3-30B-A3B"), CROWDED) as url:
+            yield self.prompts("Qwen3-30B-A3B", url)
+
+    def images(self, model: str, requests: int, flags: str = "") -> Iterator[Row]:
         workload = "--workload image --image-size 896x896 --input-len 4"
         with tempfile.TemporaryDirectory() as folder:
-            write_chat_model(self.shapes / "qwen2.5-vl-7b", Path(folder))
-            with self.serve(Path(folder)) as url:
+            write_chat_model(self.shape(model), Path(folder))
+            with self.serve(Path(folder), flags) as url:
                 run = self.load(url, f"{workload} --output-len 1 --concurrency 1 --requests 10")
-                yield Row("VL-7B, first token for an 896×896 JPEG", run["first_token_ms"]["p50"], "ms")
-                run = self.load(url, f"{workload} --output-len 128 --concurrency 32 --requests 160 --seed 2")
-                yield Row("VL-7B, 32 image requests at once", run["requests_per_second"], "requests/s")
+                yield Row(f"{model}, first token for an 896×896 JPEG", run["first_token_ms"]["p50"], "ms")
+                run = self.load(url, f"{workload} --output-len 128 --concurrency 32 --requests {requests} --seed 2")
+                yield Row(f"{model}, 32 image requests at once", run["requests_per_second"], "requests/s")
 
     def start(self) -> Iterator[Row]:
         for _ in range(2):  # the first start fills the cache of built kernels
             began = time.monotonic()
-            with self.serve(self.shapes / "qwen2.5-7b") as url:
+            with self.serve(self.shape("7B")) as url:
                 fetch(f"{url}/v1/completions", {"prompt": [1, 2, 3], "max_tokens": 1})
                 seconds = time.monotonic() - began
         yield Row("7B, process start to first token, warm", seconds, "s")
@@ -119,15 +152,23 @@ def write_chat_model(shape: Path, folder: Path) -> None:
 
 
 GROUPS: dict[str, Callable[[Bench], Iterator[Row]]] = {
-    "7b": lambda bench: bench.steps("7B", "--decode 1,8,32,128 --context 1024 --prefill 2048"),
+    "7b": lambda bench: bench.steps("7B", f"{DECODE} --prefill 2048"),
     "3b": lambda bench: bench.steps("3B", "--decode 1,32 --context 1024"),
     "long": lambda bench: bench.steps("7B", "--decode 1,8 --context 16384 --prefill 16384"),
     "sampling": lambda bench: bench.steps("7B", "--decode 128 --temperature 0.7 --top-p 0.9", ", with top-p"),
     "q8": lambda bench: bench.steps("7B", "--decode 1,32 --prefill 2048 --quantization q8", ", q8"),
     "q4": lambda bench: bench.steps("7B", "--decode 1,32 --prefill 2048 --quantization q4", ", q4"),
     "http": Bench.http,
-    "images": Bench.images,
+    "images": lambda bench: bench.images("VL-7B", 160),
     "start": Bench.start,
+    "qwen3-8b": lambda bench: bench.steps("Qwen3-8B", f"{DECODE} --prefill 2048"),
+    "qwen3-0.6b": lambda bench: bench.steps("Qwen3-0.6B", DECODE),
+    "glm": lambda bench: bench.steps("GLM-4-9B-0414", "--decode 1 --context 1024"),
+    "30b": lambda bench: bench.steps("Qwen3-30B-A3B", f"{DECODE} --prefill 2048 {CROWDED}"),
+    "30b-q8": lambda bench: bench.steps("Qwen3-30B-A3B", "--decode 1,32 --prefill 2048 --quantization q8", ", q8"),
+    "30b-q4": lambda bench: bench.steps("Qwen3-30B-A3B", "--decode 1,32 --prefill 2048 --quantization q4", ", q4"),
+    "30b-http": Bench.http_with_experts,
+    "30b-images": lambda bench: bench.images("Qwen3-VL-30B-A3B", 64, CROWDED),
 }
 
 

@@ -1,12 +1,13 @@
 #!/usr/bin/env python3
 """Checks that logprobs served in bf16 are as close to transformers' f32 as its own bf16 is, within a factor of 2.
 
-FOLDER comes from `scripts/fixtures/make.py --wide FOLDER`. Each tier answers every case alone, and then in a crowd that
-overflows the KV pool. Other flags go to `windlass serve`.
+Each FOLDER comes from `scripts/fixtures/make.py --wide`. Each tier answers every case alone, and then in a crowd that
+overflows the KV pool. Other flags, given after the folders, go to `windlass serve`.
 """
 
 import argparse
 import base64
+import itertools
 import json
 import math
 import sys
@@ -77,34 +78,44 @@ def count_preemptions(url: str) -> int:
     return int(sum(float(line.split()[-1]) for line in lines if line.startswith("vllm:num_preemptions_total")))
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, allow_abbrev=False)
-    parser.add_argument("folder", type=Path, metavar="FOLDER")
-    parser.add_argument("--tiers", default="wgmma,mma,portable")
-    parser.add_argument("--windlass", default=str(ROOT / "build" / "windlass"))
-    parser.add_argument("--device", default="gpu")
-    options, flags = parser.parse_known_args()
-
-    cases = load_cases(options.folder)
+def check_folder(folder: Path, binary: str, tier: str, flags: list[str]) -> bool:
+    cases = load_cases(folder)
     lengths = [len(case["prompt_token_ids"]) + len(case["token_ids"]) for case in cases]
-    config = json.loads((options.folder / "config.json").read_text())
-    head_size = config["hidden_size"] // config["num_attention_heads"]
+    config = json.loads((folder / "config.json").read_text())
+    config |= config.get("text_config", {})
+    head_size = config.get("head_dim", config["hidden_size"] // config["num_attention_heads"])
     token_bytes = 4 * config["num_hidden_layers"] * config["num_key_value_heads"] * head_size
     # The pool holds little more than the longest case, and copies of the shortest alone would outgrow it.
     pool = max(lengths) + 64
     crowd = [cases[lengths.index(min(lengths))]] * (2 * pool // min(lengths)) + cases * 2
-    flags += ["--device", options.device, "--dtype", "bfloat16", "--no-enable-prefix-caching"]
-    flags += ["--kv-cache-memory-bytes", str(pool * token_bytes), "--max-model-len", str(max(lengths))]
+    sizes = ["--kv-cache-memory-bytes", pool * token_bytes, "--max-model-len", max(lengths)]
 
-    print("| Tier and load | Logprobs | RMS error | transformers' bf16 | Ratio |\n|---|---|---|---|---|")
-    results = []
-    for tier in options.tiers.split(","):
-        with serving(options.windlass, options.folder, "--gpu-tier", tier, *flags) as url:
-            results.append(check(f"{tier}, alone", url, cases, 1))
-            results.append(check(f"{tier}, preempted", url, crowd, len(crowd)))
-            if count_preemptions(url) == 0:
-                sys.exit(f"{tier}: no request was preempted")
-    sys.exit(None if all(results) else f"an error is over {MOST_RATIO} times that of transformers' bf16")
+    name = f"{config['model_type'].removesuffix('_text')}, {tier}"
+    with serving(binary, folder, "--gpu-tier", tier, *flags, *sizes) as url:
+        results = [check(f"{name}, alone", url, cases, 1), check(f"{name}, preempted", url, crowd, len(crowd))]
+        if count_preemptions(url) == 0:
+            raise SystemExit("no request was preempted")
+    return all(results)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, allow_abbrev=False)
+    parser.add_argument("folders", type=Path, nargs="+", metavar="FOLDER")
+    parser.add_argument("--tiers", default="wgmma,mma,portable")
+    parser.add_argument("--windlass", default=str(ROOT / "build" / "windlass"))
+    parser.add_argument("--device", default="gpu")
+    options, flags = parser.parse_known_args()
+    flags += ["--device", options.device, "--dtype", "bfloat16", "--no-enable-prefix-caching"]
+
+    print("| Family, tier and load | Logprobs | RMS error | transformers' bf16 | Ratio |\n|---|---|---|---|---|")
+    failures = []
+    for folder, tier in itertools.product(options.folders, options.tiers.split(",")):
+        try:
+            if not check_folder(folder, options.windlass, tier, flags):
+                failures.append(f"{folder}, {tier}: an error is over {MOST_RATIO} times that of transformers' bf16")
+        except (OSError, SystemExit) as error:
+            failures.append(f"{folder}, {tier}: {error}")
+    sys.exit("\n".join(failures) or None)
 
 
 if __name__ == "__main__":
