@@ -1,0 +1,67 @@
+"""Every tensor-core kernel compiles and assembles, in forms that an H100 gets for real models."""
+
+import functools
+import re
+import shutil
+
+import pytest
+from assemble import assemble, assemble_model
+from compile_ptx import CLANG
+from mock_card import ROOT
+
+pytestmark = pytest.mark.skipif(not shutil.which(CLANG), reason=f"needs {CLANG}, which Ubuntu 24.04 lacks")
+
+KERNELS = ROOT / "gpu/kernels"
+
+# A shape, its flags, and a pattern for the programs to assemble. Later cases take only what they change most.
+CASES = [
+    ("qwen2.5-vl-3b", "", ""),
+    ("qwen3-0.6b", "--dtype float16", "attention|persistent.* WGMMA_WIDTH=8$|product_tiles.* WGMMA_WIDTH=128"),
+    ("qwen2.5-0.5b", "--quantization q4", "attention|expand|persistent.* CODE_BITS=4 .* WGMMA_WIDTH=(8|128)$"),
+    ("qwen2.5-0.5b", "--quantization q8 --dtype float16", "expand|persistent.* CODE_BITS=8 .* WGMMA_WIDTH=32$"),
+    ("qwen2.5-0.5b", "--gpu-tier mma", ""),
+    ("qwen2.5-0.5b", "--gpu-tier mma --dtype float16", "product"),
+    ("qwen2.5-0.5b", "--gpu-tier mma --quantization q4", "product"),
+    ("qwen2.5-0.5b", "--gpu-tier mma --quantization q8 --dtype float16", "product"),
+]
+
+
+@functools.cache
+def assemblies_of(shape, flags, programs):
+    pattern = rf"^(?=.* TIER=[^0])(?:{programs})"
+    return assemble_model(pattern, ROOT / "configs/shapes" / shape, flags.split(), vocabulary=8192)
+
+
+def uses_ptx(file):
+    text = (KERNELS / file).read_text()
+    return bool(re.search(r"\basm\b", text)) or any(map(uses_ptx, re.findall(r'#include "(.*\.cl)"', text)))
+
+
+@pytest.mark.parametrize("case", CASES, ids=lambda case: " ".join(case[:2]).strip())
+def test_kernels_assemble(case):
+    assemblies = assemblies_of(*case)
+    assert assemblies
+    assert [str(assembly) for assembly in assemblies if assembly.faults] == []
+
+
+def test_no_file_is_missed():
+    reached = {file for case in CASES for assembly in assemblies_of(*case) for file in assembly.source.files}
+    assert {file.name for file in KERNELS.glob("*.cl") if uses_ptx(file.name)} - reached == set()
+
+
+def test_hidden_instructions_reach_the_assembler():
+    programs = [assembly.ptx.read_text() for assembly in assemblies_of(*CASES[0])]
+    assert not any("//@" in ptx for ptx in programs)
+    for instruction in ("wgmma.mma_async", "setmaxnreg", ".maxnreg"):
+        assert any(instruction in ptx for ptx in programs)
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "fault"),
+    [("wgmma.commit_group", "wgmma.commit", "error"), ("wgmma.fence.sync.aligned;", "", "serialized")],
+)
+def test_a_spoiled_kernel_is_noticed(tmp_path, old, new, fault):
+    ptx = next(each.ptx for each in assemblies_of(*CASES[0]) if each.source.files[-1] == "attention_wgmma.cl")
+    shutil.copy(ptx.with_suffix(".cl"), tmp_path / "spoiled.cl")
+    (tmp_path / "spoiled.ptx").write_text(ptx.read_text().replace(old, new))
+    assert fault in "".join(assemble(tmp_path / "spoiled.cl").faults)

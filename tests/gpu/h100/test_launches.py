@@ -1,0 +1,48 @@
+"""The launches of a decode step on an H100. A layer that falls off the persistent kernel shows here."""
+
+import json
+import shutil
+
+import pytest
+from mock_card import ROOT, record
+
+# By fixture: the launches that a step makes once, in bf16 and in q4, and those that each layer adds, which on the fast
+# path are none.
+LAUNCHES = {
+    "llama": (7, 8, 0),
+    "qwen2": (7, 8, 0),
+    "qwen3": (7, 8, 7),
+    "glm": (7, 8, 0),
+    "glm4": (6, 6, 6),
+    "qwen2_vl": (8, 9, 0),
+    "qwen2_5_vl": (8, 9, 0),
+    "qwen3_vl": (12, 13, 7),
+    "idefics3": (8, 9, 0),
+}
+
+
+def with_round_widths(config):
+    """The fixtures' widths are awkward on purpose, and real models' are not."""
+    text = config.get("text_config", config)
+    for key, width in text.items():
+        if key.endswith("intermediate_size"):
+            text[key] = -(-width // 128) * 128
+    return config
+
+
+@pytest.mark.parametrize("weights", ["bf16", "q4"])
+@pytest.mark.parametrize("sequences", [1, 32, 128])
+@pytest.mark.parametrize("fixture", LAUNCHES)
+def test_launches_of_a_decode_step(tmp_path, fixture, sequences, weights):
+    shutil.copytree(ROOT / "tests/fixtures" / fixture, tmp_path, dirs_exist_ok=True)
+    config = tmp_path / "config.json"
+    config.write_text(json.dumps(with_round_widths(json.loads(config.read_text()))))
+    flags = ["--dtype", "bfloat16", "--decode", str(sequences), "--max-num-batched-tokens", "128"]
+    once, once_in_q4, each_layer = LAUNCHES[fixture]
+    if weights == "q4":
+        flags += ["--quantization", "q4"]
+        once = once_in_q4
+
+    for layers in (4, 6):
+        launches = record(tmp_path, flags, layers=layers).last_step
+        assert len(launches) == once + each_layer * layers, f"{layers} layers launch {' '.join(launches)}"
