@@ -11,6 +11,11 @@
 #define REGION(name) global uchar *name##_buffer, ulong name##_offset
 #define AT(type, name) ((global type*)(name##_buffer + name##_offset))
 
+// Intel's compiler for CPUs, when it vectorises `int i = get_local_id(0) / 16`, drops the division. It keeps an int's.
+#if TIER == TIER_PORTABLE
+#define get_local_id(dimension) ((int)get_local_id(dimension))
+#endif
+
 INLINE int ceil_div(int value, int step) { return (value + step - 1) / step; }
 INLINE int size_of(int type) { return type == F32 || type == I32 ? 4 : type == U8 ? 1 : 2; }
 
