@@ -32,8 +32,8 @@ INLINE void share_fetched(const float8* held, int rows, bool are_weights, local 
 }
 
 KERNEL multiply(PRODUCT_PARAMETERS) {
-  local float4 weight_cells[STEP][PITCH(TILE_ROWS) / 4];
-  local float operand_cells[STEP][PITCH(TOKENS)] __attribute__((aligned(16)));
+  local float4 weight_cells[STEP * PITCH(TILE_ROWS) / 4];
+  local float operand_cells[STEP * PITCH(TOKENS)] __attribute__((aligned(16)));
   const Shares shares = product.shares;
   const int across = get_local_id(0) % 16, first_token = get_local_id(0) / 16 * OWN_TOKENS;
   for (int unit = first_unit(shares); unit < end_unit(shares);) {
@@ -48,14 +48,15 @@ KERNEL multiply(PRODUCT_PARAMETERS) {
     fetch(OPERAND_TYPE, 0, AT(const void, operand), x_first, TOKENS, begin, x_held);
     NO_UNROLL for (int column = begin; column < end; column += STEP) {
       share_fetched(w_held, TILE_ROWS, true, (local float*)weight_cells);
-      share_fetched(x_held, TOKENS, false, (local float*)operand_cells);
+      share_fetched(x_held, TOKENS, false, operand_cells);
       barrier(CLK_LOCAL_MEM_FENCE);
       const int next = min(column + STEP, end - STEP);
       fetch(WEIGHT_TYPE, CODE_BITS, AT(const void, weights), w_first, TILE_ROWS, next, w_held);
       fetch(OPERAND_TYPE, 0, AT(const void, operand), x_first, TOKENS, next, x_held);
       UNROLL for (int k = 0; k < STEP; k++) {
-        const float8 w = (float8)(weight_cells[k][across], weight_cells[k][across + 16]);
-        UNROLL for (int i = 0; i < OWN_TOKENS; i++) sums[i] += w * operand_cells[k][first_token + i];
+        local const float4* fours = weight_cells + k * (PITCH(TILE_ROWS) / 4);
+        const float8 w = (float8)(fours[across], fours[across + 16]);
+        UNROLL for (int i = 0; i < OWN_TOKENS; i++) sums[i] += w * operand_cells[k * PITCH(TOKENS) + first_token + i];
       }
       barrier(CLK_LOCAL_MEM_FENCE);
     }
