@@ -1,15 +1,23 @@
 #include "gpu/weight_store.h"
 
+#include <algorithm>
+
 #include "gpu/runtime/host_buffer.h"
 #include "gpu/runtime/parallel.h"
 
 namespace windlass::gpu {
 namespace {
 
-struct TileRow {
+// OpenCL leaves writes to one buffer from several queues undefined, so all copies share a queue. They are made large,
+// so that the gaps between them matter little.
+constexpr std::size_t kCopyBytes = 2 << 20;
+
+// What one worker packs and sends at once.
+struct TileRows {
   std::shared_ptr<PackedWeight> of;
-  std::int64_t index = 0;
-  std::size_t bytes = 0;
+  std::int64_t first = 0;
+  std::int64_t count = 0;
+  std::size_t bytes_each = 0;
 };
 
 }  // namespace
@@ -26,25 +34,30 @@ std::shared_ptr<const PackedWeight> WeightStore::claim(const Weight& weight, con
 }
 
 void WeightStore::upload() {
-  std::vector<TileRow> jobs;
+  std::vector<TileRows> jobs;
   std::size_t largest = 0;
   for (const auto& entry : weights_) {
     const auto packed = entry.lock();
     if (!packed || packed->uploaded) continue;
     const std::size_t bytes = tile_row_bytes(packed->weight);
-    for (std::int64_t row = 0; row < packed->order.rows() / kTileRows; ++row) jobs.push_back({packed, row, bytes});
-    largest = std::max(largest, bytes);
+    const std::int64_t rows = packed->order.rows() / kTileRows;
+    const std::int64_t at_once = std::max<std::int64_t>(1, kCopyBytes / bytes);
+    for (std::int64_t first = 0; first < rows; first += at_once) {
+      jobs.push_back({packed, first, std::min(at_once, rows - first), bytes});
+      largest = std::max(largest, jobs.back().count * bytes);
+    }
   }
 
   std::vector<HostBuffer> staging;
-  while (staging.size() < worker_count(jobs.size())) staging.emplace_back(device_, HostBuffer::Order::independent);
+  while (staging.size() < worker_count(jobs.size())) staging.emplace_back(device_).acquire(largest);
   parallel_for(jobs.size(), [&](std::size_t job, std::size_t worker) {
-    const auto& [packed, index, bytes] = jobs[job];
-    pack_tile_row(packed->weight, packed->order, index, staging[worker].acquire(largest));
-    staging[worker].send(bytes, packed->buffer.region() + index * bytes);
+    const auto& [packed, first, count, bytes] = jobs[job];
+    std::byte* to = staging[worker].acquire();
+    for (std::int64_t i = 0; i < count; ++i) pack_tile_row(packed->weight, packed->order, first + i, to + i * bytes);
+    staging[worker].send(count * bytes, packed->buffer.region() + first * bytes);
   });
   for (HostBuffer& buffer : staging) buffer.acquire();
-  for (const TileRow& job : jobs) job.of->uploaded = true;
+  for (const TileRows& job : jobs) job.of->uploaded = true;
 }
 
 }  // namespace windlass::gpu

@@ -8,18 +8,15 @@ namespace windlass::gpu {
 
 struct HostBuffer::Pinned {
   Driver& driver;
-  std::optional<cl::CommandQueue> own_queue{};
   cl::Buffer buffer{};
   std::byte* data = nullptr;
   std::size_t capacity = 0;
   cl::Event last_copy{};
 
-  cl::CommandQueue& queue() { return own_queue ? *own_queue : driver.queue; }
-
   void unmap() {
     if (data == nullptr) return;
-    queue().enqueueUnmapMemObject(buffer, data);
-    queue().finish();
+    driver.queue.enqueueUnmapMemObject(buffer, data);
+    driver.queue.finish();
     data = nullptr;
     capacity = 0;
   }
@@ -28,16 +25,14 @@ struct HostBuffer::Pinned {
     cl_int status = CL_SUCCESS;
     buffer = cl::Buffer(driver.context, CL_MEM_READ_WRITE | CL_MEM_ALLOC_HOST_PTR, bytes, nullptr, &status);
     check(status, "allocate host memory");
-    data = static_cast<std::byte*>(
-        queue().enqueueMapBuffer(buffer, CL_TRUE, CL_MAP_READ | CL_MAP_WRITE, 0, bytes, nullptr, nullptr, &status));
+    data = static_cast<std::byte*>(driver.queue.enqueueMapBuffer(buffer, CL_TRUE, CL_MAP_READ | CL_MAP_WRITE, 0, bytes,
+                                                                 nullptr, nullptr, &status));
     check(status, "pin host memory");
     capacity = bytes;
   }
 };
 
-HostBuffer::HostBuffer(Device& device, Order order) : pinned_(std::make_unique<Pinned>(Pinned{device.driver()})) {
-  if (order == Order::independent) pinned_->own_queue = device.driver().make_queue();
-}
+HostBuffer::HostBuffer(Device& device) : pinned_(std::make_unique<Pinned>(Pinned{device.driver()})) {}
 
 HostBuffer::HostBuffer(HostBuffer&&) noexcept = default;
 
@@ -58,17 +53,17 @@ std::byte* HostBuffer::acquire(std::size_t bytes) {
 
 void HostBuffer::send(std::size_t bytes, Region to) {
   if (bytes == 0) return;
-  check(pinned_->queue().enqueueWriteBuffer(to.allocation->buffer, CL_FALSE, to.offset, bytes, pinned_->data, nullptr,
-                                            &pinned_->last_copy),
+  check(pinned_->driver.queue.enqueueWriteBuffer(to.allocation->buffer, CL_FALSE, to.offset, bytes, pinned_->data,
+                                                 nullptr, &pinned_->last_copy),
         "write to the device");
 }
 
 void HostBuffer::receive(Region from, std::size_t offset, std::size_t bytes) {
   if (bytes == 0) return;
-  check(pinned_->queue().enqueueReadBuffer(from.allocation->buffer, CL_FALSE, from.offset, bytes,
-                                           pinned_->data + offset, nullptr, &pinned_->last_copy),
+  check(pinned_->driver.queue.enqueueReadBuffer(from.allocation->buffer, CL_FALSE, from.offset, bytes,
+                                                pinned_->data + offset, nullptr, &pinned_->last_copy),
         "read from the device");
-  check(pinned_->queue().flush(), "start its work");
+  check(pinned_->driver.queue.flush(), "start its work");
 }
 
 }  // namespace windlass::gpu

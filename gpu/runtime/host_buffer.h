@@ -1,4 +1,5 @@
-// Pinned host memory, which the device copies to and from while the host goes on.
+// Pinned host memory, which the device copies to and from while the host goes on. Copies take their turn in the
+// device's queue, whichever thread starts them.
 #pragma once
 
 #include "gpu/runtime/device.h"
@@ -7,12 +8,7 @@ namespace windlass::gpu {
 
 class HostBuffer {
  public:
-  enum class Order : std::uint8_t {
-    with_launches,  // copies take their turn in the device's queue
-    independent,    // they have a queue of their own, so the buffer may belong to another thread
-  };
-
-  explicit HostBuffer(Device& device, Order order = Order::with_launches);
+  explicit HostBuffer(Device& device);
   HostBuffer(HostBuffer&&) noexcept;
   ~HostBuffer();
 
