@@ -64,6 +64,7 @@ Tier choose_tier(const gpu::DeviceTraits& traits, const std::string& name) {
 class OpenClBackend final : public Backend {
  public:
   explicit OpenClBackend(OpenClOptions options) : options_(std::move(options)), resources_(options_.device) {
+    if (options_.pose_as_gpu) resources_.device.pose_as_gpu();
     const gpu::DeviceTraits& traits = resources_.device.traits();
     info_ = {.name = traits.name,
              .page_size = gpu::kPageTokens,

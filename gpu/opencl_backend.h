@@ -26,6 +26,8 @@ struct OpenClOptions {
   // Otherwise each kernel is built at its first launch, which suits checks, since they launch few.
   bool build_ahead = true;
   std::function<void(const std::string&)> warn{};
+  // For tests. A CPU otherwise gets fewer and more general builds of the portable kernels than a GPU does.
+  bool pose_as_gpu = false;
 };
 
 // The tiers this device can run, fastest first.

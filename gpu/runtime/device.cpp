@@ -42,6 +42,11 @@ Device::~Device() { driver_->queue.finish(); }
 
 const DeviceTraits& Device::traits() const { return driver_->traits; }
 
+void Device::pose_as_gpu() {
+  driver_->traits.is_gpu = true;
+  driver_->traits.local_bytes = std::min<std::size_t>(traits().local_bytes, 48 << 10);
+}
+
 std::size_t Device::allocated_bytes() const { return driver_->allocated_bytes; }
 
 Buffer Device::allocate(std::size_t bytes, const std::string& purpose) {

@@ -70,6 +70,8 @@ class Device {
   ~Device();
 
   const DeviceTraits& traits() const;
+  // From now on the traits are those of a GPU with the usual local memory, so that steps choose its kernels.
+  void pose_as_gpu();
   Tier tier() const { return tier_; }
   void set_tier(Tier tier) { tier_ = tier; }
 
