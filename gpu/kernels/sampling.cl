@@ -13,7 +13,7 @@ INLINE int octets_of(int vocabulary) { return (vocabulary + 7) / 8; }
 
 INLINE float8 load_octet(global const float* row, int octet, int vocabulary) {
   if (vocabulary % 8 == 0) return ((global const float8*)row)[octet];
-  const int8 t = min(octet * 8 + OCTET_LANES, vocabulary - 1);
+  const int8 t = min(octet * 8 + OCTET_LANES, (int8)(vocabulary - 1));  // Oclgrind misreads a scalar here
   return (float8)(row[t.s0], row[t.s1], row[t.s2], row[t.s3], row[t.s4], row[t.s5], row[t.s6], row[t.s7]);
 }
 
