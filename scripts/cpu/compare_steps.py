@@ -1,5 +1,9 @@
 #!/usr/bin/env python3
-"""Times prefill and decode steps against llama.cpp and ik_llama.cpp, on one shape with random weights."""
+"""Times prefill and decode steps against llama.cpp and ik_llama.cpp, on a shape with random weights or a real model.
+
+A mixture of experts needs varied tokens. Windlass and llama.cpp draw them at random, but ik_llama.cpp's batched-bench
+feeds token 0 unless it is changed to do the same (docs/performance.md).
+"""
 
 import argparse
 import json
@@ -17,7 +21,8 @@ CASES = [f"Prefill of {PROMPT}", "Decode ×1", "Decode ×16"]
 
 
 def bench_step(options: argparse.Namespace, weights: str, *flags: object) -> list[dict[str, Any]]:
-    command = [options.windlass, "bench", "step", options.shape, "--load-format", "dummy", *format_flags(weights)]
+    model = [options.model] if options.model else [options.shape, "--load-format", "dummy"]
+    command = [options.windlass, "bench", "step", *model, *format_flags(weights)]
     command += ["--device", "cpu", "--threads", options.threads, "--format", "json", "--context", CONTEXT]
     return json.loads(output_of(*command, *flags))["results"]
 
@@ -48,12 +53,23 @@ def time_peer(folder: Path, file: Path, threads: int, flags: list[str]) -> list[
     return [float(prefill[0][prefill_rate])] + [float(row[decode_rate]) for row in decode]
 
 
+def gguf_file(options: argparse.Namespace, weights: str) -> Path:
+    file: Path = options.files / f"{(options.model or options.shape).name}-{weights}.gguf"
+    if not file.exists():
+        if options.model:
+            raise SystemExit(f"{file} is missing: make it with llama.cpp's convert_hf_to_gguf.py and llama-quantize")
+        options.files.mkdir(parents=True, exist_ok=True)
+        write_random_gguf(options.shape, weights, file)
+    return file
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--windlass", type=Path, default="build/windlass")
     parser.add_argument("--llama", type=Path, help="llama.cpp's build/bin")
     parser.add_argument("--ik", type=Path, help="ik_llama.cpp's build/bin")
     parser.add_argument("--shape", type=Path, default="configs/shapes/qwen2.5-0.5b")
+    parser.add_argument("--model", type=Path, help="real weights instead; --files must hold NAME-FORMAT.gguf")
     parser.add_argument("--files", type=Path, default="build/gguf", help="where the peers' weights are kept")
     parser.add_argument("--formats", nargs="+", choices=FORMATS, default=FORMATS)
     parser.add_argument("--threads", type=int, default=2)
@@ -61,16 +77,15 @@ def main() -> None:
     options = parser.parse_args()
     peers = [peer for peer in [("llama.cpp", options.llama, []), ("ik_llama.cpp", options.ik, ["-rtr"])] if peer[1]]
 
-    options.files.mkdir(parents=True, exist_ok=True)
     print_header(["Weights", "Tokens per second", "Windlass", *(name for name, _, _ in peers), "Share of bandwidth"])
     for weights in options.formats:
-        file = options.files / f"{options.shape.name}-{weights}.gguf"
-        if peers and not file.exists():
-            write_random_gguf(options.shape, weights, file)
         rounds, shares = [], []
         for _ in range(options.rounds):
             rates = time_windlass(options, weights)
-            rounds.append([rates, *(time_peer(folder, file, options.threads, flags) for _, folder, flags in peers)])
+            timed = (
+                time_peer(folder, gguf_file(options, weights), options.threads, flags) for _, folder, flags in peers
+            )
+            rounds.append([rates, *timed])
             shares.append(share_of_bandwidth(options, weights))
         for index, case in enumerate(CASES):
             own, *others = (statistics.median(rates[index] for rates in engine) for engine in zip(*rounds, strict=True))
