@@ -85,9 +85,10 @@ def check_folder(folder: Path, binary: str, tier: str, flags: list[str]) -> bool
     config |= config.get("text_config", {})
     head_size = config.get("head_dim", config["hidden_size"] // config["num_attention_heads"])
     token_bytes = 4 * config["num_hidden_layers"] * config["num_key_value_heads"] * head_size
-    # The pool holds little more than the longest case, and copies of the shortest alone would outgrow it.
+    # The pool holds little more than the longest case, and copies of the shortest few alone would outgrow it.
     pool = max(lengths) + 64
-    crowd = [cases[lengths.index(min(lengths))]] * (2 * pool // min(lengths)) + cases * 2
+    shortest = sorted(cases, key=lambda case: len(case["prompt_token_ids"]))[:4]
+    crowd = shortest * math.ceil(2 * pool / sum(sorted(lengths)[:4])) + cases * 2
     sizes = ["--kv-cache-memory-bytes", pool * token_bytes, "--max-model-len", max(lengths)]
 
     name = f"{config['model_type'].removesuffix('_text')}, {tier}"
