@@ -3,52 +3,12 @@
 #include "gpu/limits.h"
 #include "gpu/program.h"
 #include "gpu/steps/persistent_kernel.h"
-#include "graph/repertoire.h"
-#include "graph/rope_layout.h"
+#include "gpu/support.h"
 
 namespace windlass {
 namespace {
 
 using gpu::Tier;
-
-const Repertoire& repertoire() {
-  static const Repertoire kRepertoire{
-      {"Input", 0, "name"},
-      {"State", 0, "name"},
-      {"Parameter", 0, "weight"},
-      {"Constant", 0, "values"},
-      {"Add", 2},
-      {"Multiply", 2},
-      {"Negate", 1},
-      {"Activate", 1, "function=silu|gelu|gelu_tanh|quick_gelu"},
-      {"Convert", 1},
-      {"Reshape", 1},
-      {"Transpose", 1, "axes"},
-      {"Broadcast", 1},
-      {"Slice", 1, "axis start stop step"},
-      {"Split", 1, "axis parts"},
-      {"VariadicSplit", 1, "axis lengths"},
-      {"Concat", Repertoire::kAnyNumber, "axis"},
-      {"Gather", 2, "axis"},
-      {"Embed", 2, "table scale"},
-      {"OverlayRows", 3, "add"},
-      {"WriteRows", 3},
-      {"Norm", 1, "kind=layer epsilon gain shift"},
-      {"RopeTables", 1, "frequencies axis"},
-      {"Rope", 3, "pairing=interleaved rotated_width table_width"},
-      {"CacheWrite", 2, "layer part=values"},
-      {"PagedAttention", 5, "layer kv_heads scale precision=f16|bf16"},
-      {"SegmentAttention", 4, "scale precision=f16|bf16"},
-      {"Linear", 5,
-       "weight precision=f16|bf16 scale bias activation=silu|gelu|gelu_tanh|quick_gelu gated "
-       "norm norm.kind=layer norm.epsilon norm.gain norm.shift "
-       "rope rope.pairing=interleaved rope.rotated_width rope.table_width head_size "
-       "sections.width sections.rotated sections.cache sections.cache.layer sections.cache.part=values"},
-      {"SetHistory", 3},
-      {"Sample", 6, "usable_tokens"},
-  };
-  return kRepertoire;
-}
 
 Tier choose_tier(const gpu::DeviceTraits& traits, const std::string& name) {
   if (name == "auto") return traits.best_tier;
@@ -88,15 +48,10 @@ class OpenClBackend final : public Backend {
 
   DType precision_for(DType weights) const override { return weights; }
 
-  bool supports(const Node& node) const override {
-    if (!repertoire().covers(node)) return false;
-    if (node.as<op::Rope>()) return rope_layout(node).has_value();
-    const auto* linear = node.as<op::Linear>();
-    return linear == nullptr || gpu::RowOrder::of(*linear).has_value();
-  }
+  bool supports(const Node& node) const override { return gpu::supports(node); }
 
   std::unique_ptr<Program> compile(const Graph& graph, const Extents& bounds) override {
-    repertoire().require(graph, *this);
+    gpu::repertoire().require(graph, *this);
     // A CPU's driver is too slow to build kernels that may never run.
     const bool ahead = options_.build_ahead && resources_.device.traits().is_gpu;
     const gpu::Building building = ahead ? gpu::Building::ahead : gpu::Building::on_need;

@@ -12,7 +12,7 @@ ProgramPlan::ProgramPlan(Resources& resources, Graph graph, const Extents& bound
       chain_(resources.device, resources.can_persist && resources.device.tier() == Tier::wgmma) {
   memory_ = plan_memory(graph_, bounds_, [&](const Value& value) {
     if (!is_tiled(value)) return value.type().bytes(bounds_);
-    return tiled_bytes(value.shape().front().at(bounds_), tiled_width(value), value.dtype());
+    return tiled_bytes(tiled_rows(value, bounds_), tiled_width(value), value.dtype());
   });
   for (const NodePtr& node : graph_.nodes()) steps_.push_back(plan_step(*this, node));
   arena_ = device().allocate(memory_.arena_bytes, "the activations of " + graph_.name());

@@ -1,5 +1,7 @@
 #include "gpu/weight_packing.h"
 
+#include <algorithm>
+#include <bit>
 #include <cstring>
 
 #include "gpu/coded_packing.h"
@@ -25,11 +27,23 @@ void scatter_row(const std::byte* from, std::int64_t row, std::int64_t depth, st
   }
 }
 
+// The work-items of one head sum its squares: a power of two of them, from a group of 16 pairs to a warp.
+bool can_normalise_heads(const op::Linear& linear) {
+  const std::int64_t head = linear.head_size;
+  if (head < 32 || head > 256 || !std::has_single_bit(static_cast<std::uint64_t>(head))) return false;
+  return std::ranges::all_of(linear.sections, [&](const op::Section& section) { return section.width % head == 0; });
+}
+
 }  // namespace
 
-std::optional<RowOrder> RowOrder::of(const op::Linear& linear) {
-  if (linear.sections.size() > args::kMaxSections) return {};
+bool has_head_norm(const op::Linear& linear) {
+  return std::ranges::any_of(linear.sections, [](const op::Section& section) { return section.head_norm.has_value(); });
+}
+
+std::optional<RowOrder> RowOrder::of(const op::Linear& linear, int experts) {
+  if (linear.sections.size() > args::kMaxSections || (has_head_norm(linear) && !can_normalise_heads(linear))) return {};
   RowOrder order;
+  order.experts_ = experts;
   order.gated_ = linear.gated;
   for (const op::Section& section : linear.sections) order.widths_.push_back(section.width);
   if (!linear.rope) return order;
@@ -39,14 +53,15 @@ std::optional<RowOrder> RowOrder::of(const op::Linear& linear) {
   if (linear.rope->pairing == Pairing::interleaved) {
     if (rotated % 4 != 0 || linear.head_size % 4 != 0) return {};
   } else {
-    if (rotated % 8 != 0 || linear.head_size % rotated != 0) return {};
+    if (rotated % 8 != 0 || linear.head_size % 8 != 0) return {};
     order.span_ = static_cast<int>(rotated / 2);
+    order.period_ = static_cast<int>(linear.head_size / 2);
   }
   return order;
 }
 
 std::int64_t RowOrder::pairs_in(std::int64_t width) const {
-  return round_up(gated_ ? width : ceil_div(width, 2 * span_) * span_, kGroupPairs);
+  return round_up(gated_ ? width : ceil_div(width, 2 * period_) * period_, kGroupPairs);
 }
 
 std::int64_t RowOrder::first_pair(std::size_t section) const {
@@ -58,13 +73,16 @@ std::int64_t RowOrder::first_pair(std::size_t section) const {
 std::int64_t RowOrder::rows() const { return round_up(2 * first_pair(widths_.size()), kTileRows); }
 
 std::int64_t RowOrder::source_row(std::int64_t position) const {
+  const std::int64_t expert = position / rows();
+  position %= rows();
   const std::int64_t half = position / kGroupPairs % 2;
   std::int64_t pair = position / (2 * kGroupPairs) * kGroupPairs + position % kGroupPairs;
-  if (gated_) return pair < widths_.front() ? half * widths_.front() + pair : -1;
-  std::int64_t first_row = 0;
+  if (gated_) return pair < widths_.front() ? (half * experts_ + expert) * widths_.front() + pair : -1;
+  std::int64_t first_row = expert * widths_.front();
   for (const std::int64_t width : widths_) {
     if (pair < pairs_in(width)) {
-      const std::int64_t column = pair + (pair / span_ + half) * span_;
+      const std::int64_t place = pair % period_;
+      const std::int64_t column = 2 * pair - place + (place < span_ ? half * span_ : span_ + half * (period_ - span_));
       return column < width ? first_row + column : -1;
     }
     pair -= pairs_in(width);
@@ -109,8 +127,7 @@ void pack_tile_row(const Weight& weight, const RowOrder& order, std::int64_t til
   }
 }
 
-std::vector<float> pack_bias(const Weight& bias, const RowOrder& order, float scale) {
-  const std::vector<float> values = bias.read_floats();
+std::vector<float> pack_vector(const std::vector<float>& values, const RowOrder& order, float scale) {
   std::vector<float> packed(order.rows());
   for (std::int64_t position = 0; position < std::ssize(packed); ++position) {
     const std::int64_t row = order.source_row(position);

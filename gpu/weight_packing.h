@@ -17,18 +17,23 @@ constexpr std::size_t tiled_bytes(std::int64_t rows, std::int64_t columns, DType
   return round_up(rows, kTileRows) * round_up(columns, kTileColumns) * size_of(type);
 }
 
+bool has_head_norm(const op::Linear& linear);
+
+// Experts are packed one after another, each as a Linear of its own.
 class RowOrder {
  public:
   // Rows as they come.
   explicit RowOrder(std::int64_t rows) : widths_{rows} {}
   // Empty if the epilogue cannot run this Linear.
-  static std::optional<RowOrder> of(const op::Linear& linear);
+  static std::optional<RowOrder> of(const op::Linear& linear, int experts = 1);
 
   int span() const { return span_; }
+  int period() const { return period_; }
   // The section after the last gives the end.
   std::int64_t first_pair(std::size_t section) const;
-  // With padding: a whole number of tiles.
+  // One expert's, with padding: a whole number of tiles.
   std::int64_t rows() const;
+  std::int64_t tile_rows() const { return experts_ * rows() / kTileRows; }
   // The weight's row at this position, or -1 for padding.
   std::int64_t source_row(std::int64_t position) const;
 
@@ -40,6 +45,8 @@ class RowOrder {
 
   std::vector<std::int64_t> widths_;
   int span_ = 16;
+  int period_ = 16;
+  int experts_ = 1;
   bool gated_ = false;
 };
 
@@ -47,7 +54,7 @@ class RowOrder {
 std::size_t tile_row_bytes(const Weight& weight);
 void pack_tile_row(const Weight& weight, const RowOrder& order, std::int64_t tile_row, std::byte* to);
 
-// A bias in the order of its rows, divided by `scale`.
-std::vector<float> pack_bias(const Weight& bias, const RowOrder& order, float scale);
+// A value for each of the weight's rows, in their packed order and divided by `scale`.
+std::vector<float> pack_vector(const std::vector<float>& values, const RowOrder& order, float scale);
 
 }  // namespace windlass::gpu

@@ -27,7 +27,7 @@ std::shared_ptr<const PackedWeight> WeightStore::claim(const Weight& weight, con
   for (const auto& entry : weights_) {
     if (auto packed = entry.lock(); packed->weight == weight && packed->order == order) return packed;
   }
-  const std::size_t bytes = order.rows() / kTileRows * tile_row_bytes(weight);
+  const std::size_t bytes = order.tile_rows() * tile_row_bytes(weight);
   auto packed = std::make_shared<PackedWeight>(PackedWeight{weight, order, device_.allocate(bytes, weight.name())});
   weights_.push_back(packed);
   return packed;
@@ -40,7 +40,7 @@ void WeightStore::upload() {
     const auto packed = entry.lock();
     if (!packed || packed->uploaded) continue;
     const std::size_t bytes = tile_row_bytes(packed->weight);
-    const std::int64_t rows = packed->order.rows() / kTileRows;
+    const std::int64_t rows = packed->order.tile_rows();
     const std::int64_t at_once = std::max<std::int64_t>(1, kCopyBytes / bytes);
     for (std::int64_t first = 0; first < rows; first += at_once) {
       jobs.push_back({packed, first, std::min(at_once, rows - first), bytes});

@@ -14,7 +14,8 @@ enum { kTileHeight = 128, kTileWidth = 64, kTokensInPage = 16, kRowsInNarrowTile
 // A Linear is up to three phases: Prepare makes its operand, a Product multiplies, and an Epilogue finishes.
 // Each lists the addresses it uses in `at`.
 
-enum { kPrepareFrom, kPrepareTo, kPrepareGain, kPrepareShift, kPrepareAddresses };
+enum { kPrepareFrom, kPrepareTo, kPrepareGain, kPrepareShift, kPrepareResidual };
+enum { kPrepareNextGain = (int)kPrepareResidual + 1, kPrepareNextOperand, kPrepareSquares, kPrepareAddresses };
 enum { kNoNorm, kRmsNorm, kLayerNorm };
 
 typedef struct {
@@ -26,14 +27,19 @@ typedef struct {
   int tiled;  // whether `to` is, in which case its padding columns are cleared
   int norm;
   int has_shift;
-  int unused;
+  int has_residual;  // which is added last
+  int residual_type;
+  int begins_norm;  // a DeferredNorm of the result, in one part
   float epsilon;
-  float scale;  // divides the result
+  float multiplier;  // of the result
 } Prepare;
 
 // A product's tile is 128 packed weight rows by `token_tile` rows of x, and a unit of work is 64 columns of one tile.
 // Units are numbered tile by tile, and each work-group takes the next `share` of them. For each tile it touches, it
-// writes one array [token_tile][128] of partial sums.
+// writes one array [token_tile][128] of partial sums. That is stream-K.
+//
+// Experts' products are not split: a unit is a whole tile, and work-groups take them in turn. Rows are then sorted rows
+// (see Sort), and `share` equals `depth`.
 typedef struct {
   int first_row;
   int end_row;
@@ -42,20 +48,25 @@ typedef struct {
   int depth;         // units in a tile
   int units;
   int share;
-  int unused;
+  int expert_tiles;  // tiles of weights in one expert; 0 if there are no experts
 } Shares;
 
-enum { kProductWeights, kProductOperand, kProductPartials, kProductAddresses };
+enum { kProductWeights, kProductOperand, kProductPartials, kProductExpertTiles, kProductAddresses };
 
 typedef struct {
   Word64 at[kProductAddresses];
   Shares shares;
+  // The rest is for the persistent kernel.
+  int in_place;  // whether work-groups finish their own tiles, with no barrier between product and epilogue
+  int is_coded;
+  int sorted_by;  // the number, from 1, of the link that writes the expert tiles; 0 if an earlier launch did
+  int unused;
 } Product;
 
 enum { kMaxSections = 3, kNotCached = -1 };
 enum { kNoRope, kRotateHalf, kInterleaved };
 enum { kNoActivation, kSilu, kGelu, kGeluTanh, kQuickGelu };
-enum { kBias, kResidual, kCos, kSin, kSlots, kNextGain, kNextOperand, kSquares, kFirstOutput };
+enum { kBias, kResidual, kCos, kSin, kSlots, kNextGain, kNextOperand, kSquares, kHeadGain, kSources, kFirstOutput };
 enum { kEpilogueAddresses = (int)kFirstOutput + (int)kMaxSections };
 enum { kMostSquares = 48, kMostDeferredRows = 512 };
 
@@ -74,11 +85,14 @@ typedef struct {
   int width;
   int type;
   int rotated;
+  int normalised;  // by an RMS norm of each head, before RoPE
+  float epsilon;
   int cache_part;
 } Section;
 
 // Packed weight rows come in groups of 32, in which row i and row i + 16 are a pair: a gate and its value, two
-// channels that RoPE turns together, or else any two columns `span` apart. So one work-item holds all an output needs.
+// channels that RoPE turns together, or else any two columns. So one work-item holds all an output needs. Of each
+// `period` pairs, the first `span` join columns that are `span` apart; the rest join the halves of what is left.
 typedef struct {
   Word64 at[kEpilogueAddresses];
   Section sections[kMaxSections];
@@ -86,6 +100,7 @@ typedef struct {
   int section_count;
   int pairs;
   int span;
+  int period;
   int has_bias;
   int half_precision;  // sums are rounded to f16
   float scale;
@@ -100,6 +115,8 @@ typedef struct {
   int ragged;  // some width is not a multiple of 4
   int kv_heads;
   int kv_head_size;
+  int has_head_norm;
+  int scatters;  // a sorted row is written to its source
 } Epilogue;
 
 // Some rows and some keys of one sequence, for each KV head. attention.cl says what rows are.
@@ -123,21 +140,82 @@ typedef struct {
   float scale;
 } Attend;
 
+enum { kMostExperts = 1024, kMostChoices = 32 };
+enum { kRouteLogits, kRouteBias, kRouteChoices, kRouteWeights, kRouteAddresses };
+
+typedef struct {
+  Word64 at[kRouteAddresses];
+  int rows;
+  int experts;
+  int top_k;
+  int is_sigmoid;
+  int has_bias;
+  int normalises;
+  float scale;
+  int unused;
+} Route;
+
+typedef struct __attribute__((aligned(8))) {
+  int expert;
+  int rows;  // 0 from the end of the list on
+} ExpertTile;
+
+enum { kSortChoices, kSortTiles, kSortFirstRows, kSortRanks, kSortSources, kSortAddresses };
+
+// Gives each choice of an expert a sorted row, such that tile t of the list has one expert's rows from t * token_tile
+// on. That row is the expert's first row plus the choice's rank. Ranks depend on timing, but no result on them.
+// A sorted row's source is its choice's index.
+typedef struct {
+  Word64 at[kSortAddresses];
+  int choices;
+  int experts;
+  int token_tile;  // a power of two
+  int tiles;       // the most that any routing needs
+} Sort;
+
+// Prepares each row of x once, and writes it to the sorted rows of its choices, whose sources it sets.
+typedef struct {
+  Prepare prepare;
+  Sort sort;
+} Dispatch;
+
+enum { kTermValues, kTermWeights, kTermAddresses };
+
+// The experts' outputs for each row. Their weighted sum passes through an Epilogue, as a product's does.
+typedef struct {
+  Word64 at[kTermAddresses];
+  int rows;
+  int top_k;
+  int type;
+  int precision;
+} Terms;
+
+typedef struct {
+  Terms terms;
+  Epilogue epilogue;
+} Sum;
+
 typedef struct {
   Product product;
   Epilogue epilogue;
 } Multiply;
 
-enum { kMultiplyLink, kPrepareLink, kAttendLink };
+enum { kMultiplyLink, kPrepareLink, kAttendLink, kRouteLink, kSortLink, kDispatchLink, kSumLink };
 
 // One entry in the persistent kernel's list.
 typedef struct {
   int kind;
-  int unused;
+  // Whether the next link reads only what its own work-group wrote, so that no barrier across the device is needed.
+  // Work-group r then has row r.
+  int keeps_rows;
   union {
     Multiply multiply;
     Prepare prepare;
     Attend attend;
+    Route route;
+    Sort sort;
+    Dispatch dispatch;
+    Sum sum;
   } as;
 } Link;
 

@@ -2,23 +2,42 @@
 
 #define ADDRESS(name) ((ulong)AT(uchar, name))
 
-#define PRODUCT_PARAMETERS Product product, REGION(weights), REGION(operand), REGION(partials)
+#define PRODUCT_PARAMETERS Product product, REGION(weights), REGION(operand), REGION(partials), REGION(expert_tiles)
+#define EXPERT_TILES AT(const ExpertTile, expert_tiles)
 
-#define PREPARE_PARAMETERS Prepare prepare, REGION(from), REGION(to), REGION(gain), REGION(shift)
-#define BIND_PREPARE()                      \
-  prepare.at[kPrepareFrom] = ADDRESS(from); \
-  prepare.at[kPrepareTo] = ADDRESS(to);     \
-  prepare.at[kPrepareGain] = ADDRESS(gain); \
-  prepare.at[kPrepareShift] = ADDRESS(shift)
+#define PREPARE_PARAMETERS                                                                   \
+  Prepare prepare, REGION(from), REGION(to), REGION(gain), REGION(shift), REGION(added), \
+      REGION(later_gain), REGION(later_operand), REGION(later_squares)
+#define BIND_PREPARE()                                      \
+  prepare.at[kPrepareFrom] = ADDRESS(from);                 \
+  prepare.at[kPrepareTo] = ADDRESS(to);                     \
+  prepare.at[kPrepareGain] = ADDRESS(gain);                 \
+  prepare.at[kPrepareShift] = ADDRESS(shift);               \
+  prepare.at[kPrepareResidual] = ADDRESS(added);            \
+  prepare.at[kPrepareNextGain] = ADDRESS(later_gain);       \
+  prepare.at[kPrepareNextOperand] = ADDRESS(later_operand); \
+  prepare.at[kPrepareSquares] = ADDRESS(later_squares)
+
+#define SORT_PARAMETERS \
+  Sort sort, REGION(choices), REGION(tiles), REGION(first_rows), REGION(ranks), REGION(sorted_from)
+#define BIND_SORT()                              \
+  sort.at[kSortChoices] = ADDRESS(choices);      \
+  sort.at[kSortTiles] = ADDRESS(tiles);          \
+  sort.at[kSortFirstRows] = ADDRESS(first_rows); \
+  sort.at[kSortRanks] = ADDRESS(ranks);          \
+  sort.at[kSortSources] = ADDRESS(sorted_from)
 
 #define EPILOGUE_PARAMETERS                                                                         \
   Epilogue epilogue, REGION(bias), REGION(residual), REGION(cosines), REGION(sines), REGION(slots), \
-      REGION(next_gain), REGION(next_operand), REGION(squares), REGION(output0), REGION(output1), REGION(output2)
+      REGION(next_gain), REGION(next_operand), REGION(squares), REGION(head_gain), REGION(sources), \
+      REGION(output0), REGION(output1), REGION(output2)
 #define BIND_EPILOGUE()                              \
   epilogue.at[kBias] = ADDRESS(bias);                \
   epilogue.at[kNextGain] = ADDRESS(next_gain);       \
   epilogue.at[kNextOperand] = ADDRESS(next_operand); \
   epilogue.at[kSquares] = ADDRESS(squares);          \
+  epilogue.at[kHeadGain] = ADDRESS(head_gain);       \
+  epilogue.at[kSources] = ADDRESS(sources);          \
   epilogue.at[kResidual] = ADDRESS(residual);        \
   epilogue.at[kCos] = ADDRESS(cosines);              \
   epilogue.at[kSin] = ADDRESS(sines);                \

@@ -52,8 +52,9 @@ INLINE uint4 decode_fragment(uint2 words, Grouping g) {
                  decode_pair(pairs.z, g.zeros.x, g.scales.x), decode_pair(pairs.w, g.zeros.y, g.scales.y));
 }
 
-// `operand` has `tokens` rows of one tile of x, and `sums` a fragment for each 8 of them.
-INLINE void multiply_coded(uint block, uint operand, int tokens, float* sums) {
+// `operand` has `tokens` rows of one tile of x, and `sums` a fragment for each 8 of them. Only the first `used`
+// matter.
+INLINE void multiply_coded(uint block, uint operand, int tokens, int used, float* sums) {
   const int thread = get_local_id(0), lane = lane_index();
   const uint codes = block + thread / 32 * (CODE_BYTES(CODE_BITS) / 8) + 16 * lane;
   const uint4 first = load_local_4(codes), second = CODE_BITS == 8 ? load_local_4(codes + 512) : first;
@@ -65,6 +66,7 @@ INLINE void multiply_coded(uint block, uint operand, int tokens, float* sums) {
     const uint4 left = decode_fragment(words.xy, grouping), right = decode_fragment(words.zw, grouping);
     const uint own = operand + 2 * (uint)tiled_index(lane % 8, 32 * group + lane / 8 * 8, TILE_COLUMNS);
     UNROLL for (int token = 0; token < tokens; token += 8) {
+      if (token >= 32 && (token & ~31) >= used) continue;
       const uint4 x = load_blocks(own + token * 2 * TILE_COLUMNS);
       mma(TYPE, sums + token / 2, left, x.xy);
       mma(TYPE, sums + token / 2, right, x.zw);

@@ -1,4 +1,5 @@
-// What follows a product: bias, activation, RoPE, residual, and the store or cache write. Every tier ends here.
+// What follows a product: bias, head norm, activation, RoPE, residual, and the store or cache write.
+// Every tier ends here. A build has code for head norms only with HEAD_NORMS, and for sorted rows only with EXPERTS.
 #include "activation.cl"
 #include "cache_layout.cl"
 #include "rows.cl"
@@ -9,12 +10,19 @@ typedef struct {
   float4 b;
 } Quad;
 
-// The section that a quad belongs to, and the columns there of its two halves.
+// Where one half of a quad goes.
+typedef struct {
+  int column;    // in the section
+  int channel;   // in its head, for RoPE
+  uint in_page;  // if it is cached, its index in the cache for slot 0
+} Place;
+
+// The section that a quad belongs to, and its halves' places there. None of it depends on the row.
 typedef struct {
   Section section;
   global void* to;
-  int a;
-  int b;
+  Place a;
+  Place b;
 } Target;
 
 // Where a pair's first half lies among the packed rows; the second is 16 further.
@@ -26,65 +34,89 @@ INLINE long pick(int index, long first, long second, long third) {
 }
 #define OF_SECTION(field) (int)pick(index, e->sections[0].field, e->sections[1].field, e->sections[2].field)
 
-INLINE Target target_of(ARGUMENTS const Epilogue* e, int pair) {
+INLINE bool is_cached(const Epilogue* e, Section section) {
+  return e->kv_heads > 0 && section.cache_part != kNotCached;
+}
+
+INLINE ulong cached_column(const Epilogue* e, int slot, int part, uint column) {
+  return cache_index(slot, part, column / e->kv_head_size, column % e->kv_head_size, e->kv_heads, e->kv_head_size);
+}
+
+INLINE Place place_of(const Epilogue* e, Section section, uint column) {
+  const Place place = {column, e->rope != kNoRope ? column % e->head_size : 0,
+                       is_cached(e, section) ? cached_column(e, 0, section.cache_part, column) : 0};
+  return place;
+}
+
+INLINE Target target_of(const Epilogue* e, int pair) {
   const int index = (e->section_count > 1 && pair >= e->sections[1].first_pair) +
                     (e->section_count > 2 && pair >= e->sections[2].first_pair);
   const ulong to = pick(index, e->at[kFirstOutput], e->at[kFirstOutput + 1], e->at[kFirstOutput + 2]);
-  Target target = {
-      {OF_SECTION(first_pair), OF_SECTION(width), OF_SECTION(type), OF_SECTION(rotated), OF_SECTION(cache_part)},
-      (global void*)to, 0, 0};
-  const uint within = pair - target.section.first_pair;
-  target.a = e->gated ? within : within + within / e->span * e->span;
-  target.b = target.a + e->span;
+  const float epsilon = as_float((int)pick(index, as_int(e->sections[0].epsilon), as_int(e->sections[1].epsilon),
+                                           as_int(e->sections[2].epsilon)));
+  const Section section = {OF_SECTION(first_pair), OF_SECTION(width), OF_SECTION(type),      OF_SECTION(rotated),
+                           OF_SECTION(normalised), epsilon,           OF_SECTION(cache_part)};
+  const uint within = pair - section.first_pair, in_period = within % e->period;
+  const bool is_rest = in_period >= e->span;
+  const int a = e->gated ? within : 2 * within - in_period + (is_rest ? e->span : 0);
+  const Target target = {section, (global void*)to, place_of(e, section, a),
+                         place_of(e, section, a + (is_rest ? e->period - e->span : e->span))};
   return target;
 }
 
-// What a quad's epilogue reads besides its sums. Loading it apart lets a caller overlap the waits.
-typedef struct {
-  Quad bias;
-  Quad other;  // the residual; or, for RoPE, cosines and sines as rotate_quad takes them
-} Extras;
-
+// A quad's epilogue reads more than its sums. Loading the rest apart lets a caller overlap the waits.
 INLINE float4 load_floats(ulong address, uint index) { return load4(F32, (global const void*)address, index); }
 
-INLINE bool is_rotated(ARGUMENTS const Epilogue* e, Target target, int column) {
-  return e->rope != kNoRope && target.section.rotated && (uint)column % e->head_size < e->rotated_width;
+INLINE bool has_head_norm(const Epilogue* e) { return HEAD_NORMS && e->has_head_norm; }
+
+// From a vector that is in the order of the packed rows, or else `otherwise`.
+INLINE Quad load_packed(const Epilogue* e, int which, bool exists, int pair, float otherwise) {
+  Quad quad = {(float4)otherwise, (float4)otherwise};
+  if (exists) {
+    quad.a = load_floats(e->at[which], packed_position(pair));
+    quad.b = load_floats(e->at[which], packed_position(pair) + 16);
+  }
+  return quad;
 }
 
-INLINE float4 load_neighbour_angles(ARGUMENTS const Epilogue* e, int row, Target target, int column) {
-  if (!is_rotated(e, target, column)) return 0.0f;
-  const uint at = (row * e->rotated_width + (uint)column % e->head_size) / 4;
+INLINE Quad load_bias(const Epilogue* e, int pair) { return load_packed(e, kBias, e->has_bias, pair, 0); }
+INLINE Quad load_head_gain(const Epilogue* e, int pair) { return load_packed(e, kHeadGain, has_head_norm(e), pair, 1); }
+
+INLINE bool is_rotated(const Epilogue* e, Target target, Place place) {
+  return e->rope != kNoRope && target.section.rotated && place.channel < e->rotated_width;
+}
+
+INLINE float4 load_neighbour_angles(const Epilogue* e, int row, Target target, Place place) {
+  if (!is_rotated(e, target, place)) return 0.0f;
+  const uint at = (uint)(row * e->rotated_width + place.channel) / 4;
   return (float4)(((global const float2*)e->at[kCos])[at], ((global const float2*)e->at[kSin])[at]);
 }
 
-INLINE Extras load_extras(ARGUMENTS const Epilogue* e, int row, int pair, Target target) {
-  Extras extras = {{(float4)0.0f, (float4)0.0f}, {(float4)0.0f, (float4)0.0f}};
-  if (e->has_bias) {
-    extras.bias.a = load_floats(e->at[kBias], packed_position(pair));
-    extras.bias.b = load_floats(e->at[kBias], packed_position(pair) + 16);
-  }
+// The residual; or, for RoPE, cosines and sines as rotate_quad takes them.
+INLINE Quad load_beside(const Epilogue* e, int row, Target target) {
+  Quad beside = {(float4)0.0f, (float4)0.0f};
   if (e->has_residual) {
     global const void* from = (global const void*)e->at[kResidual];
     const int width = target.section.width;
     const ulong first = (ulong)row * width;
-    extras.other.a = load_columns(e->ragged, e->residual_type, from, first, target.a, width);
-    if (!e->gated) extras.other.b = load_columns(e->ragged, e->residual_type, from, first, target.b, width);
+    beside.a = load_columns(e->ragged, e->residual_type, from, first, target.a.column, width);
+    if (!e->gated) beside.b = load_columns(e->ragged, e->residual_type, from, first, target.b.column, width);
   } else if (e->rope == kInterleaved) {
-    extras.other.a = load_neighbour_angles(e, row, target, target.a);
-    extras.other.b = load_neighbour_angles(e, row, target, target.b);
+    beside.a = load_neighbour_angles(e, row, target, target.a);
+    beside.b = load_neighbour_angles(e, row, target, target.b);
   } else if (is_rotated(e, target, target.a)) {
-    const uint at = row * (e->rotated_width / 2) + (uint)target.a % e->head_size;
-    extras.other.a = load_floats(e->at[kCos], at);
-    extras.other.b = load_floats(e->at[kSin], at);
+    const uint at = row * (e->rotated_width / 2) + target.a.channel;
+    beside.a = load_floats(e->at[kCos], at);
+    beside.b = load_floats(e->at[kSin], at);
   }
-  return extras;
+  return beside;
 }
 
 INLINE float4 rotate_neighbours(float4 x, float4 angles) {
   return x * angles.xxyy + (float4)(-x.y, x.x, -x.w, x.z) * angles.zzww;
 }
 
-INLINE Quad rotate_quad(ARGUMENTS const Epilogue* e, Target target, Quad x, Quad angles) {
+INLINE Quad rotate_quad(const Epilogue* e, Target target, Quad x, Quad angles) {
   Quad turned = x;
   if (e->rope == kInterleaved) {
     if (is_rotated(e, target, target.a)) turned.a = rotate_neighbours(x.a, angles.a);
@@ -96,49 +128,68 @@ INLINE Quad rotate_quad(ARGUMENTS const Epilogue* e, Target target, Quad x, Quad
   return turned;
 }
 
-// From the sums to the values to store. `factor` completes a deferred norm.
-INLINE Quad finish_quad(ARGUMENTS const Epilogue* e, Target target, Quad quad, float factor, Extras extras) {
-  quad.a = quad.a * factor + extras.bias.a;
-  quad.b = quad.b * factor + extras.bias.b;
+// From the sums to the projection's values. `factor` completes a deferred norm.
+INLINE Quad project_quad(const Epilogue* e, Quad quad, float factor, Quad bias) {
+  quad.a = quad.a * factor + bias.a;
+  quad.b = quad.b * factor + bias.b;
   if (e->half_precision) {
     quad.a = round4_to(F16, quad.a);
     quad.b = round4_to(F16, quad.b);
   }
-  quad.a = activate(e->activation, quad.a * e->scale);
+  quad.a *= e->scale;
   quad.b *= e->scale;
+  return quad;
+}
+
+INLINE float squares_of(Quad quad) {
+  const float4 squares = quad.a * quad.a + quad.b * quad.b;
+  return (squares.x + squares.y) + (squares.z + squares.w);
+}
+
+// From those to the values to store. `head_squares` is the sum over the quad's whole head, if that is normalised.
+INLINE Quad finish_quad(const Epilogue* e, Target target, Quad quad, float head_squares, Quad head_gain, Quad beside) {
+  if (has_head_norm(e) && target.section.normalised) {
+    const float inverse_size = as_float(0x7f000000u - as_uint((float)e->head_size));  // of a power of two
+    const float factor = rsqrt(head_squares * inverse_size + target.section.epsilon);
+    quad.a *= factor * head_gain.a;
+    quad.b *= factor * head_gain.b;
+  }
+  quad.a = activate(e->activation, quad.a);
   if (e->gated) {
     quad.a *= quad.b;
   } else {
     quad.b = activate(e->activation, quad.b);
   }
-  if (!e->has_residual) return rotate_quad(e, target, quad, extras.other);
-  quad.a += extras.other.a;
-  quad.b += extras.other.b;
+  if (!e->has_residual) return rotate_quad(e, target, quad, beside);
+  quad.a += beside.a;
+  quad.b += beside.b;
   return quad;
 }
 
-INLINE int load_slot(ARGUMENTS const Epilogue* e, int row) {
+// The row of the output that a product's row is written to.
+INLINE int output_row(const Epilogue* e, int row) {
+  return EXPERTS && e->scatters ? ((global const int*)e->at[kSources])[row] : row;
+}
+
+INLINE int load_slot(const Epilogue* e, int row) {
   return e->kv_heads > 0 ? ((global const int*)e->at[kSlots])[row] : 0;
 }
 
-INLINE ulong cached_column(ARGUMENTS const Epilogue* e, int slot, int part, uint column) {
-  return cache_index(slot, part, column / e->kv_head_size, column % e->kv_head_size, e->kv_heads, e->kv_head_size);
-}
-
-INLINE void store_half(ARGUMENTS const Epilogue* e, int row, int slot, Target target, int column, float4 values) {
+INLINE void store_half(const Epilogue* e, int row, int slot, Target target, Place place, float4 values) {
   const Section section = target.section;
-  if (e->kv_heads == 0 || section.cache_part == kNotCached) {
+  const int column = place.column;
+  if (!is_cached(e, section)) {
     store_columns(e->ragged, e->tiled, section.type, target.to, row, column, section.width, values);
   } else if (MAY_BE_RAGGED && e->ragged) {
     NO_UNROLL for (int i = 0; i < min(4, section.width - column); i++) {
       store1(section.type, target.to, cached_column(e, slot, section.cache_part, column + i), component(values, i));
     }
   } else if (column < section.width) {
-    store4(section.type, target.to, cached_column(e, slot, section.cache_part, column), values);
+    store4(section.type, target.to, cache_index(slot, 0, 0, 0, e->kv_heads, e->kv_head_size) + place.in_page, values);
   }
 }
 
-INLINE void store_quad(ARGUMENTS const Epilogue* e, int row, int slot, Target target, Quad quad) {
+INLINE void store_quad(const Epilogue* e, int row, int slot, Target target, Quad quad) {
   store_half(e, row, slot, target, target.a, quad.a);
   if (!e->gated) store_half(e, row, slot, target, target.b, quad.b);
 }

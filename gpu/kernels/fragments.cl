@@ -12,7 +12,7 @@ INLINE int lane_position(void) { return lane_index() / 4 * 2; }
 INLINE void store_fragments(Shares shares, Segment segment, global float* partials, int position, int first_token,
                             const float* sums, int count) {
   first_token += lane_token();
-  const int tokens = shares.end_row - segment.first_row - first_token;
+  const int tokens = segment.rows - first_token;
   global float2* to = (global float2*)(partials + partials_index(shares, segment.slot) + first_token * TILE_ROWS +
                                        position + lane_position());
   UNROLL for (int i = 0; i < 2 * count; i++) {

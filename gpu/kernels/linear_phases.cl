@@ -1,29 +1,37 @@
 // The phases before and after a product, each as a launch of its own.
 #include "bind.cl"
-#include "prepare.cl"
+#include "finish_lanes.cl"
 #include "partials.cl"
+#include "prepare.cl"
 
-INLINE void finish_partials(const Epilogue* e, Shares shares, global const float* partials, int row, int pair) {
-  const Target target = target_of(e, pair);
-  const int slot = load_slot(e, row);
-  const Extras extras = load_extras(e, row, pair, target);
-  store_quad(e, row, slot, target, finish_quad(e, target, add_partials(shares, partials, row, pair), 1.0f, extras));
+INLINE void finish_partials(const Epilogue* e, Shares shares, global const float* partials, int row, int pair,
+                            bool exists, local float* cells) {
+  const Columns columns = open_columns(e, pair);
+  const OpenRow open = open_row(e, &columns, row);
+  close_row(e, &columns, open, exists, add_partials(find_partials(shares, partials, row, pair)), 1.0f, cells);
 }
 
 // A work-group for each row.
 KERNEL prepare_rows(PREPARE_PARAMETERS) {
   local float cells[GROUP];
   BIND_PREPARE();
-  prepare_row(&prepare, get_group_id(0), cells);
+  prepare_row(&prepare, get_group_id(0), start_row(&prepare, get_group_id(0), 0), 0, 0, cells);
 }
 
 // A work-item for each quad.
 KERNEL finish_quads(PRODUCT_PARAMETERS, EPILOGUE_PARAMETERS) {
+  local float cells[GROUP];
   BIND_EPILOGUE();
+  epilogue.norm.begins = false;
+  const Shares shares = product.shares;
   const uint quads = epilogue.pairs / 4, index = get_global_id(0);
-  const int row = product.shares.first_row + index / quads;
-  if (row >= product.shares.end_row) return;
-  finish_partials(&epilogue, product.shares, AT(const float, partials), row, index % quads * 4);
+  const bool exists = shares.first_row + index / quads < shares.end_row;
+  const int row = exists ? shares.first_row + index / quads : shares.first_row, pair = index % quads * 4;
+  if (!HEAD_NORMS && !exists) return;
+  const bool is_padding = EXPERTS && shares.expert_tiles > 0 &&
+                          row % shares.token_tile >= EXPERT_TILES[row / shares.token_tile].rows;
+  if (!HEAD_NORMS && is_padding) return;
+  finish_partials(&epilogue, shares, AT(const float, partials), row, pair, exists && !is_padding, cells);
 }
 
 // A work-group for each row.
@@ -31,9 +39,11 @@ KERNEL finish_and_prepare_rows(PRODUCT_PARAMETERS, EPILOGUE_PARAMETERS, PREPARE_
   local float cells[GROUP];
   BIND_EPILOGUE();
   BIND_PREPARE();
+  epilogue.has_head_norm = epilogue.norm.begins = false;
+  const int row = get_group_id(0);
   NO_UNROLL for (int pair = 4 * get_local_id(0); pair < epilogue.pairs; pair += 4 * GROUP) {
-    finish_partials(&epilogue, product.shares, AT(const float, partials), get_group_id(0), pair);
+    finish_partials(&epilogue, product.shares, AT(const float, partials), row, pair, true, cells);
   }
   TEAM_SYNC();
-  prepare_row(&prepare, get_group_id(0), cells);
+  prepare_row(&prepare, row, start_row(&prepare, row, 0), 0, 0, cells);
 }

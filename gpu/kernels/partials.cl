@@ -6,23 +6,33 @@
 #define PARTIALS_IN_FLIGHT 10
 #endif
 
-INLINE Quad add_partials(Shares shares, global const float* partials, int row, int pair) {
-  Quad sum = {(float4)0.0f, (float4)0.0f};
+// One quad's partial sums. The next row's are TILE_ROWS floats further, up to the end of the token tile.
+typedef struct {
+  global const float4* first;
+  int count;
+  int stride;
+} Partials;
+
+INLINE Partials find_partials(Shares shares, global const float* partials, int row, int pair) {
   const uint within = row - shares.first_row, block = within / shares.token_tile;
   const int position = packed_position(pair), tile = position / TILE_ROWS * shares.token_blocks + block;
   const int first = (uint)(tile * shares.depth) / shares.share;
-  const int count = (uint)(tile * shares.depth + shares.depth - 1) / shares.share - first + 1;
-  global const float4* from =
-      (global const float4*)(partials + partials_index(shares, slot_of(shares, tile, first)) +
-                             (within - block * shares.token_tile) * TILE_ROWS + position % TILE_ROWS);
-  const int stride = shares.token_tile * (TILE_ROWS / 4);
-  NO_UNROLL for (int done = 0; done < count; done += PARTIALS_IN_FLIGHT) {
+  const Partials found = {(global const float4*)(partials + partials_index(shares, slot_of(shares, tile, first)) +
+                                           (within - block * shares.token_tile) * TILE_ROWS + position % TILE_ROWS),
+                          (uint)(tile * shares.depth + shares.depth - 1) / shares.share - first + 1,
+                          shares.token_tile * (TILE_ROWS / 4)};
+  return found;
+}
+
+INLINE Quad add_partials(Partials partials) {
+  Quad sum = {(float4)0.0f, (float4)0.0f};
+  NO_UNROLL for (int done = 0; done < partials.count; done += PARTIALS_IN_FLIGHT) {
     Quad parts[PARTIALS_IN_FLIGHT];
     UNROLL for (int i = 0; i < PARTIALS_IN_FLIGHT; i++) {
       parts[i].a = parts[i].b = 0.0f;
-      if (done + i < count) {
-        parts[i].a = from[(done + i) * stride];
-        parts[i].b = from[(done + i) * stride + 4];
+      if (done + i < partials.count) {
+        parts[i].a = partials.first[(done + i) * partials.stride];
+        parts[i].b = partials.first[(done + i) * partials.stride + 4];
       }
     }
     UNROLL for (int i = 0; i < PARTIALS_IN_FLIGHT; i++) {

@@ -27,9 +27,8 @@ INLINE void fetch_block(uint to, global const uchar* weights, global const ushor
 KERNEL multiply(PRODUCT_PARAMETERS) {
   local uint4 memory[STAGES * STAGE_BYTES / 16] __attribute__((aligned(128)));
   const Shares shares = product.shares;
-  for (int unit = first_unit(shares); unit < end_unit(shares);) {
-    const Segment segment = segment_at(shares, unit);
-    unit += segment.end - segment.begin;
+  for (Walk walk = begin_walk(shares, EXPERT_TILES); has_segment(shares, &walk);) {
+    const Segment segment = take_segment(shares, EXPERT_TILES, &walk);
     global const uchar* weights = AT(const uchar, weights) + (ulong)(segment.weight_tile * shares.depth) * BLOCK_BYTES;
     global const ushort* operand = AT(const ushort, operand) + operand_index(shares, segment.first_row);
     float sums[TOKENS / 2];
@@ -43,7 +42,7 @@ KERNEL multiply(PRODUCT_PARAMETERS) {
       AWAIT_COPIES_BUT(STAGES - 2);
       barrier(CLK_LOCAL_MEM_FENCE);
       fetch_block(spare, weights, operand, block + STAGES - 1, segment.end);
-      multiply_coded(current, current + BLOCK_BYTES, TOKENS, sums);
+      multiply_coded(current, current + BLOCK_BYTES, TOKENS, TOKENS, sums);
       spare = current;
       current = current == SHARED(memory) + (STAGES - 1) * STAGE_BYTES ? SHARED(memory) : current + STAGE_BYTES;
     }

@@ -15,8 +15,9 @@ INLINE float dot8(float8 a, float8 b, float sum) {
          fma(a.s3, b.s3, fma(a.s2, b.s2, fma(a.s1, b.s1, fma(a.s0, b.s0, sum))))))));
 }
 
-INLINE void multiply_block(global const void* weights, int first_tile, global const void* operand, int block,
-                           float sums[TOKENS][PASSES]) {
+// `origin` is the first tile and row of the operand.
+INLINE void multiply_block(global const void* weights, int first_tile, global const void* operand, int2 origin,
+                           int block, float sums[TOKENS][PASSES]) {
   const int column = get_local_id(0) % 8 * 8;
   float8 w[PASSES];
   UNROLL for (int pass = 0; pass < PASSES; pass++) {
@@ -24,7 +25,7 @@ INLINE void multiply_block(global const void* weights, int first_tile, global co
     w[pass] = load_run(WEIGHT_TYPE, CODE_BITS, weights, first_tile + block, row, column);
   }
   UNROLL for (int token = 0; token < TOKENS; token++) {
-    const float8 x = load_run(OPERAND_TYPE, 0, operand, block, token, column);
+    const float8 x = load_run(OPERAND_TYPE, 0, operand, origin.x + block, origin.y + token, column);
     UNROLL for (int pass = 0; pass < PASSES; pass++) sums[token][pass] = dot8(w[pass], x, sums[token][pass]);
   }
 }
@@ -33,21 +34,21 @@ KERNEL multiply(PRODUCT_PARAMETERS) {
   local float cells[TILE_ROWS][9];
   const Shares shares = product.shares;
   const int thread = get_local_id(0);
-  for (int unit = first_unit(shares); unit < end_unit(shares);) {
-    const Segment segment = segment_at(shares, unit);
-    unit += segment.end - segment.begin;
+  for (Walk walk = begin_walk(shares, EXPERT_TILES); has_segment(shares, &walk);) {
+    const Segment segment = take_segment(shares, EXPERT_TILES, &walk);
     const int first = segment.weight_tile * shares.depth;
+    const int2 origin = (int2)(segment.first_row / TILE_ROWS * shares.depth, segment.first_row % TILE_ROWS);
     float sums[TOKENS][PASSES];
     UNROLL for (int i = 0; i < TOKENS * PASSES; i++) sums[i / PASSES][i % PASSES] = 0;
 
     int block = segment.begin;
     NO_UNROLL while (block + BLOCKS_IN_FLIGHT <= segment.end) {
       UNROLL for (int i = 0; i < BLOCKS_IN_FLIGHT; i++, block++) {
-        multiply_block(AT(const void, weights), first, AT(const void, operand), block, sums);
+        multiply_block(AT(const void, weights), first, AT(const void, operand), origin, block, sums);
       }
     }
     NO_UNROLL for (; block < segment.end; block++) {
-      multiply_block(AT(const void, weights), first, AT(const void, operand), block, sums);
+      multiply_block(AT(const void, weights), first, AT(const void, operand), origin, block, sums);
     }
 
     global float* out = AT(float, partials) + partials_index(shares, segment.slot);

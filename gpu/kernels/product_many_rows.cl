@@ -36,9 +36,8 @@ KERNEL multiply(PRODUCT_PARAMETERS) {
   local float operand_cells[STEP * PITCH(TOKENS)] __attribute__((aligned(16)));
   const Shares shares = product.shares;
   const int across = get_local_id(0) % 16, first_token = get_local_id(0) / 16 * OWN_TOKENS;
-  for (int unit = first_unit(shares); unit < end_unit(shares);) {
-    const Segment segment = segment_at(shares, unit);
-    unit += segment.end - segment.begin;
+  for (Walk walk = begin_walk(shares, EXPERT_TILES); has_segment(shares, &walk);) {
+    const Segment segment = take_segment(shares, EXPERT_TILES, &walk);
     const ulong w_first = weights_index(shares, segment), x_first = operand_index(shares, segment.first_row);
     float8 sums[OWN_TOKENS], w_held[LOADS(TILE_ROWS)], x_held[LOADS(TOKENS)];
     UNROLL for (int i = 0; i < OWN_TOKENS; i++) sums[i] = 0.0f;

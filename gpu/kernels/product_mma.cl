@@ -47,9 +47,8 @@ KERNEL multiply(PRODUCT_PARAMETERS) {
   local uint4 memory[STAGES * STAGE_BYTES / 16] __attribute__((aligned(128)));
   const Shares shares = product.shares;
   const int warp = get_local_id(0) / 32, first_row = warp / SLABS * SLABS * 16, first_token = warp % SLABS * OWN_TOKENS;
-  for (int unit = first_unit(shares); unit < end_unit(shares);) {
-    const Segment segment = segment_at(shares, unit);
-    unit += segment.end - segment.begin;
+  for (Walk walk = begin_walk(shares, EXPERT_TILES); has_segment(shares, &walk);) {
+    const Segment segment = take_segment(shares, EXPERT_TILES, &walk);
     global const ushort* weights = AT(const ushort, weights) + weights_index(shares, segment);
     global const ushort* operand = AT(const ushort, operand) + operand_index(shares, segment.first_row);
     float sums[SLABS][OWN_TOKENS / 2];

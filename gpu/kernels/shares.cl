@@ -4,22 +4,69 @@
 typedef struct {
   int weight_tile;
   int first_row;
+  int rows;
   int begin;  // in blocks of 64 columns
   int end;
   int slot;
 } Segment;
 
+// A work-group's place among its segments.
+typedef struct {
+  int unit;
+  int end;
+  ExpertTile ahead;  // of `unit`, read one segment early
+} Walk;
+
+// A build that will meet no experts says so.
+#ifndef EXPERTS
+#define EXPERTS 1
+#endif
+
+INLINE bool has_experts(Shares shares) { return EXPERTS && shares.expert_tiles > 0; }
+
 INLINE int slot_of(Shares shares, int tile, int group) { return shares.share == shares.depth ? tile : tile + group; }
 
-INLINE int first_unit(Shares shares) { return get_group_id(0) * shares.share; }
-INLINE int end_unit(Shares shares) { return min(first_unit(shares) + shares.share, shares.units); }
+// The list may have been written during this launch.
+INLINE ExpertTile expert_tile_of(Shares shares, global const ExpertTile* tiles, int unit) {
+  ExpertTile tile = {0, 0};
+  if (!has_experts(shares) || unit >= shares.units) return tile;
+  const uint index = (uint)shares.first_row / shares.token_tile + (uint)unit / shares.expert_tiles;
+  const int2 words = as_int2(((global const volatile ulong*)tiles)[index]);
+  tile.expert = words.x, tile.rows = words.y;
+  return tile;
+}
 
-INLINE Segment segment_at(Shares shares, int unit) {
-  const int tile = (uint)unit / shares.depth, weight_tile = (uint)tile / shares.token_blocks;
-  const int begin = unit - tile * shares.depth;
+INLINE Walk begin_walk(Shares shares, global const ExpertTile* tiles) {
+  const int unit = has_experts(shares) ? get_group_id(0) : get_group_id(0) * shares.share;
+  const Walk walk = {unit, min(unit + shares.share, shares.units), expert_tile_of(shares, tiles, unit)};
+  return walk;
+}
+
+INLINE bool has_segment(Shares shares, const Walk* walk) {
+  return has_experts(shares) ? walk->ahead.rows > 0 : walk->unit < walk->end;
+}
+
+INLINE Segment take_expert_segment(Shares shares, global const ExpertTile* tiles, Walk* walk) {
+  const int block = (uint)walk->unit / shares.expert_tiles, within = walk->unit - block * shares.expert_tiles;
+  const Segment segment = {walk->ahead.expert * shares.expert_tiles + within,
+                           shares.first_row + block * shares.token_tile,
+                           walk->ahead.rows,
+                           0,
+                           shares.depth,
+                           within * shares.token_blocks + block};
+  walk->unit += get_num_groups(0);
+  walk->ahead = expert_tile_of(shares, tiles, walk->unit);
+  return segment;
+}
+
+INLINE Segment take_segment(Shares shares, global const ExpertTile* tiles, Walk* walk) {
+  if (has_experts(shares)) return take_expert_segment(shares, tiles, walk);
+  const int tile = (uint)walk->unit / shares.depth, weight_tile = (uint)tile / shares.token_blocks;
+  const int begin = walk->unit - tile * shares.depth, end = min(shares.depth, begin + walk->end - walk->unit);
   const int first_row = shares.first_row + (tile - weight_tile * shares.token_blocks) * shares.token_tile;
-  const Segment segment = {weight_tile, first_row, begin, min(shares.depth, begin + end_unit(shares) - unit),
-                           slot_of(shares, tile, get_group_id(0))};
+  const Segment segment = {weight_tile, first_row, min(shares.token_tile, shares.end_row - first_row),
+                           begin,       end,       slot_of(shares, tile, get_group_id(0))};
+  walk->unit += end - begin;
   return segment;
 }
 

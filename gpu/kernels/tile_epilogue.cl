@@ -12,6 +12,7 @@ typedef struct {
   int slot;
   float4 parts[SQUARE_LOADS];  // this lane's quarter of a deferred norm's
   float factor;
+  float head_squares[8];  // for each group
   float squares;
 } Row;
 
@@ -38,7 +39,7 @@ INLINE float sum_over_row(float value) {
 // Its loads have the whole product to arrive in.
 INLINE Row row_at(const Epilogue* e, int rows, int index) {
   Row row;
-  row.index = min(index, rows - 1);
+  row.index = output_row(e, min(index, rows - 1));
   row.exists = index < rows;
   row.slot = load_slot(e, row.index);
   UNROLL for (int i = 0; i < SQUARE_LOADS; i++) row.parts[i] = load_squares(e, row.index, first_part(i));
@@ -58,17 +59,57 @@ INLINE void set_factor(const Epilogue* e, Row* row) {
   row->factor = norm_factor(e, sum_over_row(squares));
 }
 
-INLINE Quad compute_quad(const Epilogue* e, const Row* row, int pair, Target target, const float* sums) {
+INLINE Quad quad_of(const float* sums) {
   const Quad quad = {(float4)(sums[0], sums[4], sums[1], sums[5]), (float4)(sums[8], sums[12], sums[9], sums[13])};
-  return finish_quad(e, target, quad, row->factor, load_extras(e, row->index, pair, target));
+  return quad;
+}
+
+// Past the last group, or the last pair, the last stands in.
+INLINE int clamp_group(int group) { return group < GROUPS ? group : GROUPS - 1; }
+INLINE int pair_of(const Epilogue* e, const Lane* lane, int group) {
+  return min(lane->pair + 16 * group, e->pairs - 4);
+}
+
+// This lane's share, for its upper and lower row.
+INLINE float2 group_squares(const Epilogue* e, const Lane* lane, const float* sums, int group) {
+  group = clamp_group(group);
+  const Quad bias = load_bias(e, pair_of(e, lane, group));
+  return (float2)(squares_of(project_quad(e, quad_of(sums + 16 * group), lane->upper.factor, bias)),
+                  squares_of(project_quad(e, quad_of(sums + 16 * group + 2), lane->lower.factor, bias)));
+}
+
+// A tile holds whole heads.
+INLINE void sum_head_squares(const Epilogue* e, Lane* lane, const float* sums) {
+#if HEAD_NORMS
+  const float2 squares[8] = {group_squares(e, lane, sums, 0), group_squares(e, lane, sums, 1),
+                             group_squares(e, lane, sums, 2), group_squares(e, lane, sums, 3),
+                             group_squares(e, lane, sums, 4), group_squares(e, lane, sums, 5),
+                             group_squares(e, lane, sums, 6), group_squares(e, lane, sums, 7)};
+  UNROLL for (int first = 0; first < GROUPS; first += HEAD_SIZE / 32) {
+    float2 own = 0.0f;
+    UNROLL for (int i = 0; i < HEAD_SIZE / 32; i++) own += squares[first + i];
+    const float upper = sum_over_row(own.x), lower = sum_over_row(own.y);
+    UNROLL for (int i = 0; i < HEAD_SIZE / 32; i++) {
+      lane->upper.head_squares[first + i] = upper;
+      lane->lower.head_squares[first + i] = lower;
+    }
+  }
+#endif
+}
+
+INLINE Quad compute_quad(const Epilogue* e, const Row* row, int group, int pair, Target target, const float* sums) {
+  const Quad values = project_quad(e, quad_of(sums), row->factor, load_bias(e, pair));
+  return finish_quad(e, target, values, HEAD_NORMS ? row->head_squares[group] : 0, load_head_gain(e, pair),
+                     load_beside(e, row->index, target));
 }
 
 INLINE Group compute_group(const Epilogue* e, const Lane* lane, const float* sums, int group) {
-  if (group >= GROUPS) group = GROUPS - 1;
-  const int pair = min(lane->pair + 16 * group, e->pairs - 4);
+  group = clamp_group(group);
+  const int pair = pair_of(e, lane, group);
   const Target target = target_of(e, pair);
-  const Group values = {compute_quad(e, &lane->upper, pair, target, sums + 16 * group),
-                        compute_quad(e, &lane->lower, pair, target, sums + 16 * group + 2), load_next_gain(e, target)};
+  const Group values = {compute_quad(e, &lane->upper, group, pair, target, sums + 16 * group),
+                        compute_quad(e, &lane->lower, group, pair, target, sums + 16 * group + 2),
+                        load_next_gain(e, target)};
   return values;
 }
 
@@ -104,6 +145,7 @@ INLINE void publish_squares(const Epilogue* e, const Lane* lane, const Row* row)
 INLINE void finish_tile(const Epilogue* e, Lane lane, const float* sums) {
   set_factor(e, &lane.upper);
   set_factor(e, &lane.lower);
+  sum_head_squares(e, &lane, sums);
   finish_groups(e, &lane, sums, 0);
   finish_groups(e, &lane, sums, 3);
   if (GROUPS > 6) finish_groups(e, &lane, sums, 6);

@@ -41,15 +41,25 @@
 // Rows of 128 bytes in the 128-byte swizzle, from an address that is a multiple of 1,024.
 INLINE ulong describe_tile(uint address) { return 1UL << 62 | 64UL << 32 | 1UL << 16 | (address & 0x3ffff) >> 4; }
 
-// Starts adding the product over 64 columns to `sums`.
-INLINE void start_block(float* sums, uint a_address, uint b_address) {
+#define MULTIPLY_AT_WIDTH(width)                                                                       \
+  asm volatile("//@{ .reg .pred p; setp.ne.b32 p, %2, 0; wgmma.mma_async.sync.aligned.m64n" QUOTED(width) \
+               "k16.f32." TYPE_NAMES " {" WITH_WIDTH(NAMES_, width) "}, %0, %1, p, 1, 1, 0, 0; }"       \
+               : "+l"(a), "+l"(b), "+r"(adds), WITH_WIDTH(SUMS_, width)(sums))
+
+// Starts adding the product over 64 columns to `sums`; if `is_narrow`, only for the first NARROW_WIDTH rows of b.
+#define NARROW_WIDTH 32
+INLINE void start_block(float* sums, uint a_address, uint b_address, bool is_narrow) {
   wgmma_fence();
   UNROLL for (int step = 0; step < 4; step++) {
     ulong a = describe_tile(a_address) + 2 * step, b = describe_tile(b_address) + 2 * step;
     int adds = 1;
-    asm volatile("//@{ .reg .pred p; setp.ne.b32 p, %2, 0; wgmma.mma_async.sync.aligned.m64n" QUOTED(WGMMA_WIDTH)
-                 "k16.f32." TYPE_NAMES " {" WITH_WIDTH(NAMES_, WGMMA_WIDTH) "}, %0, %1, p, 1, 1, 0, 0; }"
-                 : "+l"(a), "+l"(b), "+r"(adds), WITH_WIDTH(SUMS_, WGMMA_WIDTH)(sums));
+#if WGMMA_WIDTH > NARROW_WIDTH
+    if (is_narrow) {
+      MULTIPLY_AT_WIDTH(NARROW_WIDTH);
+      continue;
+    }
+#endif
+    MULTIPLY_AT_WIDTH(WGMMA_WIDTH);
   }
   wgmma_commit();
 }

@@ -1,23 +1,22 @@
-// The phases of consecutive Linears, held back until another launch needs its turn. Seeing them together lets one
-// Linear's epilogue prepare the next one's operand, and lets the persistent kernel run them all in one launch.
+// The phases of consecutive Linears and experts, held back until another launch needs its turn. Seeing them together
+// lets one link's epilogue prepare the next one's operand, and lets the persistent kernel run them all in one launch.
 #pragma once
 
+#include "gpu/steps/expert_table.h"
 #include "gpu/steps/persistent_kernel.h"
+#include "gpu/steps/separate_launches.h"
 
 namespace windlass::gpu {
-
-// A kernel of linear_phases.cl. Little work is spread over more units by smaller work-groups.
-Kernel& phase_kernel(Device& device, const char* name, bool may_be_ragged, bool has_little_work = false);
 
 class Chain {
  public:
   Chain(Device& device, bool can_persist);
 
-  // While compiling: each is one buffer for all the program's Linears.
+  // While compiling. A step that will add links says how many, and what they need.
+  PhaseFeatures& plan_links(Planner& planner, std::int64_t links);
+  // Each is one buffer for all the program's Linears.
   void reserve_operand(std::int64_t rows, std::int64_t width, DType type);
   void reserve_partials(std::size_t bytes) { partials_bytes_ = std::max(partials_bytes_, bytes); }
-  // For rows or heads whose width may not be a multiple of 4, which take kernels with more code.
-  void plan_ragged() { may_be_ragged_ = true; }
   // Absent if the device cannot run it.
   std::optional<PersistentKernel>& persistent() { return persistent_; }
   void plan_attention(Planner& planner, const Kernel& kernel);
@@ -26,6 +25,7 @@ class Chain {
 
   Region operand() const { return operand_.region(); }
   Region partials() const { return partials_.region(); }
+  ExpertTable& expert_table() { return expert_table_; }
 
   void add(const Link& link);
   // Whether the work of this attention kernel can join the phases held.
@@ -35,15 +35,9 @@ class Chain {
   void clear() { links_.clear(); }
 
  private:
-  // Each launches the first of `links` and any that can join it, and returns how many that was.
-  std::size_t launch_persistent(std::span<const Link> links, Recorder& recorder, Launches& launches);
-  std::size_t launch_separately(std::span<const Link> links, Launches& launches);
-
   Device& device_;
-  bool may_be_ragged_ = false;
-  Kernel* prepare_rows_ = nullptr;
-  Kernel* finish_quads_ = nullptr;
-  Kernel* finish_and_prepare_rows_ = nullptr;
+  std::optional<PhaseFeatures> features_;  // absent if the program has no links
+  std::optional<SeparateLaunches> separate_;
   std::optional<PersistentKernel> persistent_;
   std::size_t operand_bytes_ = 0;
   std::size_t partials_bytes_ = 0;
@@ -51,6 +45,7 @@ class Chain {
   Buffer operand_;
   Buffer squares_;
   Buffer partials_;
+  ExpertTable expert_table_;
   std::vector<Link> links_;
 };
 

@@ -7,11 +7,22 @@
 namespace windlass::gpu {
 namespace {
 
-// Without RoPE, a cached section does not tell its head size.
+// Without RoPE or a head norm, a cached section does not tell its head size.
 bool may_be_ragged(const op::Linear& linear) {
   return linear.weight.columns() % 4 != 0 || std::ranges::any_of(linear.sections, [&](const op::Section& section) {
-           return section.width % 4 != 0 || (section.cache && !linear.rope);
+           return section.width % 4 != 0 || (section.cache && linear.head_size == 0);
          });
+}
+
+// The gain of each of the weight's rows.
+void plan_head_norms(Planner& planner, const op::Linear& linear, const RowOrder& order, EpiloguePhase& epilogue) {
+  std::vector<float> gains;
+  for (const op::Section& section : linear.sections) {
+    const std::vector<float> head = section.head_norm ? section.head_norm->gain.read_floats() : std::vector{1.0F};
+    for (std::int64_t column = 0; column < section.width; ++column) gains.push_back(head[column % head.size()]);
+  }
+  epilogue.record.has_head_norm = 1;
+  epilogue.at[args::kHeadGain] = planner.floats(pack_vector(gains, order, 1));
 }
 
 // The cache may be replaced after compiling, so its shape is read in each run.
@@ -27,18 +38,23 @@ void bind_cache(EpiloguePhase& epilogue, const KvCache& cache, std::size_t secti
 }  // namespace
 
 EpiloguePhase plan_epilogue(Planner& planner, const NodePtr& node, const op::Linear& linear, const RowOrder& order) {
-  if (may_be_ragged(linear)) planner.chain().plan_ragged();
-  const Value& residual = node->inputs[op::Linear::kResidual];
+  PhaseFeatures& features = planner.chain().plan_links(planner, 0);
+  features.ragged |= may_be_ragged(linear);
+  features.head_norms |= has_head_norm(linear);
+  if (linear.activation != Activation::none) features.activations.insert(code_of(linear.activation));
+  if (linear.rope) features.ropes.insert(code_of(linear.rope->pairing));
+  const Value residual = node->as<op::Linear>() ? node->inputs[op::Linear::kResidual] : Value{};
   EpiloguePhase epilogue{{.section_count = static_cast<int>(linear.sections.size()),
                           .pairs = static_cast<int>(order.rows() / 2),
                           .span = order.span(),
+                          .period = order.period(),
                           .has_bias = static_cast<bool>(linear.bias),
                           .half_precision = linear.precision == DType::f16,
                           .scale = linear.scale,
                           .activation = code_of(linear.activation),
                           .gated = linear.gated,
                           .rope = linear.rope ? code_of(linear.rope->pairing) : args::kNoRope,
-                          .head_size = linear.rope ? static_cast<int>(linear.head_size) : 1,
+                          .head_size = std::max(1, static_cast<int>(linear.head_size)),
                           .rotated_width = linear.rope ? static_cast<int>(linear.rope->rotated_width) : 0,
                           .has_residual = static_cast<bool>(residual),
                           .residual_type = code_of(residual ? residual.dtype() : DType::f32),
@@ -50,11 +66,31 @@ EpiloguePhase plan_epilogue(Planner& planner, const NodePtr& node, const op::Lin
         .width = static_cast<int>(section.width),
         .type = code_of(section.cache ? linear.precision : node->outputs[i].dtype),
         .rotated = section.rotated,
+        .normalised = section.head_norm.has_value(),
+        .epsilon = section.head_norm ? section.head_norm->epsilon : 0,
         .cache_part = section.cache ? static_cast<int>(section.cache->part) : args::kNotCached};
     epilogue.record.ragged |= section.width % 4 != 0;
   }
-  if (linear.bias) epilogue.at[args::kBias] = planner.floats(pack_bias(linear.bias, order, linear.scale));
+  if (linear.bias)
+    epilogue.at[args::kBias] = planner.floats(pack_vector(linear.bias.read_floats(), order, linear.scale));
+  if (has_head_norm(linear)) plan_head_norms(planner, linear, order, epilogue);
   return epilogue;
+}
+
+EpiloguePhase plan_bare_epilogue(Planner& planner, const Value& out, const Value& residual) {
+  const auto width = static_cast<int>(out.type().width());
+  const RowOrder order(width);
+  planner.chain().plan_links(planner, 0).ragged |= width % 4 != 0;
+  return {{.sections = {{.width = width, .type = code_of(out.dtype()), .cache_part = args::kNotCached}},
+           .section_count = 1,
+           .pairs = static_cast<int>(order.rows() / 2),
+           .span = order.span(),
+           .period = order.period(),
+           .scale = 1,
+           .head_size = 1,
+           .has_residual = static_cast<bool>(residual),
+           .residual_type = code_of(residual ? residual.dtype() : DType::f32),
+           .ragged = width % 4 != 0}};
 }
 
 EpiloguePhase bind_epilogue(EpiloguePhase epilogue, Recorder& recorder, const NodePtr& node) {

@@ -48,9 +48,7 @@ class LinearStep {
 
 Step plan_linear(Planner& planner, const NodePtr& node) {
   const auto& linear = *node->as<op::Linear>();
-  const std::optional<RowOrder> order = RowOrder::of(linear);
-  if (!order) throw GraphError("the OpenCL back end does not support the fused Linear of " + linear.weight.name());
-  return LinearStep(planner, node, linear, *order);
+  return LinearStep(planner, node, linear, RowOrder::of(linear).value());
 }
 
 }  // namespace windlass::gpu

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "gpu/steps/link_fusion.h"
+
 namespace windlass::gpu {
 namespace {
 
@@ -29,21 +31,67 @@ args::Link record_of(Device& device, const AttendPhase& link) {
   return {.kind = args::kAttendLink, .as = {.attend = with_addresses(device, link)}};
 }
 
+args::Link record_of(Device& device, const RoutePhase& link) {
+  return {.kind = args::kRouteLink, .as = {.route = with_addresses(device, link)}};
+}
+
+args::Link record_of(Device& device, const SortPhase& link) {
+  return {.kind = args::kSortLink, .as = {.sort = with_addresses(device, link)}};
+}
+
+args::Link record_of(Device& device, const Dispatch& link) {
+  return {.kind = args::kDispatchLink,
+          .as = {.dispatch = {with_addresses(device, link.prepare), with_addresses(device, link.sort)}}};
+}
+
+args::Link record_of(Device& device, const Summation& link) {
+  return {.kind = args::kSumLink,
+          .as = {.sum = {with_addresses(device, link.terms), with_addresses(device, link.epilogue)}}};
+}
+
+std::vector<args::Link> records_of(Device& device, std::span<const Link> links) {
+  std::vector<args::Link> records;
+  records.reserve(links.size());
+  int sorted_by = 0;
+  for (std::size_t i = 0; i < links.size(); ++i) {
+    args::Link& record =
+        records.emplace_back(std::visit([&](const auto& phases) { return record_of(device, phases); }, links[i]));
+    record.keeps_rows = i + 1 < links.size() && can_keep_rows(links[i], links[i + 1], device.traits().units);
+    if (record.kind == args::kSortLink) sorted_by = static_cast<int>(i) + 1;
+    if (record.kind == args::kMultiplyLink) record.as.multiply.product.sorted_by = sorted_by;
+  }
+  return records;
+}
+
 // One for each barrier.
 std::vector<std::string> part_names(std::span<const Link> links) {
+  constexpr std::array kNames{"product", "prepare", "attention", "route", "sort", "dispatch", "sum"};
+  static_assert(kNames.size() == std::variant_size_v<Link>);
   std::vector<std::string> names;
   for (const Link& link : links) {
+    names.push_back(std::string("persistent: ") + kNames[link.index()]);
     const auto* multiplication = std::get_if<Multiplication>(&link);
-    if (multiplication == nullptr) {
-      names.emplace_back(std::holds_alternative<AttendPhase>(link) ? "persistent: attention" : "persistent: prepare");
-      continue;
+    if (multiplication == nullptr) continue;
+    names.back() += " " + product_name(*multiplication);
+    if (multiplication->product.record.in_place == 0) {
+      names.push_back("persistent: finish " + product_name(*multiplication));
     }
-    const args::Shares& shares = multiplication->product.record.shares;
-    const std::string name = product_name(multiplication->epilogue.record, shares.depth);
-    names.push_back("persistent: product " + name);
-    if (shares.share < shares.depth) names.push_back("persistent: finish " + name);
   }
   return names;
+}
+
+// The set's member; 0, which means none, if it is empty; or -1 if it has several.
+int only_one(const std::set<int>& kinds) { return kinds.empty() ? 0 : kinds.size() == 1 ? *kinds.begin() : -1; }
+
+// The rows that a link other than a product works through.
+std::int64_t rows_of(const Link& link) {
+  constexpr int kChoicesWorthARow = 8;
+  if (const auto* prepare = std::get_if<PreparePhase>(&link)) return prepare->record.rows;
+  if (const auto* route = std::get_if<RoutePhase>(&link)) return route->record.rows;
+  if (const auto* sort = std::get_if<SortPhase>(&link)) return sort->record.choices / kChoicesWorthARow;
+  if (const auto* dispatch = std::get_if<Dispatch>(&link)) return dispatch->prepare.record.rows;
+  if (const auto* sum = std::get_if<Summation>(&link)) return sum->terms.record.rows;
+  return 0;
 }
 
 }  // namespace
@@ -74,33 +122,60 @@ void PersistentKernel::plan_attention(const Kernel& kernel) {
   if (attention_ == nullptr && spec_of(kernel).tier != Tier::portable) attention_ = &kernel;
 }
 
-void PersistentKernel::name_kernels(bool may_be_ragged) {
+void PersistentKernel::name_kernels(const PhaseFeatures& features) {
   for (auto& [form, kernel] : kernels_) {
+    // A router's weights stay in 16 bits among codes, and must not end the launch. So the first build for codes takes
+    // them too.
+    const PersistentForm plain{form.token_tile, form.type, 0};
+    const auto after = kernels_.upper_bound(plain);
+    const bool is_mixed = kernels_.contains(plain) && after != kernels_.end() &&
+                          after->first.token_tile == form.token_tile && after->first.type == form.type &&
+                          form <= after->first;
     KernelSpec spec{
         .file = "persistent.cl", .name = "run_chain", .group_size = 384, .tier = Tier::wgmma, .max_registers = 168};
     if (attention_ != nullptr) spec.defines = spec_of(*attention_).defines;
+    spec.defines.merge(features.defines());
     spec.defines.insert({{"TYPE", code_of(form.type)},
                          {"WGMMA_WIDTH", form.token_tile},
-                         {"CODE_BITS", form.code_bits},
-                         {"LOCAL_BYTES", kHopperLocalBytes},
-                         {"MAY_BE_RAGGED", may_be_ragged}});
+                         {"CODE_BITS", is_mixed ? after->first.code_bits : form.code_bits},
+                         {"ALSO_PLAIN", is_mixed},
+                         {"BEGINS_NORMS", 1},
+                         {"ONLY_ACTIVATION", only_one(features.activations)},
+                         {"ONLY_ROPE", only_one(features.ropes)},
+                         {"LOCAL_BYTES", kHopperLocalBytes}});
     kernel = &device_.kernel(spec);
   }
 }
 
-void PersistentKernel::launch(Recorder& recorder, Launches& launches, PersistentForm form,
-                              std::span<const Link> links) {
+std::size_t PersistentKernel::launch(Recorder& recorder, Launches& launches, std::span<const Link> links) {
+  // A work-group takes one row at a time, so with more than this a launch of its own is faster.
+  const std::int64_t most_rows = 4L * device_.traits().units;
+  std::optional<PersistentForm> form;
+  const auto joins = [&](const Link& link) {
+    const auto* multiplication = std::get_if<Multiplication>(&link);
+    if (multiplication == nullptr) return rows_of(link) <= most_rows;
+    if (multiplication->method != Method::persistent) return false;
+    if (!form) form = multiplication->form;
+    return kernels_.at(multiplication->form) == kernels_.at(*form);
+  };
+  std::size_t count = 0;
+  while (count < links.size() && joins(links[count])) ++count;
+  if (!form) return 0;
+  launch_all(recorder, launches, *form, links.first(count));
+  return count;
+}
+
+void PersistentKernel::launch_all(Recorder& recorder, Launches& launches, PersistentForm form,
+                                  std::span<const Link> links) {
   // One upload: the counters, which must start at zero, then room for clock readings, then the links.
   constexpr std::int64_t kLine = 128;
   const std::size_t counter_bytes = round_up((args::kFirstGroupSignal + device_.traits().units) * 4, kLine);
   const bool is_timed = device_.is_profiling();
   const std::size_t clock_bytes = is_timed ? round_up((2 * std::ssize(links) + 1) * 8, kLine) : 0;
   std::vector<std::byte> block(counter_bytes + clock_bytes);
-  for (const Link& link : links) {
-    const args::Link record = std::visit([&](const auto& phases) { return record_of(device_, phases); }, link);
-    const Bytes bytes = std::as_bytes(std::span(&record, 1));
-    block.insert(block.end(), bytes.begin(), bytes.end());
-  }
+  const std::vector<args::Link> records = records_of(device_, links);
+  const Bytes bytes = std::as_bytes(std::span(records));
+  block.insert(block.end(), bytes.begin(), bytes.end());
   const Region counter = recorder.upload_writable(std::move(block));
   const Region clock = counter + counter_bytes;
   launches.add(*kernels_.at(form), {device_.traits().units}, clock + clock_bytes, static_cast<int>(links.size()),

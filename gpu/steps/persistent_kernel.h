@@ -18,12 +18,15 @@ class PersistentKernel {
   // While compiling. It can hold one kind of attention: the first offered.
   void plan_product(PersistentForm form) { kernels_.try_emplace(form); }
   void plan_attention(const Kernel& kernel);
-  void name_kernels(bool may_be_ragged);
+  void name_kernels(const PhaseFeatures& features);
 
   bool attends_as(const Kernel& kernel) const { return attention_ == &kernel; }
-  void launch(Recorder& recorder, Launches& launches, PersistentForm form, std::span<const Link> links);
+  // Launches as many of the first links as one build can run, and returns how many that was.
+  std::size_t launch(Recorder& recorder, Launches& launches, std::span<const Link> links);
 
  private:
+  void launch_all(Recorder& recorder, Launches& launches, PersistentForm form, std::span<const Link> links);
+
   Device& device_;
   const Kernel* attention_ = nullptr;
   std::map<PersistentForm, Kernel*> kernels_;

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <array>
+#include <set>
 #include <variant>
 
 #include "gpu/kernels/arguments.h"
@@ -20,6 +21,23 @@ using PreparePhase = Phase<args::Prepare>;
 using ProductPhase = Phase<args::Product>;
 using AttendPhase = Phase<args::Attend>;
 using EpiloguePhase = Phase<args::Epilogue>;
+using RoutePhase = Phase<args::Route>;
+using SortPhase = Phase<args::Sort>;
+using TermsPhase = Phase<args::Terms>;
+
+// What a program's phases may meet. Kernels have code only for that, since code costs registers and time to build.
+struct PhaseFeatures {
+  bool ragged = false;  // rows or heads whose width may not be a multiple of 4
+  bool head_norms = false;
+  bool post_norms = false;  // with a residual
+  bool experts = false;
+  std::set<int> activations{};  // as kernels name them, other than none
+  std::set<int> ropes{};
+
+  std::map<std::string, std::int64_t> defines() const {
+    return {{"MAY_BE_RAGGED", ragged}, {"HEAD_NORMS", head_norms}, {"POST_NORMS", post_norms}, {"EXPERTS", experts}};
+  }
+};
 
 // What a build of the persistent kernel multiplies.
 struct PersistentForm {
@@ -47,11 +65,24 @@ struct Multiplication {
   EpiloguePhase epilogue;
 };
 
-using Link = std::variant<Multiplication, PreparePhase, AttendPhase>;
+struct Dispatch {
+  PreparePhase prepare;
+  SortPhase sort;
+};
+
+// The weighted sum of experts' outputs, with its epilogue.
+struct Summation {
+  TermsPhase terms;
+  EpiloguePhase epilogue;
+};
+
+using Link = std::variant<Multiplication, PreparePhase, AttendPhase, RoutePhase, SortPhase, Dispatch, Summation>;
 
 // What profiles call a product.
-inline std::string product_name(const args::Epilogue& epilogue, int depth) {
-  return std::to_string(2 * epilogue.pairs) + " x " + std::to_string(depth * kTileColumns);
+inline std::string product_name(const Multiplication& multiplication) {
+  const args::Shares& shares = multiplication.product.record.shares;
+  return std::to_string(2 * multiplication.epilogue.record.pairs) + " x " +
+         std::to_string(shares.depth * kTileColumns) + (shares.expert_tiles > 0 ? " of experts" : "");
 }
 
 // What a work-group may declare in the wgmma tier.

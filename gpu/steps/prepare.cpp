@@ -9,7 +9,7 @@ PreparePhase plan_prepare(Planner& planner, const Value& x, const op::Norm* norm
   PreparePhase prepare{{.width = static_cast<int>(x.type().width()),
                         .from_type = code_of(x.dtype()),
                         .to_type = code_of(to_type),
-                        .scale = 1}};
+                        .multiplier = 1}};
   if (norm == nullptr) return prepare;
   prepare.record.norm = norm->kind == NormKind::rms ? args::kRmsNorm : args::kLayerNorm;
   prepare.record.epsilon = norm->epsilon;
@@ -24,7 +24,7 @@ PreparePhase plan_prepare(Planner& planner, const Value& x, const op::Norm* norm
 PreparePhase plan_prologue(Planner& planner, const Value& x, const op::Linear& linear) {
   PreparePhase prepare = plan_prepare(planner, x, linear.norm ? &*linear.norm : nullptr, linear.precision);
   prepare.record.tiled = 1;
-  prepare.record.scale = linear.scale;
+  prepare.record.multiplier = 1 / linear.scale;
   return prepare;
 }
 
@@ -37,13 +37,27 @@ PreparePhase bind_prepare(PreparePhase prepare, Recorder& recorder, const Value&
 
 Step plan_norm(Planner& planner, const NodePtr& node) {
   const Value& x = node->inputs.front();
-  const PreparePhase planned = plan_prepare(planner, x, node->as<op::Norm>(), node->outputs.front().dtype);
-  constexpr std::int64_t kWidestHead = 256;
+  const Value& residual = node->inputs.back();
   const std::int64_t width = x.type().width();
-  Kernel& kernel = phase_kernel(planner.device(), "prepare_rows", width % 4 != 0, width <= kWidestHead);
-  return [node, planned, &kernel](Recorder& recorder) {
-    const PreparePhase prepare = bind_prepare(planned, recorder, node->inputs.front(), recorder.region({node}));
-    recorder.launch(kernel, {prepare.record.rows}, prepare.record, prepare.at);
+  PreparePhase planned = plan_prepare(planner, x, node->as<op::Norm>(), node->outputs.front().dtype);
+  if (!residual) {
+    constexpr std::int64_t kWidestHead = 256;
+    Kernel& kernel = phase_kernel(planner.device(), "prepare_rows", {.ragged = width % 4 != 0}, width <= kWidestHead);
+    return [node, x, planned, &kernel](Recorder& recorder) {
+      const PreparePhase prepare = bind_prepare(planned, recorder, x, recorder.region({node}));
+      recorder.launch(kernel, {prepare.record.rows}, prepare.record, prepare.at);
+    };
+  }
+  // A norm after a sublayer lies between two Linears, and so is a link of their chain.
+  planned.record.has_residual = 1;
+  planned.record.residual_type = code_of(residual.dtype());
+  PhaseFeatures& features = planner.chain().plan_links(planner, 1);
+  features.post_norms = true;
+  features.ragged |= width % 4 != 0;
+  return [node, x, residual, planned](Recorder& recorder) {
+    PreparePhase prepare = bind_prepare(planned, recorder, x, recorder.region({node}));
+    prepare.at[args::kPrepareResidual] = recorder.region(residual);
+    recorder.chain().add(prepare);
   };
 }
 

@@ -32,7 +32,7 @@ SplitProduct::SplitProduct(Planner& planner, const ProductShape& shape, std::int
     const std::int64_t slots = most_tiles + std::int64_t{units_} * variant.groups_per_unit;
     planner.chain().reserve_partials(slots * variant.token_tile * kTileRows * sizeof(float));
   }
-  planner.reserve_upload(PersistentKernel::upload_bytes(1 + passes));
+  planner.chain().plan_links(planner, 1 + passes);
 }
 
 void SplitProduct::record(Chain& chain, Region weights, Region operand, const EpiloguePhase& epilogue,
@@ -41,11 +41,15 @@ void SplitProduct::record(Chain& chain, Region weights, Region operand, const Ep
   for (std::int64_t first = 0; first < rows; first += rows_at_once_) {
     const args::Shares shares =
         share_out(shape_, variant, units_ * variant.groups_per_unit, first, std::min(rows, first + rows_at_once_));
+    // A share of a tile or more leaves no tile in over two segments. A norm needs its whole head in one tile, though.
+    const bool in_place =
+        shares.share >= shares.depth && (epilogue.record.has_head_norm == 0 || epilogue.record.head_size <= kTileRows);
     chain.add(Multiplication{.method = variant.spec ? Method::split : Method::persistent,
                              .kernel = variant.kernel,
                              .form = {variant.token_tile, shape_.operand, shape_.code_bits},
                              .groups = ceil_div(shares.units, shares.share),
-                             .product = {{.shares = shares}, {weights, operand, chain.partials()}},
+                             .product = {{.shares = shares, .in_place = in_place, .is_coded = shape_.code_bits != 0},
+                                         {weights, operand, chain.partials()}},
                              .epilogue = epilogue});
   }
 }

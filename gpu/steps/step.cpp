@@ -174,6 +174,9 @@ Step plan_step(Planner& planner, const NodePtr& node) {
   if (node->as<op::PagedAttention>()) return plan_paged_attention(planner, node);
   if (node->as<op::SegmentAttention>()) return plan_segment_attention(planner, node);
   if (node->as<op::Linear>()) return plan_linear(planner, node);
+  if (node->as<op::Route>()) return plan_route(planner, node);
+  if (node->as<op::ExpertLinear>()) return plan_expert_linear(planner, node);
+  if (node->as<op::ExpertSum>()) return plan_expert_sum(planner, node);
   if (node->as<op::SetHistory>()) return plan_set_history(planner, node);
   if (node->as<op::Sample>()) return plan_sample(planner, node);
   if (node->inputs.empty() || node->as<op::Reshape>()) return {};

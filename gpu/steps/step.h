@@ -20,7 +20,7 @@ class Planner {
   virtual Device& device() = 0;
   virtual const Extents& bounds() const = 0;
   // Whether `value` is held as a product's operand (tiled_index in common.cl) rather than densely. Only the output of
-  // attention or of a Linear can be; attention's only if a row is a multiple of 64 elements.
+  // attention, a Linear or an ExpertLinear can be; attention's only if a row is a multiple of 64 elements.
   virtual bool is_tiled(const Value& value) const = 0;
   // Makes Recorder::scratch() at least this large.
   virtual void reserve_scratch(std::size_t bytes) = 0;
@@ -72,6 +72,9 @@ using Step = std::function<void(Recorder&)>;
 Step plan_step(Planner& planner, const NodePtr& node);
 
 Step plan_linear(Planner& planner, const NodePtr& node);
+Step plan_route(Planner& planner, const NodePtr& node);
+Step plan_expert_linear(Planner& planner, const NodePtr& node);
+Step plan_expert_sum(Planner& planner, const NodePtr& node);
 Step plan_norm(Planner& planner, const NodePtr& node);
 Step plan_paged_attention(Planner& planner, const NodePtr& node);
 Step plan_segment_attention(Planner& planner, const NodePtr& node);

@@ -8,15 +8,21 @@ namespace {
 // A narrower tile is less efficient, but may fill the last wave of work-groups better.
 constexpr std::array kWidths{256, 224, 192, 128};
 
+// The estimates in this file are microseconds, fitted to an H100. This is one tile's: each block of 64 columns has a
+// fixed cost and one for each output, and the epilogue has one for each output.
+double tile_microseconds(int depth, int width) { return depth * (0.08 + width * 0.0024) + width * 0.012; }
+
+}  // namespace
+
 bool can_specialise(const args::Epilogue& epilogue, int out_type) {
   const auto has_type = [&](const args::Section& section) { return section.type == out_type; };
-  const bool heads_agree =
-      epilogue.rope == args::kNoRope || epilogue.kv_heads == 0 || epilogue.kv_head_size == epilogue.head_size;
+  const bool heads_agree = (epilogue.rope == args::kNoRope && epilogue.has_head_norm == 0) || epilogue.kv_heads == 0 ||
+                           epilogue.kv_head_size == epilogue.head_size;
   return epilogue.ragged == 0 && heads_agree &&
          std::all_of(epilogue.sections, epilogue.sections + epilogue.section_count, has_type);
 }
 
-KernelSpec spec_for(const args::Epilogue& epilogue, DType type, int width) {
+KernelSpec tiles_spec(const args::Epilogue& epilogue, DType type, int width) {
   const auto is_cached = [](const args::Section& section) { return section.cache_part != args::kNotCached; };
   return {
       .file = "product_tiles.cl",
@@ -27,6 +33,9 @@ KernelSpec spec_for(const args::Epilogue& epilogue, DType type, int width) {
                   {"SECTIONS", epilogue.section_count},
                   {"OUT_TYPE", epilogue.sections[0].type},
                   {"SPAN", epilogue.span},
+                  {"PERIOD", epilogue.period},
+                  {"HEAD_NORMS", epilogue.has_head_norm},
+                  {"EXPERTS", 0},
                   {"HAS_BIAS", epilogue.has_bias},
                   {"SCALED", epilogue.scale != 1},
                   {"ACTIVATION", epilogue.activation},
@@ -43,19 +52,25 @@ KernelSpec spec_for(const args::Epilogue& epilogue, DType type, int width) {
       .max_registers = 168};
 }
 
-}  // namespace
+int width_for_many_tiles(const ProductShape& shape) {
+  return std::ranges::min(kWidths, {}, [&](int width) {
+    return static_cast<double>(ceil_div(shape.weight_rows, width)) * tile_microseconds(shape.depth, width);
+  });
+}
 
 TiledProduct::TiledProduct(Planner& planner, const ProductShape& shape, const args::Epilogue& epilogue,
                            std::int64_t most_rows)
     : shape_(shape), units_(planner.device().traits().units), out_type_(epilogue.sections[0].type) {
   if (tier_for(planner.device(), shape) != Tier::wgmma || !can_specialise(epilogue, out_type_)) return;
+  std::vector<int> widths(kWidths.begin(), kWidths.end());
+  if (epilogue.has_head_norm != 0) std::erase_if(widths, [&](int width) { return width % epilogue.head_size != 0; });
   // A build takes a second or so the first time, so each further width must gain this much at some size.
   constexpr double kWorthwhile = 1.06;
   for (std::int64_t rows = round_up(most_rows, kTileRows); rows > kTileRows; rows -= kTileRows) {
-    const int width = std::ranges::min(kWidths, {}, [&](int choice) { return microseconds(choice, rows); });
+    const int width = std::ranges::min(widths, {}, [&](int choice) { return microseconds(choice, rows); });
     if (kernels_.empty() || kWorthwhile * microseconds(width, rows) <
                                 std::min(microseconds(best_built_width(rows), rows), split_microseconds(rows))) {
-      kernels_[width] = &planner.device().kernel(spec_for(epilogue, shape.operand, width));
+      kernels_[width] = &planner.device().kernel(tiles_spec(epilogue, shape.operand, width));
     }
   }
   if (shape.code_bits == 0 || kernels_.empty()) return;
@@ -70,14 +85,15 @@ std::int64_t TiledProduct::tiles(int width, std::int64_t rows) const {
   return ceil_div(rows, kTileRows) * ceil_div(shape_.weight_rows, width);
 }
 
-// Both estimates are fitted to an H100.
+// A launch, the expansion of codes for each tile of weights, and the waves of tiles.
 double TiledProduct::microseconds(int width, std::int64_t rows) const {
   const auto waves = static_cast<double>(ceil_div(tiles(width, rows), units_));
   const double expanding =
       shape_.code_bits == 0 ? 0 : 3 + 0.008 * static_cast<double>(tiles(kTileRows, 1) * shape_.depth);
-  return 4 + expanding + waves * (shape_.depth * (0.08 + width * 0.0024) + width * 0.012);
+  return 4 + expanding + waves * tile_microseconds(shape_.depth, width);
 }
 
+// The persistent kernel's launch and barriers, its blocks spread evenly over the units, and each tile's partial sums.
 double TiledProduct::split_microseconds(std::int64_t rows) const {
   const auto count = static_cast<double>(tiles(kTileRows, rows));
   return 16 + count * (shape_.depth * 0.5 / units_ + 0.06);

@@ -5,6 +5,12 @@
 
 namespace windlass::gpu {
 
+// Whether the kernel can be built for this epilogue, with all sections of one type; and that build.
+bool can_specialise(const args::Epilogue& epilogue, int out_type);
+KernelSpec tiles_spec(const args::Epilogue& epilogue, DType type, int width);
+// The fastest width of a tile where there are too many for the last wave to matter.
+int width_for_many_tiles(const ProductShape& shape);
+
 class TiledProduct {
  public:
   TiledProduct(Planner& planner, const ProductShape& shape, const args::Epilogue& epilogue, std::int64_t most_rows);

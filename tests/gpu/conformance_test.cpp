@@ -13,7 +13,7 @@ TEST(OpenCl, EveryTierMatchesTheReference) {
     const std::vector<CheckResult> results = check_conformance(*backend);
     ASSERT_FALSE(results.empty());
     for (const CheckResult& result : results) {
-      EXPECT_FALSE(result.failed()) << tier << " " << result.name << ": " << result.failure;
+      EXPECT_TRUE(result.passed()) << tier << " " << result.name << ": " << result.failure;
     }
   }
 }

@@ -20,6 +20,12 @@ struct Widths {
   std::int64_t hidden, inner;
   int heads, kv_heads, head_size;
   int code_bits = 0;
+  bool head_norms = false;
+  bool post_norms = false;
+  int rotated = 0;  // channels of each head, if not all
+  int experts = 0;
+  int top_k = 0;
+  std::int64_t shared = 0;  // the width of a shared expert
 };
 
 // A step's sequences all have the same length.
@@ -74,44 +80,107 @@ class GridSource final : public WeightSource {
   int power_;
 };
 
+// Tiers round differently, so a close vote of the router could go either way. Instead the first channels of the
+// residual stream hold a clear vote: the router only copies them, and projections write zeros there.
+class SparingVotes final : public WeightSource {
+ public:
+  SparingVotes(std::shared_ptr<const WeightSource> source, std::int64_t spared, std::int64_t period)
+      : source_(std::move(source)), spared_(spared), period_(period) {}
+  DType stored_type() const override { return DType::f32; }
+  void read(std::int64_t first, std::int64_t count, void* to) const override {
+    source_->read(first, count, to);
+    for (std::int64_t i = 0; i < count; ++i) {
+      if ((first + i) % period_ < spared_) static_cast<float*>(to)[i] = 0;
+    }
+  }
+
+ private:
+  std::shared_ptr<const WeightSource> source_;
+  std::int64_t spared_;
+  std::int64_t period_;
+};
+
+Weight vote_counter(const Widths& w) {
+  std::vector<float> values(w.experts * w.hidden);
+  for (int expert = 0; expert < w.experts; ++expert) values[expert * w.hidden + expert] = 0.25F;
+  return Weight::from_values("router", w.experts, w.hidden, {kType}, std::move(values));
+}
+
+// Low experts get far more votes than high ones, so that tiles of every fullness occur.
+void cast_votes(const Widths& w, std::span<float> row, std::uint64_t& draws) {
+  for (int cast = 0; cast < w.top_k;) {
+    const float draw = noise(++draws);
+    float& vote = row[static_cast<int>(draw * draw * static_cast<float>(w.experts)) % w.experts];
+    if (vote > 1) continue;
+    vote = 3.5F + draw / 2;
+    ++cast;
+  }
+}
+
 Graph decoder(const Widths& w) {
   std::uint64_t seed = 0;
-  const auto weight = [&](std::int64_t rows, std::int64_t columns, float mean, float size) {
-    if (columns > 1 && w.code_bits != 0) {
-      return Weight("w", rows, columns, {kType, w.code_bits}, std::make_shared<GridSource>(++seed, w.code_bits, size));
+  const auto vector = [&](std::int64_t length, float mean) {
+    return Weight("v", length, 1, {kType}, std::make_shared<NoiseSource>(++seed, mean, 0.5F));
+  };
+  const auto matrix = [&](std::int64_t rows, std::int64_t columns, bool is_residual) {
+    const float size = 1 / std::sqrt(static_cast<float>(columns));
+    std::shared_ptr<const WeightSource> source = std::make_shared<NoiseSource>(++seed, 0, size);
+    if (w.code_bits != 0) source = std::make_shared<GridSource>(seed, w.code_bits, size);
+    if (is_residual && w.experts > 0) {
+      source = std::make_shared<SparingVotes>(source, w.experts * columns, w.hidden * columns);
     }
-    return Weight("w", rows, columns, {kType}, std::make_shared<NoiseSource>(++seed, mean, size));
+    return Weight("w", rows, columns, {kType, w.code_bits}, source);
   };
   const auto project = [&](const Value& x, std::int64_t rows) {
-    const std::int64_t columns = x.type().width();
-    return linear(x, weight(rows, columns, 0, 1 / std::sqrt(static_cast<float>(columns))), kType);
+    return linear(x, matrix(rows, x.type().width(), false), kType);
   };
-  const auto norm = [&](const Value& x) { return rms_norm(x, weight(w.hidden, 1, 1.5F, 0.5F), 1e-6F); };
+  const auto project_back = [&](const Value& x) { return linear(x, matrix(w.hidden, x.type().width(), true), kType); };
+  const auto norm = [&](const Value& x) { return rms_norm(x, vector(x.type().width(), 1.5F), 1e-6F); };
+  const auto after = [&](const Value& x) { return w.post_norms ? rms_norm(x, vector(w.hidden, 0), 1e-6F) : x; };
+  const auto mlp = [&](const Value& m, std::int64_t width) {
+    const Value gate = silu(project(m, width));
+    return project_back(gate * project(m, width));
+  };
+  const auto mixture = [&](const Value& m) {
+    const Routing routing = route({.top_k = w.top_k, .normalise = true}, linear(m, vote_counter(w), kType));
+    const auto each = [&](const Value& x, std::int64_t rows, bool is_residual) {
+      return expert_linear(x, routing.choices, matrix(w.experts * rows, x.type().width(), is_residual), w.experts,
+                           kType);
+    };
+    const Value gate = silu(each(m, w.inner, false));
+    const Value routed = expert_sum({kType}, each(gate * each(m, w.inner, false), w.hidden, true), routing.weights);
+    return w.shared > 0 ? routed + mlp(m, w.shared) : routed;
+  };
   const auto indices = [](const char* name, Shape shape) { return input(name, {DType::i32, std::move(shape)}); };
 
   op::RopeTables tables;
-  for (int pair = 0; pair < w.head_size / 2; ++pair) tables.frequencies.push_back(std::pow(0.8F, pair));
+  const int rotated = w.rotated > 0 ? w.rotated : w.head_size;
+  for (int pair = 0; pair < rotated / 2; ++pair) tables.frequencies.push_back(std::pow(0.8F, pair));
   tables.axis.resize(tables.frequencies.size());
   const Angles angles = rope_tables(tables, indices("positions", {1, Symbol::tokens}));
   const Value slots = indices("slots", {Symbol::tokens});
   const Value sequences = indices("sequences", {Symbol::sequences, 4});
   const Value pages = indices("pages", {Symbol::pages});
 
+  const float scale = 0.2F * std::sqrt(128.0F / static_cast<float>(w.head_size));  // equally sharp at any head size
   Value x = input("x", {DType::f32, {Symbol::tokens, w.hidden}});
   for (int layer = 0; layer < kLayers; ++layer) {
     const Value h = norm(x);
     const auto heads = [&](std::int64_t count) {
       const Value product = project(h, count * w.head_size);
-      return split_heads(product + parameter(weight(count * w.head_size, 1, 0, 0.5F)), w.head_size);
+      return split_heads(product + parameter(vector(count * w.head_size, 0)), w.head_size);
     };
-    const Value q = rope(heads(w.heads), angles);
-    const Value k = cache_write({layer, CachePart::keys}, rope(heads(w.kv_heads), angles), slots);
+    const auto turned = [&](std::int64_t count) {
+      const Value plain = w.head_norms ? rms_norm(heads(count), vector(w.head_size, 1), 1e-6F) : heads(count);
+      if (rotated == w.head_size) return rope(plain, angles);
+      return concat({rope(slice(plain, -1, 0, rotated), angles), slice(plain, -1, rotated, w.head_size)}, -1);
+    };
+    const Value q = turned(w.heads);
+    const Value k = cache_write({layer, CachePart::keys}, turned(w.kv_heads), slots);
     const Value v = cache_write({layer, CachePart::values}, heads(w.kv_heads), slots);
-    const op::PagedAttention attention{.layer = layer, .kv_heads = w.kv_heads, .scale = 0.2F, .precision = kType};
-    x = x + project(flatten(paged_attention(attention, q, k, v, sequences, pages), 1), w.hidden);
-    const Value m = norm(x);
-    const Value gate = silu(project(m, w.inner));
-    x = x + project(gate * project(m, w.inner), w.hidden);
+    const op::PagedAttention attention{.layer = layer, .kv_heads = w.kv_heads, .scale = scale, .precision = kType};
+    x = x + after(project_back(flatten(paged_attention(attention, q, k, v, sequences, pages), 1)));
+    x = x + after(w.experts > 0 ? mixture(norm(x)) : mlp(norm(x), w.inner));
   }
   return {"decoder", {{"x", x}}};
 }
@@ -119,7 +188,7 @@ Graph decoder(const Widths& w) {
 class Decoder {
  public:
   Decoder(std::unique_ptr<Backend> backend, const Widths& widths, const StepSize& most)
-      : backend_(std::move(backend)), hidden_(widths.hidden), page_size_(backend_->device().page_size) {
+      : backend_(std::move(backend)), widths_(widths), page_size_(backend_->device().page_size) {
     pages_each_ = static_cast<int>(ceil_div(most.past, page_size_));
     pages_.resize(std::size_t{1} * most.sequences * pages_each_);
     std::iota(pages_.rbegin(), pages_.rend(), 0);
@@ -137,8 +206,11 @@ class Decoder {
         slots.push_back(pages_[sequence * pages_each_ + position / page_size_] * page_size_ + position % page_size_);
       }
     }
-    std::vector<float> x(slots.size() * hidden_);
+    std::vector<float> x(slots.size() * widths_.hidden);
     for (float& value : x) value = noise(++draws_);
+    for (std::size_t row = 0; row < slots.size(); ++row) {
+      cast_votes(widths_, std::span(x).subspan(row * widths_.hidden), draws_);
+    }
     const auto named = [](const char* name, const auto& values) {
       return NamedBytes{name, std::as_bytes(std::span(values))};
     };
@@ -160,7 +232,7 @@ class Decoder {
 
   std::unique_ptr<Backend> backend_;
   std::unique_ptr<Program> program_;
-  std::int64_t hidden_;
+  Widths widths_;
   int page_size_;
   int pages_each_ = 0;
   std::vector<std::int32_t> pages_;
@@ -190,15 +262,85 @@ TEST(OpenClDecoder, MatchesTheReference) {
           {{5, 20, 0}, {5, 1, 20}, {1, 140, 0}, {1, 1, 140}});
 }
 
-class OpenClDecoderBits : public testing::TestWithParam<int> {};
-INSTANTIATE_TEST_SUITE_P(Codes, OpenClDecoderBits, testing::Values(0, 4, 8));
+TEST(OpenClDecoder, MatchesTheReferenceWithNormsAndExperts) {
+  compare(opencl_tiers(0), make_reference_backend(16),
+          {.hidden = 192,
+           .inner = 100,
+           .heads = 2,
+           .kv_heads = 1,
+           .head_size = 64,
+           .head_norms = true,
+           .post_norms = true,
+           .rotated = 48,
+           .experts = 12,
+           .top_k = 3,
+           .shared = 72},
+          {5, 140, 160}, {{5, 20, 0}, {5, 1, 20}, {1, 140, 0}, {1, 1, 140}});
+}
 
-TEST_P(OpenClDecoderBits, TiersAgreeAtRealWidths) {
+struct RealLayer {
+  const char* name;
+  Widths widths;
+};
+
+constexpr Widths with_codes(Widths widths, int bits) {
+  widths.code_bits = bits;
+  return widths;
+}
+
+constexpr Widths kPlain{.hidden = 3584, .inner = 18944, .heads = 28, .kv_heads = 4, .head_size = 128};
+constexpr Widths kExperts{.hidden = 2048,
+                          .inner = 768,
+                          .heads = 32,
+                          .kv_heads = 4,
+                          .head_size = 128,
+                          .head_norms = true,
+                          .experts = 128,
+                          .top_k = 8};
+constexpr std::array kRealLayers{RealLayer{"Plain", kPlain},
+                                 RealLayer{"PlainQ4", with_codes(kPlain, 4)},
+                                 RealLayer{"PlainQ8", with_codes(kPlain, 8)},
+                                 RealLayer{"Norms",
+                                           {.hidden = 4096,
+                                            .inner = 13696,
+                                            .heads = 32,
+                                            .kv_heads = 2,
+                                            .head_size = 128,
+                                            .head_norms = true,
+                                            .post_norms = true,
+                                            .rotated = 96}},
+                                 RealLayer{"WideHeads",
+                                           {.hidden = 2560,
+                                            .inner = 6912,
+                                            .heads = 8,
+                                            .kv_heads = 4,
+                                            .head_size = 256,
+                                            .head_norms = true,
+                                            .post_norms = true}},
+                                 RealLayer{"Experts", kExperts},
+                                 RealLayer{"ExpertsQ4", with_codes(kExperts, 4)},
+                                 RealLayer{"ExpertsQ8", with_codes(kExperts, 8)},
+                                 RealLayer{"SharedExpert",
+                                           {.hidden = 2880,
+                                            .inner = 1408,
+                                            .heads = 24,
+                                            .kv_heads = 8,
+                                            .head_size = 64,
+                                            .head_norms = true,
+                                            .rotated = 32,
+                                            .experts = 40,
+                                            .top_k = 10,
+                                            .shared = 1408}}};
+
+class OpenClRealLayer : public testing::TestWithParam<RealLayer> {};
+INSTANTIATE_TEST_SUITE_P(Kinds, OpenClRealLayer, testing::ValuesIn(kRealLayers),
+                         [](const auto& info) { return info.param.name; });
+
+TEST_P(OpenClRealLayer, TiersAgree) {
   std::vector<std::string> tiers = opencl_tiers(0);
   tiers.pop_back();
   if (tiers.empty()) GTEST_SKIP() << "this device has only the portable tier";
-  compare(tiers, make_opencl_backend({.tier = "portable", .build_ahead = false}), {3584, 18944, 28, 4, 128, GetParam()},
-          {200, 2600, 2600},
+  compare(tiers, make_opencl_backend({.tier = "portable", .build_ahead = false}), GetParam().widths, {200, 2600, 2600},
           {{200, 13, 0},
            {200, 1, 13},
            {128, 1, 14},

@@ -10,7 +10,7 @@ namespace {
 class GpuVariants : public testing::TestWithParam<const char*> {};
 INSTANTIATE_TEST_SUITE_P(Checks, GpuVariants,
                          testing::Values("norm/bf16",  // phases in small work-groups, with and without ragged rows
-                                         "linear/feed_forward/bf16",
+                                         "linear/feed_forward/bf16", "head_norm/256/bf16", "experts/shared/bf16",
                                          "quantised/product/q4/bf16",  // coded tiles of 8 and 128 rows
                                          "quantised/product/q8/f32",
                                          "attention/fused/128/bf16",  // attention built for its types, in wide tiles

@@ -1,25 +1,36 @@
 """The launches of a decode step on an H100. A layer that falls off the persistent kernel shows here."""
 
 import json
+import re
 import shutil
 
 import pytest
 from mock_card import ROOT, record
 
-# By fixture: the launches that a step makes once, in bf16 and in q4, and those that each layer adds, which on the fast
-# path are none.
+# By fixture, the launches of a step in bf16 and in q4, whatever the number of layers. Each level of DeepStack adds two.
 LAUNCHES = {
-    "llama": (7, 8, 0),
-    "qwen2": (7, 8, 0),
-    "qwen3": (7, 8, 7),
-    "granite": (7, 8, 0),
-    "glm": (7, 8, 0),
-    "glm4": (6, 6, 6),
-    "qwen2_vl": (8, 9, 0),
-    "qwen2_5_vl": (8, 9, 0),
-    "qwen3_vl": (12, 13, 7),
-    "idefics3": (8, 9, 0),
+    "llama": (7, 8),
+    "qwen2": (7, 8),
+    "qwen3": (7, 8),
+    "granite": (7, 8),
+    "glm": (7, 8),
+    "glm4": (7, 8),
+    "qwen2_vl": (8, 9),
+    "qwen2_5_vl": (8, 9),
+    "qwen3_vl": (12, 13),
+    "idefics3": (8, 9),
+    "qwen3_moe": (7, 8),
+    "glm4_moe": (7, 8),
+    "granitemoe": (7, 8),
+    "qwen3_vl_moe": (10, 11),
 }
+
+
+def test_every_family_is_counted():
+    families = re.findall(
+        r'^    \{"(\w+)", \w+\},$', (ROOT / "model_runner/models/families.cpp").read_text(), re.MULTILINE
+    )
+    assert sorted(families) == sorted(LAUNCHES)
 
 
 def with_round_widths(config):
@@ -39,11 +50,11 @@ def test_launches_of_a_decode_step(tmp_path, fixture, sequences, weights):
     config = tmp_path / "config.json"
     config.write_text(json.dumps(with_round_widths(json.loads(config.read_text()))))
     flags = ["--dtype", "bfloat16", "--decode", str(sequences), "--max-num-batched-tokens", "128"]
-    once, once_in_q4, each_layer = LAUNCHES[fixture]
+    expected, expected_in_q4 = LAUNCHES[fixture]
     if weights == "q4":
         flags += ["--quantization", "q4"]
-        once = once_in_q4
+        expected = expected_in_q4
 
     for layers in (4, 6):
         launches = record(tmp_path, flags, layers=layers).last_step
-        assert len(launches) == once + each_layer * layers, f"{layers} layers launch {' '.join(launches)}"
+        assert len(launches) == expected, f"{layers} layers launch {' '.join(launches)}"

@@ -1,0 +1,86 @@
+// Chooses one row's experts, with a team of TEAM work-items. An expert's place among the choices is the number of
+// experts that beat it, which takes no rounds and nothing but local memory.
+#include "team.cl"
+
+#define KEYS_AT_ONCE 32
+
+typedef struct {
+  ulong2 keys[kMostExperts / 2];
+  float4 logits[kMostExperts / 4];
+  int chosen[kMostChoices];
+  float cells[TEAM];
+} RouteMemory;
+
+// Keys are distinct and ordered as their values are, with NaN highest, so that it reaches the weights.
+INLINE ulong key_of(float value, int expert) {
+  const uint bits = isnan(value) ? 0x7fffffffu : as_uint(value + 0.0f);
+  return (ulong)(bits >> 31 ? ~bits : bits | 0x80000000u) << 32 | (uint)~expert;
+}
+
+// What a softmax subtracts and divides by.
+typedef struct {
+  float largest, total;
+} Softmax;
+
+INLINE float score_of(const Route* r, float logit, Softmax softmax) {
+  return r->is_sigmoid ? 1 / (1 + exp(-logit)) : exp(logit - softmax.largest) / softmax.total;
+}
+
+// Only the chosen scores' shares may matter. Then the total cancels, and any of their logits can be the largest.
+INLINE bool needs_only_chosen(const Route* r) { return !r->is_sigmoid && r->normalises && !r->has_bias; }
+
+INLINE Softmax softmax_of(const Route* r, local RouteMemory* memory) {
+  Softmax softmax = {0, 1};
+  if (r->is_sigmoid || needs_only_chosen(r)) return softmax;
+  float4 largest = -INFINITY;
+  for (int i = 0; i < ceil_div(r->experts, 4); i++) largest = fmax(largest, memory->logits[i]);
+  softmax.largest = fmax(fmax(largest.x, largest.y), fmax(largest.z, largest.w));
+  float own = 0;
+  for (int expert = get_local_id(0); expert < r->experts; expert += TEAM) {
+    own += exp(((local const float*)memory->logits)[expert] - softmax.largest);
+  }
+  softmax.total = team_sum(own, memory->cells);
+  return softmax;
+}
+
+INLINE void route_row(const Route* r, int row, local RouteMemory* memory) {
+  const int thread = get_local_id(0), experts = r->experts, padded = (experts + KEYS_AT_ONCE - 1) & -KEYS_AT_ONCE;
+  local float* logits = (local float*)memory->logits;
+  local ulong* keys = (local ulong*)memory->keys;
+  global const float* bias = (global const float*)r->at[kRouteBias];
+  const float first_bias = r->has_bias && thread < experts ? bias[thread] : 0;  // on its way beside the logits
+  for (int expert = thread; expert < padded; expert += TEAM) {
+    logits[expert] = expert < experts ? ((global const float*)r->at[kRouteLogits])[row * experts + expert] : -INFINITY;
+  }
+  TEAM_SYNC();
+  Softmax softmax = softmax_of(r, memory);
+  for (int expert = thread; expert < padded; expert += TEAM) {
+    float value = logits[expert];
+    if (r->has_bias && expert < experts) {
+      value = score_of(r, value, softmax) + (expert < TEAM ? first_bias : bias[expert]);
+    }
+    keys[expert] = expert < experts ? key_of(value, expert) : 0;
+  }
+  TEAM_SYNC();
+  for (int expert = thread; expert < experts; expert += TEAM) {
+    const ulong own = keys[expert];
+    int2 beaten = 0;
+    for (int first = 0; first < padded; first += KEYS_AT_ONCE) {
+      UNROLL for (int i = 0; i < KEYS_AT_ONCE / 2; i++) {
+        const ulong2 others = memory->keys[first / 2 + i];
+        beaten += (int2)(others.x > own, others.y > own);
+      }
+    }
+    if (beaten.x + beaten.y < r->top_k) memory->chosen[beaten.x + beaten.y] = expert;
+  }
+  TEAM_SYNC();
+  if (needs_only_chosen(r)) softmax.largest = logits[memory->chosen[0]];
+  const int choice = memory->chosen[min(thread, r->top_k - 1)];
+  const float score = thread < r->top_k ? score_of(r, logits[choice], softmax) : 0;
+  const float total = sum_over_lanes(score, kMostChoices, memory->cells);
+  if (thread < r->top_k) {
+    ((global int*)r->at[kRouteChoices])[row * r->top_k + thread] = choice;
+    ((global float*)r->at[kRouteWeights])[row * r->top_k + thread] =
+        score / (r->normalises ? total + 1e-20f : 1.0f) * r->scale;
+  }
+}

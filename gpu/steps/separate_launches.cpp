@@ -1,0 +1,94 @@
+#include "gpu/steps/separate_launches.h"
+
+#include "gpu/steps/link_fusion.h"
+
+namespace windlass::gpu {
+namespace {
+
+KernelSpec phase_spec(const Device& device, const char* file, const char* name, PhaseFeatures features) {
+  const bool is_gpu = device.traits().is_gpu;
+  features.ragged |= !is_gpu;  // a CPU's compiler is slow: one small build serves all
+  KernelSpec spec{.file = file, .name = name, .defines = features.defines()};
+  spec.defines["BEGINS_NORMS"] = device.tier() == Tier::wgmma && (features.post_norms || features.experts);
+  if (!is_gpu) spec.defines["PARTIALS_IN_FLIGHT"] = 2;
+  // With more to hold for each column, larger batches would leave room for few work-groups on a unit.
+  if (!is_gpu || features.post_norms || features.experts) spec.defines["BATCH"] = 2;
+  return spec;
+}
+
+Grid quads_of(Kernel& kernel, std::int64_t rows, const EpiloguePhase& epilogue) {
+  return {ceil_div(rows * epilogue.record.pairs / 4, group_size(kernel))};
+}
+
+}  // namespace
+
+Kernel& phase_kernel(Device& device, const char* name, const PhaseFeatures& features, bool has_little_work) {
+  constexpr int kSmallGroup = 32;
+  KernelSpec spec = phase_spec(device, "linear_phases.cl", name, features);
+  if (has_little_work && device.traits().is_gpu) spec.group_size = kSmallGroup;
+  return device.kernel(spec);
+}
+
+SeparateLaunches::SeparateLaunches(Device& device, const PhaseFeatures& features)
+    : device_(device),
+      prepare_rows_(phase_kernel(device, "prepare_rows", features)),
+      finish_quads_(phase_kernel(device, "finish_quads", features, true)),
+      finish_and_prepare_rows_(phase_kernel(device, "finish_and_prepare_rows", features)) {
+  if (!features.experts) return;
+  const auto routing = [&](const char* name, int on_gpu) {
+    return &device.kernel(
+        {.file = "routing_phases.cl", .name = name, .group_size = device.traits().is_gpu ? on_gpu : 64});
+  };
+  route_rows_ = routing("route_rows", 128);
+  sort_all_choices_ = routing("sort_all_choices", 1024);
+  const PhaseFeatures own{.ragged = features.ragged, .experts = true};
+  dispatch_rows_ = &device.kernel(phase_spec(device, "expert_phases.cl", "dispatch_rows", own));
+  sum_experts_ = &device.kernel(phase_spec(device, "expert_phases.cl", "sum_experts", own));
+}
+
+std::size_t SeparateLaunches::launch(std::span<const Link> links, Launches& launches) const {
+  const Link& link = links.front();
+  if (const auto* multiplication = std::get_if<Multiplication>(&link)) {
+    return multiply(*multiplication, links.size() > 1 ? std::get_if<PreparePhase>(&links[1]) : nullptr, launches);
+  }
+  if (const auto* prepare = std::get_if<PreparePhase>(&link)) {
+    launches.add(prepare_rows_, {prepare->record.rows}, prepare->record, prepare->at);
+  } else if (const auto* route = std::get_if<RoutePhase>(&link)) {
+    launches.add(*route_rows_, {route->record.rows}, route->record, route->at);
+  } else if (const auto* sort = std::get_if<SortPhase>(&link)) {
+    launches.add(*sort_all_choices_, {}, sort->record, sort->at);
+  } else if (const auto* dispatch = std::get_if<Dispatch>(&link)) {
+    launches.add(*dispatch_rows_, {dispatch->prepare.record.rows}, dispatch->prepare.record, dispatch->prepare.at,
+                 dispatch->sort.record, dispatch->sort.at);
+  } else {
+    const auto& [terms, epilogue] = std::get<Summation>(link);
+    launches.add(*sum_experts_, quads_of(*sum_experts_, terms.record.rows, epilogue), terms.record, terms.at,
+                 epilogue.record, epilogue.at);
+  }
+  return 1;
+}
+
+std::size_t SeparateLaunches::multiply(const Multiplication& link, const PreparePhase* next, Launches& launches) const {
+  const ProductPhase& product = link.product;
+  const EpiloguePhase& epilogue = link.epilogue;
+  if (link.method == Method::tiles) {
+    launches.add(*link.kernel, {link.groups}, product.record, product.at, epilogue.record, epilogue.at);
+  } else {
+    launches.add(*link.kernel, {link.groups}, product.record, product.at);
+  }
+  if (device_.is_profiling()) launches.describe({"product " + product_name(link)});
+  if (link.method == Method::tiles) return 1;
+
+  const std::int64_t rows = product.record.shares.end_row - product.record.shares.first_row;
+  // A work-group for each row is worth it only with rows for every unit.
+  if (next != nullptr && rows >= device_.traits().units && writes_all_of(link, *next)) {
+    launches.add(finish_and_prepare_rows_, {rows}, product.record, product.at, epilogue.record, epilogue.at,
+                 next->record, next->at);
+    return 2;
+  }
+  launches.add(finish_quads_, quads_of(finish_quads_, rows, epilogue), product.record, product.at, epilogue.record,
+               epilogue.at);
+  return 1;
+}
+
+}  // namespace windlass::gpu

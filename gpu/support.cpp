@@ -1,0 +1,72 @@
+#include "gpu/support.h"
+
+#include "gpu/weight_packing.h"
+#include "graph/rope_layout.h"
+
+namespace windlass::gpu {
+namespace {
+
+bool fits_routing(std::int64_t experts, const TensorType& choices) {
+  return experts <= args::kMostExperts && choices.width() <= args::kMostChoices;
+}
+
+}  // namespace
+
+const Repertoire& repertoire() {
+  static const Repertoire kRepertoire{
+      {"Input", 0, "name"},
+      {"State", 0, "name"},
+      {"Parameter", 0, "weight"},
+      {"Constant", 0, "values"},
+      {"Add", 2},
+      {"Multiply", 2},
+      {"Negate", 1},
+      {"Activate", 1, "function=silu|gelu|gelu_tanh|quick_gelu"},
+      {"Convert", 1},
+      {"Reshape", 1},
+      {"Transpose", 1, "axes"},
+      {"Broadcast", 1},
+      {"Slice", 1, "axis start stop step"},
+      {"Split", 1, "axis parts"},
+      {"VariadicSplit", 1, "axis lengths"},
+      {"Concat", Repertoire::kAnyNumber, "axis"},
+      {"Gather", 2, "axis"},
+      {"Embed", 2, "table scale"},
+      {"OverlayRows", 3, "add"},
+      {"WriteRows", 3},
+      {"Norm", 2, "kind=layer epsilon gain shift"},
+      {"RopeTables", 1, "frequencies axis"},
+      {"Rope", 3, "pairing=interleaved rotated_width table_width"},
+      {"CacheWrite", 2, "layer part=values"},
+      {"PagedAttention", 5, "layer kv_heads scale precision=f16|bf16"},
+      {"SegmentAttention", 4, "scale precision=f16|bf16"},
+      {"Linear", 5,
+       "weight precision=f16|bf16 scale bias activation=silu|gelu|gelu_tanh|quick_gelu gated "
+       "norm norm.kind=layer norm.epsilon norm.gain norm.shift "
+       "rope rope.pairing=interleaved rope.rotated_width rope.table_width head_size "
+       "sections.width sections.rotated sections.cache sections.cache.layer sections.cache.part=values "
+       "sections.head_norm sections.head_norm.epsilon sections.head_norm.gain"},
+      {"Route", 1, "top_k scoring=sigmoid bias normalise scale"},
+      {"ExpertLinear", 2,
+       "experts product product.weight product.precision=f16|bf16 product.scale "
+       "product.activation=silu|gelu|gelu_tanh|quick_gelu product.gated product.sections.width "
+       "product.norm product.norm.kind=layer product.norm.epsilon product.norm.gain product.norm.shift"},
+      {"ExpertSum", 3, "precision=f16|bf16"},
+      {"SetHistory", 3},
+      {"Sample", 6, "usable_tokens"},
+  };
+  return kRepertoire;
+}
+
+bool supports(const Node& node) {
+  if (!repertoire().covers(node)) return false;
+  if (node.as<op::Rope>()) return rope_layout(node).has_value();
+  if (node.as<op::Route>()) return fits_routing(node.inputs.front().type().width(), node.outputs.front());
+  if (const auto* experts = node.as<op::ExpertLinear>()) {
+    return fits_routing(experts->experts, node.inputs[op::ExpertLinear::kChoices].type());
+  }
+  const auto* linear = node.as<op::Linear>();
+  return linear == nullptr || RowOrder::of(*linear).has_value();
+}
+
+}  // namespace windlass::gpu
