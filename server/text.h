@@ -4,6 +4,7 @@
 #include <span>
 #include <string>
 #include <string_view>
+#include <vector>
 
 namespace windlass {
 
@@ -16,6 +17,11 @@ inline bool contains(std::string_view text, std::string_view part) { return text
 
 std::string to_lower(std::string_view text);
 std::string replace_all(std::string_view text, std::string_view from, std::string_view to);
+// An empty text has one empty part.
+std::vector<std::string> split(std::string_view text, char separator);
+std::string join(std::span<const std::string> parts, std::string_view separator);
+// A text file as any editor saved it, with no byte order mark and with each line ending in LF.
+std::string as_unix_text(std::string_view file);
 std::string to_hex(std::span<const unsigned char> bytes);
 // 24 random hexadecimal digits after `prefix`.
 std::string random_id(std::string_view prefix);

@@ -44,13 +44,13 @@ std::optional<std::string> template_source(const std::string& flag, const fs::pa
   return source ? source : find_chat_template(model);
 }
 
-std::unique_ptr<ChatTemplate> compile_template(std::string source, Tokenizer& tokenizer, const Processor* processor) {
+std::unique_ptr<ChatTemplate> compile_template(const std::string& source, Tokenizer& tokenizer, const Processor* processor) {
   MediaMarkers markers;
   if (processor != nullptr) markers = {std::string(processor->image_marker()), std::string(processor->video_marker())};
   tokenizer.reserve(markers.image);
   tokenizer.reserve(markers.video);
   try {
-    return std::make_unique<ChatTemplate>(std::move(source), tokenizer, std::move(markers));
+    return std::make_unique<ChatTemplate>(source, tokenizer, std::move(markers));
   } catch (const ffi::Error& error) {
     throw std::runtime_error(std::string("the chat template does not compile: ") + error.what());
   }
@@ -80,7 +80,7 @@ Service::Service(ServiceFlags given)
   eos_tokens = merge_eos_tokens(info(), tokenizer);
   grammars = std::make_unique<GrammarCompiler>(tokenizer, info().vocabulary, eos_tokens);
   if (auto source = template_source(flags.chat_template, tokenizer_folder, folder); source && tokenizer.exists()) {
-    chat_template = compile_template(std::move(*source), tokenizer, model->processor().get());
+    chat_template = compile_template(*source, tokenizer, model->processor().get());
   }
 
   EngineOptions engine_options = flags.model.engine;

@@ -77,8 +77,8 @@ std::optional<std::string> find_chat_template(const std::filesystem::path& folde
   return std::nullopt;
 }
 
-ChatTemplate::ChatTemplate(std::string source, const Tokenizer& tokenizer, MediaMarkers markers)
-    : source_(std::move(source)),
+ChatTemplate::ChatTemplate(std::string_view source, const Tokenizer& tokenizer, MediaMarkers markers)
+    : source_(as_unix_text(source)),
       tokenizer_(&tokenizer),
       markers_(std::move(markers)),
       compiled_(ffi::call(ffi::wl_template_new, ffi::in(without_generation_tags(source_)), format_now),

@@ -33,7 +33,7 @@ std::optional<std::string> find_chat_template(const std::filesystem::path& folde
 class ChatTemplate {
  public:
   // Throws ffi::Error if the source does not compile. The tokenizer outlives the template.
-  ChatTemplate(std::string source, const Tokenizer& tokenizer, MediaMarkers markers = {});
+  ChatTemplate(std::string_view source, const Tokenizer& tokenizer, MediaMarkers markers = {});
 
   // For TextKind::guarded. Throws ffi::Error if the template refuses the conversation.
   std::string render(Conversation conversation) const;
