@@ -1,6 +1,7 @@
-// The log, on stderr. Thread-safe.
+// The log, on stderr. Thread-safe, and never waits for a reader: lines that find no room are dropped.
 #pragma once
 
+#include <cstdint>
 #include <string>
 #include <string_view>
 
@@ -13,5 +14,11 @@ void set_log_level(const std::string& level);
 void log_info(std::string_view message);
 void log_warning(std::string_view message);
 void log_error(std::string_view message);
+// Written as it is, at any level.
+void log_progress(std::string_view text);
+
+std::int64_t dropped_log_lines();
+// Gives the reader a second to take what is left. An ordinary exit does this by itself.
+void flush_log();
 
 }  // namespace windlass

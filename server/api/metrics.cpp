@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <charconv>
 
+#include "server/log.h"
 #include "server/text.h"
 
 namespace windlass {
@@ -60,6 +61,7 @@ std::string engine_metrics(const std::string& labels, const EngineCounters& now,
   add("vllm:generation_tokens_total", now.generated_tokens, "Tokens generated.");
   add("windlass:steps_total", now.steps, "Steps run.");
   add("windlass:media_encoded_total", now.media_encoded, "Images and videos that went through the vision tower.");
+  add("windlass:log_lines_dropped_total", dropped_log_lines(), "Log lines dropped because stderr was not being read.");
   const std::string pool = label("block_size", std::to_string(limits.page_size)) + ',' +
                            label("num_gpu_blocks", std::to_string(limits.pages));
   return text + heading("vllm:cache_config_info", "gauge", "The KV pool.") + sample("vllm:cache_config_info", pool, 1);

@@ -23,17 +23,32 @@ class StopSignals {
     sigemptyset(&signals_);
     sigaddset(&signals_, SIGTERM);
     sigaddset(&signals_, SIGINT);
+    struct sigaction hangup {};
+    sigaction(SIGHUP, nullptr, &hangup);
+    if (hangup.sa_handler != SIG_IGN) sigaddset(&signals_, SIGHUP);  // nohup asks to outlive it
     pthread_sigmask(SIG_BLOCK, &signals_, nullptr);
   }
 
-  bool arrive_within(milliseconds time) const {
-    const timespec timeout{0, std::chrono::nanoseconds(time).count()};
-    return sigtimedwait(&signals_, nullptr, &timeout) > 0;
+  bool arrive_within(milliseconds time) const { return next_within(time) > 0; }
+  // A closing terminal sends SIGHUP more than once, so that one is never a call to hurry.
+  bool insist_within(milliseconds time) const {
+    const int signal = next_within(time);
+    return signal > 0 && signal != SIGHUP;
   }
 
  private:
+  int next_within(milliseconds time) const {
+    const timespec timeout{0, std::chrono::nanoseconds(time).count()};
+    return sigtimedwait(&signals_, nullptr, &timeout);
+  }
+
   sigset_t signals_{};
 };
+
+[[noreturn]] void exit_at_once() {
+  flush_log();
+  std::_Exit(0);
+}
 
 // The usual soft limit of 1,024 is fewer than the requests that may wait.
 void raise_descriptor_limit() {
@@ -52,7 +67,7 @@ void keep_freed_buffers() {
 std::unique_ptr<Service> load(const ServiceFlags& flags, const StopSignals& signals) {
   auto loading = std::async(std::launch::async, [&] { return std::make_unique<Service>(flags); });
   while (loading.wait_for(milliseconds(50)) != std::future_status::ready) {
-    if (signals.arrive_within({})) std::_Exit(0);  // nothing to drain, and a download resumes
+    if (signals.arrive_within({})) exit_at_once();  // nothing to drain, and a download resumes
   }
   malloc_trim(0);  // what parsing and packing left behind
   return loading.get();
@@ -74,7 +89,7 @@ void announce(const Service& service, const std::string& host, int port, Clock::
 bool wait_until_idle(const HttpServer& server, std::chrono::seconds time, const StopSignals& signals) {
   const Clock::time_point deadline = Clock::now() + time;
   while (server.open_requests() > 0) {
-    if (Clock::now() >= deadline || signals.arrive_within(milliseconds(20))) return false;
+    if (Clock::now() >= deadline || signals.insist_within(milliseconds(20))) return false;
   }
   return true;
 }
@@ -97,7 +112,7 @@ int serve(const ServeFlags& flags) {
   if (!wait_until_idle(server, std::chrono::seconds(flags.drain_seconds), signals)) {
     server.interrupt_all();
     wait_until_idle(server, std::chrono::seconds(1), signals);
-    std::_Exit(0);  // a stalled step or a slow decode would hold up an orderly exit
+    exit_at_once();  // a stalled step or a slow decode would hold up an orderly exit
   }
   server.stop();
   return 0;
