@@ -50,7 +50,7 @@ ContainerLimits read_container_limits(const std::string& root) {
     }
   }
   for (const Path& folder : group_folders(root, "memory")) {
-    for (const char* file : {"memory.max", "memory.limit_in_bytes"}) {
+    for (const char* file : {"memory.max", "memory.high", "memory.limit_in_bytes"}) {
       if (std::size_t bytes = 0; std::ifstream(folder / file) >> bytes) tighten(limits.memory, bytes);
     }
   }

@@ -32,6 +32,18 @@ TEST(ContainerLimits, Version2TakesTheTightestOfAGroupAndItsParents) {
   EXPECT_EQ(limits.memory, std::size_t{4} << 30);
 }
 
+TEST(ContainerLimits, TheLowerOfMemoryHighAndMemoryMaxCounts) {
+  const auto memory = [](const char* high, const char* max) {
+    return limits_from({{"proc/self/cgroup", "0::/app\n"},
+                        {"sys/fs/cgroup/app/memory.high", high},
+                        {"sys/fs/cgroup/app/memory.max", max}})
+        .memory;
+  };
+  EXPECT_EQ(memory("1000\n", "max\n"), 1000);
+  EXPECT_EQ(memory("1000\n", "2000\n"), 1000);
+  EXPECT_EQ(memory("3000\n", "2000\n"), 2000);
+}
+
 TEST(ContainerLimits, Version1IsFoundWhenOnlyTheContainersOwnGroupIsMounted) {
   const ContainerLimits limits =
       limits_from({{"proc/self/cgroup", "5:cpuset:/docker/x\n4:memory:/docker/x\n3:cpu,cpuacct:/docker/x\n"},
