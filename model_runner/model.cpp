@@ -11,6 +11,9 @@ namespace {
 // without one took the images'.
 Settings read_settings(const std::filesystem::path& folder, const ModelOptions& options) {
   Settings settings{.config = Config::read(folder / "config.json"), .max_media_tokens = options.max_media_tokens};
+  if (!options.config_overrides.empty()) {
+    settings.config = settings.config.patched(Config::parse(options.config_overrides, "--hf-overrides"));
+  }
   const Config nested = Config::read_if_present(folder / "processor_config.json");
   const auto processor = [&](const char* key, const char* file) {
     return nested.has(key) ? nested.child(key) : Config::read_if_present(folder / file);
@@ -160,6 +163,17 @@ class CheckpointModel final : public Model {
 
 std::unique_ptr<Model> load_model(const std::filesystem::path& folder, const ModelOptions& options) {
   return std::make_unique<CheckpointModel>(folder, read_settings(folder, options), options);
+}
+
+std::unique_ptr<Model> outline_model(const std::filesystem::path& folder, ModelOptions options) {
+  const Settings settings = read_settings(folder, options);
+  options.quantization = name_quantization(settings.config, options);
+  if (const Config stored = stored_quantization(settings.config); !stored.empty()) {
+    check_quantization(stored);
+    options.quantization = "q4";
+  }
+  options.dummy_weights = true;
+  return std::make_unique<CheckpointModel>(folder, settings, options);
 }
 
 }  // namespace windlass

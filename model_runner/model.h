@@ -64,6 +64,7 @@ struct ModelOptions {
   // q8 or q4 quantises the decoder's matrices and allows integer products. awq or gptq must be what is stored.
   std::string quantization{};
   int max_media_tokens = 0;  // if not 0, the Processor refuses media that needs more
+  std::string config_overrides{};  // a JSON object to merge into config.json, or empty
 };
 
 class Model {
@@ -80,6 +81,9 @@ class Model {
 
 // Reads configs and tensor headers, but no weights. Throws, naming the file, tensor or setting at fault.
 std::unique_ptr<Model> load_model(const std::filesystem::path& folder, const ModelOptions& options = {});
+
+// What load_model would give, as far as the configs can say, for a folder that has no weights yet.
+std::unique_ptr<Model> outline_model(const std::filesystem::path& folder, ModelOptions options);
 
 inline DType precision_on(const Backend& backend, const ModelInfo& model) {
   return precision_on(backend, model.weight_type);

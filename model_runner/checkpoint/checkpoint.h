@@ -49,6 +49,8 @@ std::unique_ptr<Checkpoint> open_safetensors(const std::filesystem::path& folder
 // The same for an AWQ or GPTQ checkpoint, given its `quantization_config`. Packed matrices appear under their usual
 // names, as CodedSources.
 std::unique_ptr<Checkpoint> open_quantised(const std::filesystem::path& folder, const Config& quantization);
+// Throws as open_quantised would for these settings.
+void check_quantization(const Config& quantization);
 
 // Has whatever tensor is asked for: random values, seeded by its name, of a size that keeps activations near 1.
 // With `keep_tokens_apart`, hidden states stay unlike each other at any depth, so that routers spread them evenly.

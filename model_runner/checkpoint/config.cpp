@@ -127,6 +127,17 @@ Config Config::over(const Config& fallback) const {
   return config;
 }
 
+Config Config::patched(const Config& changes) const {
+  const Layer& own = *layers_.front();
+  const Layer& theirs = *changes.layers_.front();
+  const auto object = std::make_shared<Json>(*own.object);
+  object->merge_patch(*theirs.object);
+  Config config;
+  const std::string source = own.label.substr(0, own.label.rfind(':'));
+  config.layers_.push_back(std::make_shared<Layer>(Layer{object, source + " with " + theirs.label}));
+  return config;
+}
+
 template <class T>
 T Config::get(const std::string& key) const {
   const Layer* layer = holder(key);

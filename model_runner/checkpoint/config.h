@@ -30,6 +30,8 @@ class Config {
   Config child(const std::string& key) const;
   // These settings, then those of `fallback` for keys that they lack.
   Config over(const Config& fallback) const;
+  // A file's settings with `changes` merged in at every depth. Null removes a key.
+  Config patched(const Config& changes) const;
 
   // T is bool, std::int64_t, double, std::string or a vector of one of the last three, which also takes a lone value.
   template <class T>

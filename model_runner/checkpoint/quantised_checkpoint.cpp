@@ -194,6 +194,8 @@ class QuantisedCheckpoint final : public Checkpoint {
 
 }  // namespace
 
+void check_quantization(const Config& quantization) { read_format(quantization); }
+
 std::unique_ptr<Checkpoint> open_quantised(const std::filesystem::path& folder, const Config& quantization) {
   const Format format = read_format(quantization);
   return std::make_unique<QuantisedCheckpoint>(open_safetensors(folder), format);

@@ -28,7 +28,7 @@ void read_layout(const Config& vision, const Config& processor, PatchLayout& lay
 
 void read_grid(const Settings& settings, GridOptions& grid) {
   const Config& kwargs = settings.processor_kwargs;
-  limit_kwargs(kwargs, {"min_pixels", "max_pixels"});
+  limit_kwargs(kwargs, {"min_pixels", "max_pixels", "size"});
   if (kwargs.size("min_pixels", 1) > kwargs.size("max_pixels", Config::kMaxSize)) {
     kwargs.refuse("min_pixels", "is more than max_pixels");
   }
