@@ -31,7 +31,11 @@ ReplyParser::ReplyParser(const ReplySyntax& syntax) : syntax_(&syntax), state_(&
 std::vector<ReplyPiece> ReplyParser::add(std::string_view text, bool last) {
   held_ += text;
   last_ = last;
+  examined_ += text.size();
+  if (awaits_word_ && !last && trim_left(text).empty()) return {};
   do {
+    awaits_word_ = false;
+    examined_ += held_.size();
     if (skip_space_) held_.erase(0, held_.find_first_not_of(kWhitespace));
     if (held_.empty()) break;
     skip_space_ = false;
@@ -60,6 +64,7 @@ bool ReplyParser::emit_all_before(Kind kind, std::string_view tag) {
   const std::size_t end = has_tag ? found : text.size() - partial_match(text, tag);
   const std::string_view released = last_ && !has_tag ? text : trim_right(text.substr(0, end));
   emit(kind, released);
+  awaits_word_ = !has_tag && end == text.size();
   held_.erase(0, released.size());
   return has_tag;
 }
@@ -69,6 +74,7 @@ bool ReplyParser::before_thinking() {
   if (start.starts_with(kThinkOpen)) {
     return go(&ReplyParser::in_thinking, held_.find(kThinkOpen) + kThinkOpen.size(), true);
   }
+  awaits_word_ = start.empty();
   return (last_ || !kThinkOpen.starts_with(start)) && go(&ReplyParser::before_answer);
 }
 
@@ -89,6 +95,7 @@ bool ReplyParser::in_first_line() {
   const std::size_t next = held_.find_first_not_of(kWhitespace, end);
   if (next == std::string::npos && !last_) {
     const auto could_become = [&](const std::string& name) { return name.starts_with(line); };
+    awaits_word_ = end != std::string::npos;
     if (std::ranges::any_of(syntax_->tool_names, could_become)) return false;
   }
   if (next == std::string::npos || held_[next] != '{' || !is_tool(line)) return go(&ReplyParser::in_content);
@@ -149,6 +156,7 @@ bool ReplyParser::in_call_head() {
       break;
     }
   }
+  awaits_word_ = true;
   if (scanned_ == held_.size() && !last_) return false;
   emit(Kind::content, std::string_view(held_).substr(0, scanned_));
   return go(&ReplyParser::in_content, scanned_);

@@ -28,6 +28,8 @@ class ReplyParser {
 
   // With `last`, nothing is held back.
   std::vector<ReplyPiece> add(std::string_view text, bool last);
+  // Bytes that it has looked at so far, once for each look.
+  std::size_t examined() const { return examined_; }
 
  private:
   // Follows the nesting of JSON text.
@@ -66,6 +68,8 @@ class ReplyParser {
   std::vector<ReplyPiece> pieces_;
   bool last_ = false;
   bool skip_space_ = false;
+  bool awaits_word_ = false;  // more whitespace would change nothing
+  std::size_t examined_ = 0;
   int calls_ = 0;
   Nesting nesting_;
   std::size_t json_start_ = 0;
