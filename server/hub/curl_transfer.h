@@ -4,11 +4,13 @@
 #include <curl/curl.h>
 
 #include <algorithm>
+#include <array>
 #include <functional>
 #include <memory>
 #include <optional>
 #include <string>
 
+#include "server/hub/settings.h"
 #include "server/hub/transfer.h"
 
 namespace windlass {
@@ -53,8 +55,20 @@ class Transfer {
 
   void check(CURLcode code) const {
     if (code == CURLE_OK) return;
-    if (code != CURLE_HTTP_RETURNED_ERROR) throw TransferError(url_ + ": " + curl_easy_strerror(code), 0);
-    throw TransferError(url_ + " answered " + std::to_string(status()), status());
+    if (code != CURLE_HTTP_RETURNED_ERROR) {
+      TransferError error(url_ + ": " + curl_easy_strerror(code), 0);
+      error.may_pass = std::ranges::count(kPassingFaults, code) > 0;
+      throw TransferError(error);
+    }
+    TransferError error(url_ + " answered " + std::to_string(status()), status());
+    error.may_pass = error.status == 408 || error.status == 429 || error.status >= 500;
+    error.hub_code = header("x-error-code");
+    error.hub_message = header("x-error-message");
+    if (curl_off_t wait = 0; !header("retry-after").empty()) {
+      curl_easy_getinfo(curl_.get(), CURLINFO_RETRY_AFTER, &wait);
+      error.retry_after = std::chrono::seconds(std::max<curl_off_t>(wait, 0));
+    }
+    throw TransferError(error);
   }
 
   // Zero if no response arrived.
@@ -82,6 +96,12 @@ class Transfer {
     return location == nullptr ? std::nullopt : std::optional<std::string>(location);
   }
 
+  std::string content_type() const {
+    const char* type = nullptr;
+    curl_easy_getinfo(curl_.get(), CURLINFO_CONTENT_TYPE, &type);
+    return type == nullptr ? "" : type;
+  }
+
   std::uintmax_t content_length() const {
     curl_off_t length = 0;
     curl_easy_getinfo(curl_.get(), CURLINFO_CONTENT_LENGTH_DOWNLOAD_T, &length);
@@ -89,6 +109,11 @@ class Transfer {
   }
 
  private:
+  static constexpr std::array kPassingFaults = {
+      CURLE_COULDNT_RESOLVE_HOST, CURLE_COULDNT_CONNECT, CURLE_SSL_CONNECT_ERROR, CURLE_OPERATION_TIMEDOUT,
+      CURLE_GOT_NOTHING,          CURLE_PARTIAL_FILE,    CURLE_SEND_ERROR,        CURLE_RECV_ERROR,
+      CURLE_HTTP2,                CURLE_HTTP2_STREAM,    CURLE_RANGE_ERROR};
+
   std::string url_;
   std::unique_ptr<CURL, decltype(&curl_easy_cleanup)> curl_{curl_easy_init(), curl_easy_cleanup};
 };

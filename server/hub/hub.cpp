@@ -9,8 +9,7 @@
 #include <set>
 
 #include "model_runner/sha256.h"
-#include "server/command_line.h"
-#include "server/hub/transfer.h"
+#include "server/hub/client.h"
 #include "server/json.h"
 #include "server/log.h"
 #include "server/text.h"
@@ -50,12 +49,6 @@ bool is_hub_name(std::string_view name) {
   return is_plain(name.substr(0, slash)) && (slash == std::string_view::npos || is_plain(name.substr(slash + 1)));
 }
 
-fs::path hub_home() {
-  if (std::string home = environment("HF_HOME"); !home.empty()) return home;
-  const fs::path cache = environment("XDG_CACHE_HOME");
-  return (cache.empty() ? fs::path(environment("HOME")) / ".cache" : cache) / "huggingface";
-}
-
 std::string read_line(const fs::path& path) { return fs::exists(path) ? std::string(trim(read_file(path))) : ""; }
 
 void write_file(const fs::path& path, const std::string& text) {
@@ -79,105 +72,107 @@ void verify(const fs::path& partial, const RemoteFile& expected, const std::stri
   throw std::runtime_error(file + " does not match its digest and was deleted; try again");
 }
 
+// Replicas that share a cache take turns, and the later ones find the work done. Some mounts have no locks.
+std::unique_ptr<FILE, int (*)(FILE*)> take_turn(const fs::path& path) {
+  std::unique_ptr<FILE, int (*)(FILE*)> lock(std::fopen(path.c_str(), "ae"), std::fclose);
+  if (!lock) throw std::runtime_error("cannot write " + path.string());
+  flock(fileno(lock.get()), LOCK_EX);
+  return lock;
+}
+
+// One model's part of the cache.
 class Repository {
  public:
-  Repository(const std::string& name, HubQuery query) : name_(name), query_(std::move(query)) {
-    fs::path cache = environment("HF_HUB_CACHE");
-    if (cache.empty()) cache = hub_home() / "hub";
+  Repository(const std::string& name, const HubQuery& query, const HubSettings& settings)
+      : name_(name), query_(query), makes_links_(settings.makes_links) {
     const std::string folder = "models--" + replace_all(name, "/", "--");
-    root_ = cache / folder;
-    locks_ = cache / ".locks" / folder;
-    commit_ = read_line(root_ / "refs" / query_.revision);
+    root_ = settings.cache / folder;
+    locks_ = settings.cache / ".locks" / folder;
+    commit_ = read_line(reference());
     if (commit_.empty()) commit_ = query_.revision;
   }
 
   fs::path snapshot() const { return root_ / "snapshots" / commit_; }
 
-  bool is_usable() const {
-    return has("config.json") &&
-           std::ranges::all_of(weight_files(), [this](const std::string& file) { return has(file); });
-  }
+  bool is_usable() const { return has("config.json") && has_all(weight_files()); }
 
   // Another program may have cached only the files that it needed.
   bool is_complete() const {
-    return is_usable() && std::ranges::all_of(
-                              kSmallFiles, [this](const char* file) { return has(file) || fs::exists(absence(file)); });
+    // `hf download` keeps the commit's list of files. Other programs mark each file that they found missing.
+    const std::optional<Json> tree = try_parse_json(read_line(root_ / "trees" / (commit_ + ".json")));
+    const bool is_listed = tree && tree->contains("files");
+    return is_usable() && std::ranges::all_of(kSmallFiles, [&](const char* file) {
+             return has(file) || fs::exists(absence(file)) || (is_listed && !tree->at("files").contains(file));
+           });
   }
 
-  void update() {
-    const std::string revision = query_.revision == "main" ? "" : "/revision/" + url_escape(query_.revision);
-    const Json listing = parse_json(fetch_text(remote("api/models/" + name_ + revision)));
-    std::set<std::string> files;
-    for (const Json& sibling : listing.at("siblings")) files.insert(sibling.at("rfilename").get<std::string>());
+  void update(HubClient& hub) {
+    const auto [commit, files] = hub.list();
     if (!files.contains("config.json")) throw std::runtime_error(name_ + " has no config.json");
     if (query_.weights && !files.contains(kWeights) && !files.contains(kWeightIndex)) {
       throw std::runtime_error(name_ + " has no " + kWeights + "; Windlass reads only safetensors");
     }
 
-    commit_ = checked(listing.at("sha").get<std::string>(), "a commit");
-    for (const char* file : kSmallFiles) files.contains(file) ? fetch(file) : write_file(absence(file), "");
-    if (query_.weights && files.contains(kWeightIndex)) fetch(kWeightIndex);
-    for (const std::string& file : weight_files()) fetch(file);
-    if (commit_ != query_.revision) write_file(root_ / "refs" / query_.revision, commit_);
+    commit_ = checked(commit, "a commit");
+    for (const char* file : kSmallFiles) files.contains(file) ? fetch(hub, file) : write_file(absence(file), "");
+    if (query_.weights && !files.contains(kWeights)) fetch(hub, kWeightIndex);
+    const std::set<std::string> weights =
+        query_.weights && files.contains(kWeights) ? std::set<std::string>{kWeights} : weight_files();
+    if (query_.before_weights && !has_all(weights)) query_.before_weights(snapshot());
+    for (const std::string& file : weights) fetch(hub, file);
+    if (commit_ != query_.revision && read_line(reference()) != commit_) write_file(reference(), commit_);
   }
 
  private:
   bool has(const std::string& file) const { return fs::exists(snapshot() / file); }
+  bool has_all(const std::set<std::string>& files) const {
+    return std::ranges::all_of(files, [this](const std::string& file) { return has(file); });
+  }
   fs::path absence(const std::string& file) const { return root_ / ".no_exist" / commit_ / file; }
+  fs::path reference() const { return root_ / "refs" / query_.revision; }
 
+  // The single file comes first, as in transformers: a converted model often keeps the index of its original's shards.
   std::set<std::string> weight_files() const {
     if (!query_.weights) return {};
-    if (!has(kWeightIndex)) return {kWeights};
+    if (has(kWeights) || !has(kWeightIndex)) return {kWeights};
     const Json index = read_json_file(snapshot() / kWeightIndex);
     std::set<std::string> shards;
     for (const Json& shard : index.at("weight_map")) shards.insert(checked(shard.get<std::string>(), "a shard"));
     return shards;
   }
 
-  static Remote remote(const std::string& path) {
-    std::string endpoint = environment("HF_ENDPOINT");
-    if (endpoint.empty()) endpoint = "https://huggingface.co";
-    if (!endpoint.ends_with('/')) endpoint += '/';
-    const std::string token(trim(environment("HF_TOKEN")));
-    return {endpoint + path, token.empty() ? read_line(hub_home() / "token") : token};
-  }
-
-  void fetch(const std::string& file) const {
+  void fetch(HubClient& hub, const std::string& file) const {
     if (has(file)) return;
-    const Remote source = remote(name_ + "/resolve/" + commit_ + "/" + file);
-    const RemoteFile expected = describe(source);
+    const RemoteFile expected = hub.describe(commit_, file);
     const fs::path blob = root_ / "blobs" / checked(expected.etag, "the etag of " + file);
     for (const fs::path& folder : {blob.parent_path(), snapshot(), locks_}) fs::create_directories(folder);
 
-    // Replicas that share a cache take turns, and the later ones find the work done.
-    const fs::path lock_path = locks_ / (expected.etag + ".lock");
-    const std::unique_ptr<FILE, int (*)(FILE*)> lock(std::fopen(lock_path.c_str(), "ae"), std::fclose);
-    if (!lock || flock(fileno(lock.get()), LOCK_EX) != 0) throw std::runtime_error("cannot lock " + lock_path.string());
-    if (!fs::exists(blob)) {
-      const fs::path partial = blob.string() + ".incomplete";
-      download(source, partial, expected.size, file);
+    const auto turn = take_turn(locks_ / (expected.etag + ".lock"));
+    if (has(file)) return;
+    const bool is_new = !fs::exists(blob);
+    const fs::path partial = blob.string() + ".incomplete";
+    if (is_new) {
+      hub.download(commit_, file, partial, expected.size);
       verify(partial, expected, file);
       fs::rename(partial, blob);
     }
-    if (has(file)) return;
-    fs::remove(snapshot() / file);  // a link whose blob had been deleted
-    fs::create_symlink(fs::path("../../blobs") / expected.etag, snapshot() / file);
+    const fs::path target = snapshot() / file;
+    fs::remove(target);  // a link whose blob had been deleted
+    std::error_code no_links;
+    if (makes_links_) fs::create_symlink(fs::path("../../blobs") / expected.etag, target, no_links);
+    if (makes_links_ && !no_links) return;
+    // With no links, the snapshot holds the file itself. An older blob is copied, since something else may point at it.
+    if (!is_new) fs::copy_file(blob, partial, fs::copy_options::overwrite_existing);
+    fs::rename(is_new ? blob : partial, target);
   }
 
   std::string name_;
-  HubQuery query_;
+  const HubQuery& query_;
+  bool makes_links_;
   fs::path root_;
   fs::path locks_;
   std::string commit_;
 };
-
-std::string explain(const TransferError& error, const std::string& name) {
-  if (error.status == 401 || error.status == 403 || error.status == 404) {
-    return "'" + name + "' is neither a folder nor a model that the hub lets us read (" + error.what() +
-           "). Check the name, and set HF_TOKEN if the model is gated or private";
-  }
-  return "cannot download '" + name + "': " + error.what();
-}
 
 }  // namespace
 
@@ -186,19 +181,22 @@ fs::path find_model(const std::string& name, const HubQuery& query) {
   if (fs::exists(name)) throw std::runtime_error(name + " is a file; name the folder that holds config.json");
   if (!is_hub_name(name)) throw std::runtime_error("there is no folder " + name);
 
-  Repository repository(name, query);
+  const HubSettings settings = read_hub_settings(query);
+  Repository repository(name, query, settings);
   if (repository.is_complete()) return repository.snapshot();
   fs::path cached = repository.is_usable() ? repository.snapshot() : "";
-  if (const std::string offline = environment("HF_HUB_OFFLINE"); !offline.empty() && parse_switch(offline)) {
-    if (cached.empty()) throw std::runtime_error("'" + name + "' is not in the cache, and HF_HUB_OFFLINE is set");
-    return cached;
+  if (settings.offline) {
+    if (!cached.empty()) return cached;
+    throw std::runtime_error("'" + name + "' is not in the cache, " + settings.cache.string() +
+                             ", and HF_HUB_OFFLINE or TRANSFORMERS_OFFLINE is set");
   }
   try {
     log_info("Fetching " + name);
-    repository.update();
+    HubClient hub(settings, name, query.revision, cached.empty());
+    repository.update(hub);
     return repository.snapshot();
-  } catch (const TransferError& error) {
-    if (cached.empty()) throw std::runtime_error(explain(error, name));
+  } catch (const std::exception& error) {
+    if (cached.empty()) throw;
     log_warning(std::string("Using the cached files: ") + error.what());
     return cached;
   }

@@ -2,17 +2,22 @@
 #pragma once
 
 #include <filesystem>
+#include <functional>
 #include <string>
 
 namespace windlass {
 
 struct HubQuery {
   std::string revision = "main";
+  std::string cache;  // these two override huggingface_hub's variables, unless empty
+  std::string token;
   bool weights = true;
+  // Sees the folder with all but its weights, if those are to be downloaded. It may throw.
+  std::function<void(const std::filesystem::path&)> before_weights;
 };
 
 // `name` itself if it is a folder. Otherwise its snapshot in the cache, downloading what is missing; a complete one
-// is used with no network. Honours HF_HOME, HF_HUB_CACHE, HF_TOKEN, HF_ENDPOINT and HF_HUB_OFFLINE.
+// is used with no network.
 std::filesystem::path find_model(const std::string& name, const HubQuery& query);
 
 }  // namespace windlass

@@ -6,7 +6,6 @@
 #include <algorithm>
 #include <chrono>
 #include <cstdio>
-#include <cstdlib>
 #include <fstream>
 #include <memory>
 
@@ -31,8 +30,10 @@ class ProgressBar {
     shown_ = Clock::now();
     const double share = std::min(1.0, static_cast<double>(done) / static_cast<double>(size_));
     const std::string bar(static_cast<std::size_t>(share * kWidth), '#');
-    std::fprintf(stderr, "%s [%-*s] %3.0f%% of %.0f MB%c", label_.c_str(), kWidth, bar.c_str(), share * 100,
+    std::array<char, 400> line{};
+    std::snprintf(line.data(), line.size(), "%s [%-*s] %3.0f%% of %.0f MB%c", label_.c_str(), kWidth, bar.c_str(), share * 100,
                  static_cast<double>(size_) / 1e6, terminal_ && done < size_ ? '\r' : '\n');
+    log_progress(line.data());
   }
 
  private:
@@ -42,11 +43,12 @@ class ProgressBar {
   Clock::time_point shown_;
 };
 
+bool is_web_page(const Transfer& transfer) { return transfer.content_type().starts_with("text/html"); }
+
 }  // namespace
 
-std::string environment(const char* name) {
-  const char* value = std::getenv(name);
-  return value == nullptr ? "" : value;
+TransferError not_the_hub(const Remote& remote) {
+  return {remote.url + " answered with something else than the hub does, such as a network's sign-in page", 200};
 }
 
 std::string url_escape(const std::string& text) {
@@ -61,10 +63,11 @@ std::string fetch_text(const Remote& remote) {
   return text;
 }
 
-RemoteFile describe(const Remote& remote) {
+RemoteFile fetch_head(const Remote& remote) {
   Transfer transfer(remote);
   transfer.set(CURLOPT_NOBODY, 1L);
   transfer.check(transfer.try_perform({}));
+  if (is_web_page(transfer)) throw not_the_hub(remote);
   std::string etag = transfer.header("x-linked-etag");
   if (etag.empty()) etag = transfer.header("etag");
   if (etag.starts_with("W/")) etag.erase(0, 2);
@@ -72,7 +75,7 @@ RemoteFile describe(const Remote& remote) {
   return {etag, transfer.content_length()};
 }
 
-void download(const Remote& remote, const std::filesystem::path& partial, std::uintmax_t size,
+void fetch_file(const Remote& remote, const std::filesystem::path& partial, std::uintmax_t size,
               const std::string& label) {
   ProgressBar bar(label, size);
   while (true) {
@@ -86,10 +89,12 @@ void download(const Remote& remote, const std::filesystem::path& partial, std::u
     Transfer transfer(remote);
     transfer.set(CURLOPT_RESUME_FROM_LARGE, static_cast<curl_off_t>(start));
     const CURLcode code = transfer.try_perform([&](std::string_view data) {
+      if (is_web_page(transfer)) return false;
       bar.show(done += data.size());
       return (file << data).good();
     });
     if (!file.flush()) throw std::runtime_error("cannot write " + partial.string() + "; is the disk full?");
+    if (code == CURLE_WRITE_ERROR) throw not_the_hub(remote);
     if (code == CURLE_RANGE_ERROR) std::filesystem::remove(partial);  // so that the next attempt asks for no range
     if (code == CURLE_OK || done == start) return transfer.check(code);
   }
