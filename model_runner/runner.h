@@ -34,7 +34,7 @@ class Runner {
   // Starts a step.
   void submit(const Plan& plan);
   // Waits for the oldest step. For each of its chunks come the scored tokens and then the draw, whose token may be
-  // kConstraintFailed. Valid until the next call.
+  // kConstraintFailed or kMaskTooLate. Valid until the next call.
   std::span<const SampleResult> collect() { return sampler_.collect(); }
   int in_flight() const { return sampler_.in_flight(); }
 

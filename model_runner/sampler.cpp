@@ -22,6 +22,9 @@ constexpr const char* kEntries = "entries";
 // Below this a draw is greedy anyway, and devices that flush subnormals would divide by zero.
 constexpr float kLowestTemperature = 1e-6F;
 
+// What a step waits for all its masks together, beyond the time that its forward run gave them.
+constexpr std::chrono::milliseconds kMaskGrace{20};
+
 Value history_state(int vocabulary) { return state("history", {DType::i32, {Symbol::slots, vocabulary}}); }
 
 Graph sampling_graph(int vocabulary, int usable_tokens) {
@@ -136,7 +139,14 @@ void Sampler::add_draw(const Chunk& chunk) {
 
 void Sampler::flush() {
   if (constrained_.empty()) return;
-  for (const Constrained& draw : constrained_) add_mask(draw);
+  const auto deadline = std::chrono::steady_clock::now() + kMaskGrace;
+  for (const Constrained& draw : constrained_) {
+    if (draw.constraint->wait_for_mask(deadline)) {
+      add_mask(draw);
+    } else {
+      steps_.back().failures.emplace_back(draw.row, kMaskTooLate);
+    }
+  }
   constrained_.clear();
   enqueue();
 }
@@ -144,7 +154,7 @@ void Sampler::flush() {
 void Sampler::add_mask(const Constrained& draw) {
   const std::span<const std::uint32_t> mask = draw.constraint->mask();
   if (std::ssize(mask) != ceil_div(vocabulary_, 32)) {
-    steps_.back().failed_rows.push_back(draw.row);
+    steps_.back().failures.emplace_back(draw.row, kConstraintFailed);
     return;
   }
   SampleRow& row = rows_[draw.row];
@@ -175,7 +185,7 @@ std::span<const SampleResult> Sampler::collect() {
     const Bytes bytes = sample_->collect().front();
     if (step.rows > 0) std::memcpy(results_.data(), bytes.data(), step.rows * sizeof(SampleResult));
   }
-  for (const int row : step.failed_rows) results_[row].token = kConstraintFailed;
+  for (const auto& [row, token] : step.failures) results_[row].token = token;
   return results_;
 }
 

@@ -11,8 +11,9 @@
 
 namespace windlass {
 
-// Stands for the token in the result of a draw whose constraint has failed.
+// These stand for the token in the result of a draw whose constraint has failed, or had no mask in time.
 inline constexpr TokenId kConstraintFailed = -1;
+inline constexpr TokenId kMaskTooLate = -2;
 
 bool is_penalised(const SamplingParams& params);
 
@@ -28,7 +29,7 @@ class Sampler {
 
   // Samples the step whose forward run was just enqueued. If it has constraints, that is left to `flush`.
   void submit(const Plan& plan);
-  // Waits for the masks of a step that was held back, and enqueues it. Must precede the next forward run.
+  // Waits briefly for the masks of a step that was held back, and enqueues it. Must precede the next forward run.
   void flush();
   // The oldest step's results: for each chunk, its scored tokens and then its draw. Valid until the next call.
   std::span<const SampleResult> collect();
@@ -41,7 +42,7 @@ class Sampler {
   struct Step {
     int rows = 0;
     bool enqueued = false;
-    std::vector<int> failed_rows{};
+    std::vector<std::pair<int, TokenId>> failures{};  // a row, and what stands for its token
   };
   struct Constrained {
     int row = 0;

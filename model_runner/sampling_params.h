@@ -1,6 +1,7 @@
 // How one request wants its tokens chosen.
 #pragma once
 
+#include <chrono>
 #include <cstdint>
 #include <optional>
 #include <span>
@@ -33,7 +34,12 @@ class TokenConstraint {
   virtual ~TokenConstraint() = default;
   // Takes the sampled token and starts on the next mask. Returns at once.
   virtual void advance(TokenId token) = 0;
-  // Waits for the mask of the next token: ceil(vocabulary / 32) words, in which bit t % 32 of word t / 32 allows
+  virtual bool has_mask() const { return true; }
+  // Whether the mask is there by the deadline. If not, the constraint is slow from then on, for a while.
+  virtual bool wait_for_mask(std::chrono::steady_clock::time_point /*deadline*/) { return true; }
+  // A step would have to wait for its masks, so its sequence joins one only once it has a mask.
+  virtual bool is_slow() const { return false; }
+  // Once it is there, the mask of the next token: ceil(vocabulary / 32) words, in which bit t % 32 of word t / 32 allows
   // token t. Empty if the constraint has failed, which fails the request.
   virtual std::span<const std::uint32_t> mask() = 0;
 };

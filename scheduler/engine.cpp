@@ -1,5 +1,6 @@
 #include "scheduler/engine.h"
 
+#include <algorithm>
 #include <condition_variable>
 #include <mutex>
 #include <thread>
@@ -19,12 +20,31 @@ using Clock = std::chrono::steady_clock;
 constexpr std::chrono::minutes kHostStepTimeout{10};
 constexpr std::chrono::minutes kGpuStepTimeout{1};
 
-struct Inbox {
-  std::vector<std::pair<RequestId, Request>> requests;
-  std::vector<std::pair<RequestId, std::optional<int>>> cancellations;
+// How often an engine with nothing else to do looks for a slow grammar's mask.
+constexpr std::chrono::milliseconds kMaskPoll{1};
 
-  bool empty() const { return requests.empty() && cancellations.empty(); }
+struct Submission {
+  RequestId first = 0;
+  std::vector<Request> requests;
+  int places = 1;
 };
+
+struct Inbox {
+  std::vector<Submission> submissions;
+  std::vector<std::pair<RequestId, std::optional<int>>> cancellations;
+  std::vector<std::pair<RequestId, bool>> pauses;
+  std::int64_t requests = 0;
+  std::int64_t places = 0;
+
+  bool empty() const { return submissions.empty() && cancellations.empty() && pauses.empty(); }
+};
+
+// A place in the queue holds one context of prompts, which bounds its memory. No batch keeps all others out.
+int queue_places(std::span<const Request> requests, int context, int all_places) {
+  std::int64_t tokens = 0;
+  for (const Request& request : requests) tokens += std::ssize(request.prompt);
+  return static_cast<int>(std::clamp<std::int64_t>(ceil_div(tokens, context), 1, std::max(1, all_places / 2)));
+}
 
 }  // namespace
 
@@ -50,7 +70,7 @@ class Engine::Loop {
   EngineCounters counters() const {
     const std::scoped_lock lock(mutex_);
     EngineCounters counters = counters_;
-    counters.waiting += queued_ - queued_at_snapshot_;
+    counters.waiting += inbox_.requests + taken_requests_;
     return counters;
   }
 
@@ -59,20 +79,31 @@ class Engine::Loop {
     return trouble_.empty();
   }
 
-  RequestId submit(Request request) {
-    check_request(request, model_, sizes_.bounds);
+  RequestId submit(std::vector<Request> requests) {
+    if (requests.empty()) throw InvalidInput("there is no prompt");
+    for (const Request& request : requests) check_request(request, model_, sizes_.bounds);
+    const int places = queue_places(requests, sizes_.bounds.context, options_.max_queued_requests);
     const std::scoped_lock lock(mutex_);
     if (!trouble_.empty()) throw EngineUnavailable(trouble_);
     if (stopping_) throw EngineUnavailable("the engine is stopping");
     // Requests that the next step has slots for are not queueing.
     const std::int64_t free_slots = counters_.waiting == 0 ? limits_.max_num_seqs - counters_.running : 0;
-    if (queued_ >= options_.max_queued_requests + free_slots) {
-      throw EngineUnavailable("the queue is full: " + std::to_string(queued_) + " requests are waiting");
+    if (const std::int64_t queued = queued_ + inbox_.places; queued >= options_.max_queued_requests + free_slots) {
+      throw EngineUnavailable("the queue is full: " + std::to_string(queued) + " requests are waiting");
     }
-    ++queued_;
-    inbox_.requests.emplace_back(++last_id_, std::move(request));
+    const RequestId first = std::exchange(next_id_, next_id_ + requests.size());
+    inbox_.requests += std::ssize(requests);
+    inbox_.places += places;
+    inbox_.submissions.push_back({first, std::move(requests), places});
     wake_engine_.notify_one();
-    return last_id_;
+    return first;
+  }
+
+  void pause(RequestId first, bool paused) {
+    const std::scoped_lock lock(mutex_);
+    if (stopping_) return;
+    inbox_.pauses.emplace_back(first, paused);
+    wake_engine_.notify_one();
   }
 
   void cancel(RequestId request, std::optional<int> choice) {
@@ -113,7 +144,7 @@ class Engine::Loop {
         const std::scoped_lock lock(mutex_);
         trouble_ = reason;
         stopping_ = true;
-        counters_.running = counters_.waiting = counters_.pages_in_use = 0;
+        counters_.running = counters_.waiting = counters_.pages_in_use = taken_requests_ = 0;
       }
       warn(reason);
       end_all(FinishReason::error, reason);
@@ -124,27 +155,39 @@ class Engine::Loop {
   bool take_inbox() {
     std::unique_lock lock(mutex_);
     trouble_.clear();
-    if (scheduler_->idle()) {
+    if (scheduler_->idle() || is_held_up_) {
       step_began_.reset();
-      wake_engine_.wait(lock, [&] { return stopping_ || !inbox_.empty(); });
+      const auto has_news = [&] { return stopping_ || !inbox_.empty(); };
+      scheduler_->awaits_masks() ? void(wake_engine_.wait_for(lock, kMaskPoll, has_news))
+                                 : wake_engine_.wait(lock, has_news);
       wake_watchdog_.notify_one();
     }
     if (stopping_) return false;
     step_began_ = Clock::now();
     Inbox inbox = std::exchange(inbox_, {});
+    queued_ += inbox.places;
+    taken_requests_ = inbox.requests;
     lock.unlock();
 
-    for (auto& [id, request] : inbox.requests) {
-      listeners_.add(id, request);
-      scheduler_->add(id, std::move(request));
+    for (Submission& submission : inbox.submissions) {
+      listen_to(submission);
+      scheduler_->add(submission.first, std::move(submission.requests), submission.places);
     }
+    for (const auto& [first, paused] : inbox.pauses) scheduler_->pause(first, paused);
     for (const auto& [id, choice] : inbox.cancellations) scheduler_->cancel(id, choice);
     return true;
+  }
+
+  void listen_to(Submission& submission) {
+    RequestId id = submission.first;
+    for (Request& request : submission.requests) listeners_.add(id++, request);
   }
 
   // Keeps the device's queue full: step n + 1 is submitted before step n is collected.
   void step() {
     const Plan& plan = scheduler_->plan();
+    is_held_up_ = plan.empty() && runner_.in_flight() == 0;
+    listeners_.mark_admitted(scheduler_->newly_admitted());
     publish();
     std::optional<std::span<const SampleResult>> results;
     try {
@@ -170,8 +213,8 @@ class Engine::Loop {
     {
       const std::scoped_lock lock(mutex_);
       counters_ = counters;
-      queued_at_snapshot_ = scheduler_->queued();
-      queued_ = queued_at_snapshot_ + std::ssize(inbox_.requests);
+      queued_ = scheduler_->queued();
+      taken_requests_ = 0;
     }
     listeners_.deliver(scheduler_->take_events());
   }
@@ -179,10 +222,10 @@ class Engine::Loop {
   // Answers every request, those still in the inbox too.
   std::vector<RequestId> end_all(FinishReason reason, const std::string& error) {
     std::unique_lock lock(mutex_);
-    auto requests = std::exchange(inbox_.requests, {});
-    queued_ = queued_at_snapshot_;
+    std::vector<Submission> submissions = std::exchange(inbox_.submissions, {});
+    inbox_.requests = inbox_.places = 0;
     lock.unlock();
-    for (auto& [id, request] : requests) listeners_.add(id, request);
+    for (Submission& submission : submissions) listen_to(submission);
     return listeners_.end_all(reason, error);
   }
 
@@ -222,15 +265,16 @@ class Engine::Loop {
   // Only the engine's thread touches these.
   Runner runner_;
   std::optional<Scheduler> scheduler_;
+  bool is_held_up_ = false;  // all that could run is paused, or waits for a mask
 
   // Guards the rest, and is never held during a step or an event.
   mutable std::mutex mutex_;
   std::condition_variable wake_engine_;
   std::condition_variable wake_watchdog_;
   Inbox inbox_;
-  RequestId last_id_ = 0;
-  std::int64_t queued_ = 0;  // requests that have never run
-  std::int64_t queued_at_snapshot_ = 0;
+  RequestId next_id_ = 1;
+  std::int64_t queued_ = 0;          // places in the queue, but for the inbox's
+  std::int64_t taken_requests_ = 0;  // out of the inbox, and not yet in `counters_`
   EngineCounters counters_;
   std::optional<Clock::time_point> step_began_;
   std::string trouble_;  // why requests are refused; empty while healthy
@@ -249,7 +293,9 @@ const EngineLimits& Engine::limits() const { return loop_->limits(); }
 const DeviceInfo& Engine::device() const { return loop_->device(); }
 EngineCounters Engine::counters() const { return loop_->counters(); }
 bool Engine::healthy() const { return loop_->healthy(); }
-RequestId Engine::submit(Request request) { return loop_->submit(std::move(request)); }
+RequestId Engine::submit(Request request) { return loop_->submit(std::vector{std::move(request)}); }
+RequestId Engine::submit(std::vector<Request> requests) { return loop_->submit(std::move(requests)); }
+void Engine::pause(RequestId first, bool paused) { loop_->pause(first, paused); }
 void Engine::cancel(RequestId request, std::optional<int> choice) { loop_->cancel(request, choice); }
 
 }  // namespace windlass

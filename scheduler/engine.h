@@ -8,6 +8,7 @@
 #include <optional>
 #include <stdexcept>
 #include <string>
+#include <vector>
 
 #include "graph/compiler.h"
 #include "model_runner/model.h"
@@ -61,6 +62,11 @@ class Engine {
 
   // Throws InvalidInput if the request can never run, and EngineUnavailable if it cannot now.
   RequestId submit(Request request);
+  // Takes all or none, numbered from the id returned. They wait as one request, and share one request's part of the
+  // slots.
+  RequestId submit(std::vector<Request> requests);
+  // Stops or resumes work on all that were submitted with `first`. Steps in flight still give their events.
+  void pause(RequestId first, bool paused);
   // Ends one choice, or all, by the next step. Does nothing to one that has ended.
   void cancel(RequestId request, std::optional<int> choice = {});
 

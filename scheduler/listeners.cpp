@@ -11,6 +11,14 @@ void Listeners::add(RequestId id, Request& request) {
   listeners_.emplace(id, std::move(listener));
 }
 
+void Listeners::mark_admitted(std::span<const RequestId> requests) {
+  const std::scoped_lock lock(mutex_);
+  for (const RequestId id : requests) {
+    const auto found = listeners_.find(id);
+    if (found != listeners_.end()) found->second.admitted = std::chrono::steady_clock::now();
+  }
+}
+
 void Listeners::deliver(std::vector<Delivery> deliveries) {
   const std::scoped_lock lock(mutex_);
   for (Delivery& delivery : deliveries) {
@@ -18,6 +26,7 @@ void Listeners::deliver(std::vector<Delivery> deliveries) {
     if (found == listeners_.end()) continue;
     Listener& listener = found->second;
     if (delivery.event.finish) std::erase(listener.unfinished, delivery.event.choice);
+    delivery.event.admitted = listener.admitted;
     listener.on_event(std::move(delivery.event));
     if (listener.unfinished.empty()) listeners_.erase(found);
   }

@@ -15,6 +15,8 @@ class Listeners {
  public:
   // Takes the request's `on_event`.
   void add(RequestId id, Request& request);
+  // Notes the time, which their events will carry.
+  void mark_admitted(std::span<const RequestId> requests);
   // Drops the events of requests that end_all has answered.
   void deliver(std::vector<Delivery> deliveries);
   // Gives every unfinished choice its last event, and returns their requests.
@@ -24,6 +26,7 @@ class Listeners {
   struct Listener {
     std::function<void(Event)> on_event;
     std::vector<int> unfinished;
+    std::chrono::steady_clock::time_point admitted{};
   };
 
   std::mutex mutex_;

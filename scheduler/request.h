@@ -1,6 +1,7 @@
 // What the engine is asked, and what it answers.
 #pragma once
 
+#include <chrono>
 #include <cstdint>
 #include <functional>
 #include <memory>
@@ -33,6 +34,8 @@ struct Event {
   int cached_tokens = 0;                     // prompt tokens that the prefix cache supplied
   std::optional<FinishReason> finish{};
   std::string error{};
+  bool blames_request = false;  // the error is its sender's, not the engine's
+  std::chrono::steady_clock::time_point admitted{};  // when its request first ran
 };
 
 struct Request {

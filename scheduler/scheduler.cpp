@@ -12,7 +12,7 @@ namespace {
 constexpr const char* kNonFiniteError =
     "the model's logits are not finite (NaN or infinity), which usually means that float16 overflowed: serve it with "
     "--dtype bfloat16 or float32, or with a larger --activations-scale-factor";
-constexpr const char* kConstraintError = "the output cannot be continued under its grammar";
+constexpr const char* kConstraintError = "the output cannot be continued under its grammar, allowed_token_ids and bad_words";
 
 ScoredToken scored_token(const SampleResult& result, std::optional<int> top_logprobs) {
   if (!top_logprobs) return {.token = result.token};
@@ -32,13 +32,19 @@ Scheduler::Scheduler(const SchedulerOptions& options)
   std::iota(free_slots_.rbegin(), free_slots_.rend(), 0);
 }
 
-void Scheduler::add(RequestId id, Request request) {
+void Scheduler::add(RequestId first, std::vector<Request> requests, int queue_places) {
+  Party& party = parties_.add(first, static_cast<int>(requests.size()), queue_places);
+  for (Request& request : requests) add_job(first++, std::move(request), party);
+}
+
+void Scheduler::add_job(RequestId id, Request request, Party& party) {
   std::vector<TokenId>& stops = request.stop_tokens;
   std::ranges::sort(stops);
   stops.erase(std::unique(stops.begin(), stops.end()), stops.end());
 
   Job& job = jobs_[id];
   job.id = id;
+  job.party = &party;
   job.request = std::move(request);
   job.positions = SequencePositions(options_.position_axes, job.request.media);
   job.final_length =
@@ -51,8 +57,7 @@ void Scheduler::add(RequestId id, Request request) {
   Sequence& first = job.choices.front();
   first.start(PageKeys(options_.prefix_caching ? job.request.cache_salt : std::to_string(id), options_.page_size));
   first.scoring = job.request.prompt_top_logprobs.has_value();
-  waiting_.push_back(&first);
-  ++queued_;
+  party.waiting.push_back(&first);
 }
 
 void Scheduler::cancel(RequestId id, std::optional<int> choice) {
@@ -66,13 +71,18 @@ void Scheduler::cancel(RequestId id, std::optional<int> choice) {
   retire_ended();
 }
 
-// The other choices run next, in order, while the first one's pages are still there to share.
+void Scheduler::pause(RequestId first, bool paused) {
+  if (Party* party = parties_.find(first)) party->paused = paused;
+}
+
+// The other choices are their party's next, in order, while the first one's pages are still there to share.
 void Scheduler::fork(const Sequence& first) {
   std::vector<Sequence>& choices = first.job->choices;
+  std::deque<Sequence*>& waiting = first.job->party->waiting;
   for (auto sequence = choices.rbegin(); sequence != choices.rend(); ++sequence) {
     if (sequence->state != Sequence::State::unforked) continue;
     sequence->start(first.keys);
-    waiting_.insert(first.job->admitted ? waiting_.begin() : std::ranges::find(waiting_, &first) + 1, &*sequence);
+    waiting.insert(first.job->admitted ? waiting.begin() : std::ranges::find(waiting, &first) + 1, &*sequence);
   }
 }
 
@@ -87,8 +97,8 @@ void Scheduler::publish_pages(Sequence& sequence) {
 void Scheduler::record(std::span<const SampleResult> results) {
   for (const Planned& chunk : in_flight_.front()) {
     const int rows = chunk.scored + (chunk.draws ? 1 : 0);
-    // What was drawn past a stop is discarded.
-    if (chunk.sequence->state != Sequence::State::ended) record(chunk, results.first(rows));
+    // What was drawn past a stop or a lost draw is discarded.
+    if (chunk.sequence->state != Sequence::State::ended && !chunk.sequence->lost_draw) record(chunk, results.first(rows));
     results = results.subspan(rows);
   }
   in_flight_.pop_front();
@@ -112,7 +122,9 @@ void Scheduler::record(const Planned& chunk, std::span<const SampleResult> resul
   }
   if (!chunk.draws) return;
   if (results.back().token == kConstraintFailed) {
-    fail(job, kConstraintError);
+    fail(job, kConstraintError, true);
+  } else if (results.back().token == kMaskTooLate) {
+    sequence.lost_draw = true;
   } else {
     append_token(sequence, results.back());
   }
@@ -152,8 +164,8 @@ void Scheduler::fail_steps(const std::string& error) {
   embeddings_.invalidate();
 }
 
-void Scheduler::fail(Job& job, const std::string& error) {
-  for (Sequence& sequence : job.choices) end(sequence, {.finish = FinishReason::error, .error = error});
+void Scheduler::fail(Job& job, const std::string& error, bool blames_request) {
+  for (Sequence& sequence : job.choices) end(sequence, {.finish = FinishReason::error, .error = error, .blames_request = blames_request});
 }
 
 void Scheduler::end(Sequence& sequence, Event last) {
@@ -178,11 +190,13 @@ void Scheduler::release(Sequence& sequence) {
 void Scheduler::retire_ended() {
   std::erase_if(ended_, [&](Sequence* sequence) {
     if (sequence->last_step > recorded_) return false;
-    if (std::erase(running_, sequence) == 0) std::erase(waiting_, sequence);
-    release(*sequence);
     Job& job = *sequence->job;
+    Party& party = *job.party;
+    std::erase(running_, sequence) > 0 ? void(--party.running) : void(std::erase(party.waiting, sequence));
+    release(*sequence);
     if (--job.unretired > 0) return true;
-    if (!job.admitted) --queued_;
+    if (!job.admitted) parties_.count_admitted(party);
+    parties_.count_retired(party);
     jobs_.erase(RequestId{job.id});
     return true;
   });
@@ -191,7 +205,7 @@ void Scheduler::retire_ended() {
 EngineCounters Scheduler::counters() const {
   EngineCounters counters = counters_;
   counters.running = std::ranges::count(running_, Sequence::State::running, &Sequence::state);
-  counters.waiting = std::ssize(waiting_);
+  counters.waiting = parties_.waiting();
   counters.pages_in_use = pool_.held();
   counters.media_encoded = embeddings_.encoded();
   return counters;

@@ -17,7 +17,7 @@
 #include "scheduler/counters.h"
 #include "scheduler/embedding_cache.h"
 #include "scheduler/page_pool.h"
-#include "scheduler/sequence.h"
+#include "scheduler/parties.h"
 
 namespace windlass {
 
@@ -42,13 +42,19 @@ class Scheduler {
  public:
   explicit Scheduler(const SchedulerOptions& options);
 
-  // The request must have passed check_request.
-  void add(RequestId id, Request request);
+  // The requests must have passed check_request. They are one party, and are numbered from `first`.
+  void add(RequestId first, std::vector<Request> requests, int queue_places = 1);
+  void add(RequestId id, Request request) { add(id, std::vector{std::move(request)}); }
   void cancel(RequestId id, std::optional<int> choice = {});
+  // A paused party is given no tokens, and is the first to yield its slots and pages.
+  void pause(RequestId first, bool paused);
 
   // The next step, valid until the next call of any method. Unless it is empty, it is now in flight. If it is, only
-  // recording a step or adding a request can make work.
+  // recording a step, adding or resuming a request, or the arrival of a mask can make work.
   const Plan& plan();
+  // The requests that ran for the first time in that step.
+  std::span<const RequestId> newly_admitted() const { return newly_admitted_; }
+  bool awaits_masks() const;
   // Takes the results of the oldest step in flight.
   void record(std::span<const SampleResult> results);
   // The steps in flight are lost: fails the running requests, and forgets all that is cached.
@@ -58,8 +64,8 @@ class Scheduler {
   std::vector<Delivery> take_events() { return std::exchange(events_, {}); }
 
   bool idle() const { return jobs_.empty() && in_flight_.empty(); }
-  // Requests that have never run.
-  int queued() const { return queued_; }
+  // The places of the parties with a request that has never run.
+  int queued() const { return parties_.places_taken(); }
   EngineCounters counters() const;
 
  private:
@@ -82,8 +88,12 @@ class Scheduler {
   // Planning, in scheduler_plan.cpp.
   std::int64_t missing_pages(const Sequence& sequence) const;
   std::int64_t missing_pages() const;
-  void preempt_youngest();
+  Sequence& first_to_yield() const;
+  bool owes_room();
+  void preempt(Sequence& victim);
+  void restart_lost_draws();
   void open_budget();
+  bool find_room(Sequence& sequence);
   bool admit(Sequence& sequence, int reserved_tokens);
   void share_prefix(Sequence& sequence);
   void count_admission(Job& job, int cached_tokens);
@@ -92,12 +102,13 @@ class Scheduler {
   bool embeddings_ready(Sequence& sequence, const MediaSpan& span);
 
   // The rest of a sequence's life, in scheduler.cpp.
+  void add_job(RequestId id, Request request, Party& party);
   void publish_pages(Sequence& sequence);
   void fork(const Sequence& first);
   void record(const Planned& chunk, std::span<const SampleResult> results);
   void append_token(Sequence& sequence, const SampleResult& result);
   void end(Sequence& sequence, Event last);
-  void fail(Job& job, const std::string& error);
+  void fail(Job& job, const std::string& error, bool blames_request = false);
   void release(Sequence& sequence);
   void retire_ended();
 
@@ -109,15 +120,15 @@ class Scheduler {
   std::vector<int> free_slots_;
 
   std::unordered_map<RequestId, Job> jobs_;
-  std::deque<Sequence*> waiting_;
+  Parties parties_;
   std::vector<Sequence*> running_;  // oldest first
   std::vector<Sequence*> ended_;
-  int queued_ = 0;
 
   Plan plan_;
   Budget budget_;
   int planned_tokens_ = 0;
   std::vector<Planned> planned_;
+  std::vector<RequestId> newly_admitted_;
   std::deque<std::vector<Planned>> in_flight_;
   StepNumber recorded_ = 0;
 

@@ -6,16 +6,19 @@
 
 namespace windlass {
 
-// Streams come first, then prompts in order of arrival. The youngest yield pages, so the oldest always advances.
+// Streams come first, then prompts as the parties take turns. The youngest yield pages, so the oldest always advances.
 const Plan& Scheduler::plan() {
   plan_.clear();
+  newly_admitted_.clear();
+  restart_lost_draws();
   const bool crowded = missing_pages() > pool_.available();
   // Steps in flight may free pages, and a sequence can be preempted only when none names it.
-  if (crowded && !in_flight_.empty()) return plan_;
-  while (missing_pages() > pool_.available()) preempt_youngest();
+  if (!in_flight_.empty() && (crowded || owes_room())) return plan_;
+  for (; missing_pages() > pool_.available(); ++counters_.preemptions) preempt(first_to_yield());
   for (Sequence* sequence : running_) {
     while (missing_pages(*sequence) > 0) sequence->pages.push_back(pool_.allocate());
   }
+  for (; in_flight_.empty() && !crowded && owes_room(); ++counters_.preemptions) preempt(first_to_yield());
 
   open_budget();
   for (Sequence* sequence : running_) {
@@ -23,9 +26,10 @@ const Plan& Scheduler::plan() {
   }
   // Admitting after a preemption would only preempt again.
   const auto admit_waiting = [&](int reserved_tokens) {
-    while (!crowded && !budget_.spent() && !waiting_.empty() && admit(*waiting_.front(), reserved_tokens)) {
-      waiting_.pop_front();
-      advance(*running_.back());
+    while (!crowded && !budget_.spent()) {
+      Sequence* next = parties_.next();
+      if (next == nullptr || !admit(*next, reserved_tokens)) return;
+      advance(*next);
     }
   };
   // A short prompt need not wait out a long one, which keeps half of the step.
@@ -39,6 +43,8 @@ const Plan& Scheduler::plan() {
   return plan_;
 }
 
+bool Scheduler::awaits_masks() const { return std::ranges::any_of(running_, &Sequence::awaits_mask); }
+
 std::int64_t Scheduler::missing_pages(const Sequence& sequence) const {
   return sequence.backlog() > 0 ? ceil_div(sequence.known, options_.page_size) - std::ssize(sequence.pages) : 0;
 }
@@ -49,14 +55,42 @@ std::int64_t Scheduler::missing_pages() const {
   return pages;
 }
 
-void Scheduler::preempt_youngest() {
-  Sequence& victim = *running_.back();
-  running_.pop_back();
+// The youngest of a paused party, or else of the party with the most running.
+Sequence& Scheduler::first_to_yield() const {
+  const auto claim = [](const Sequence* sequence) {
+    return std::pair(sequence->job->party->paused, sequence->job->party->running);
+  };
+  return **std::ranges::max_element(running_.rbegin(), running_.rend(), {}, claim);
+}
+
+// Whether the next to run lacks a slot or pages that another party holds beyond its share.
+bool Scheduler::owes_room() {
+  Sequence* next = parties_.next();
+  if (next == nullptr || running_.empty()) return false;
+  const Party& holder = *first_to_yield().job->party;
+  if (!holder.paused && holder.running < next->job->party->running + 2) return false;
+  const bool has_room = find_room(*next);
+  release(*next);
+  return !has_room;
+}
+
+void Scheduler::preempt(Sequence& victim) {
+  std::erase(running_, &victim);
   release(victim);
   victim.state = Sequence::State::waiting;
   victim.prompt_scores.clear();
-  waiting_.push_front(&victim);
-  ++counters_.preemptions;
+  parties_.requeue(victim);
+}
+
+// Its slot has seen a token that it must not keep, so it resumes as after a preemption.
+void Scheduler::restart_lost_draws() {
+  for (auto index = std::ssize(running_) - 1; index >= 0; --index) {
+    Sequence& sequence = *running_[index];
+    if (!sequence.lost_draw || sequence.last_step > recorded_) continue;
+    sequence.lost_draw = false;
+    sequence.known = static_cast<int>(sequence.tokens.size());
+    preempt(sequence);
+  }
 }
 
 void Scheduler::open_budget() {
@@ -70,17 +104,22 @@ void Scheduler::open_budget() {
   planned_tokens_ = 0;
 }
 
-// Gives the sequence pages for all its known tokens at once, so that only decoding can run out of them. If tokens are
-// reserved, it is admitted only if this step can compute all of it without them.
-bool Scheduler::admit(Sequence& sequence, int reserved_tokens) {
+// Takes the sequence's cached prefix, which the caller must release unless it admits it.
+bool Scheduler::find_room(Sequence& sequence) {
   if (free_slots_.empty()) return false;
   share_prefix(sequence);
   sequence.published = static_cast<int>(sequence.pages.size());
   sequence.computed = sequence.published * options_.page_size;
-  const bool is_short = !sequence.scoring && sequence.backlog() <= budget_.tokens - reserved_tokens;
   // One spare page for each running sequence keeps a newcomer from being preempted at once.
-  const bool has_pages = missing_pages(sequence) + std::ssize(running_) <= pool_.available();
-  if (!has_pages || (reserved_tokens > 0 && !is_short)) {
+  return missing_pages(sequence) + std::ssize(running_) <= pool_.available();
+}
+
+// Gives the sequence pages for all its known tokens at once, so that only decoding can run out of them. If tokens are
+// reserved, it is admitted only if this step can compute all of it without them.
+bool Scheduler::admit(Sequence& sequence, int reserved_tokens) {
+  const bool has_room = find_room(sequence);
+  const bool is_short = !sequence.scoring && sequence.backlog() <= budget_.tokens - reserved_tokens;
+  if (!has_room || (reserved_tokens > 0 && !is_short)) {
     release(sequence);
     return false;
   }
@@ -89,6 +128,7 @@ bool Scheduler::admit(Sequence& sequence, int reserved_tokens) {
   free_slots_.pop_back();
   sequence.state = Sequence::State::running;
   running_.push_back(&sequence);
+  parties_.admit(sequence);
 
   Job& job = *sequence.job;
   if (!job.admitted) count_admission(job, sequence.computed);
@@ -113,16 +153,18 @@ void Scheduler::share_prefix(Sequence& sequence) {
 void Scheduler::count_admission(Job& job, int cached_tokens) {
   job.admitted = true;
   job.cached_tokens = cached_tokens;
-  --queued_;
+  parties_.count_admitted(*job.party);
+  newly_admitted_.push_back(job.id);
   counters_.prompt_tokens += job.prompt_length();
   if (options_.prefix_caching) counters_.prefix_queried_tokens += job.prompt_length();
   counters_.prefix_hit_tokens += cached_tokens;
 }
 
-// By as many tokens as the budget and the vision tower allow.
+// By as many tokens as the budget, its grammar and the vision tower allow.
 void Scheduler::advance(Sequence& sequence) {
   if (budget_.spent()) return;
-  int count = std::min(sequence.backlog(), budget_.tokens);
+  int count = std::min(sequence.backlog() - (sequence.awaits_mask() ? 1 : 0), budget_.tokens);
+  if (count <= 0) return;
   if (sequence.scoring) count = std::min(count, budget_.logit_rows);
   count = place_embeddings(sequence, count);
   if (count == 0) return;

@@ -2,10 +2,21 @@
 
 #include <algorithm>
 
+#include "scheduler/parties.h"
+
 namespace windlass {
 
-// The final token is never fed back.
-int Sequence::backlog() const { return state != State::ended && known < job->final_length ? known - computed : 0; }
+// The final token is never fed back. A pause waits for the end of an image, whose rows others may need.
+int Sequence::backlog() const {
+  const bool is_held = lost_draw || (job->party->paused && embeddings == nullptr);
+  return state != State::ended && !is_held && known < job->final_length ? known - computed : 0;
+}
+
+bool Sequence::awaits_mask() const {
+  if (job->request.constraints.empty()) return false;
+  const TokenConstraint& constraint = *job->request.constraints[choice];
+  return constraint.is_slow() && (known > std::ssize(tokens) || !constraint.has_mask());
+}
 
 void Sequence::start(const PageKeys& prompt_keys) {
   state = State::waiting;

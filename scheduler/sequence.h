@@ -13,6 +13,7 @@
 namespace windlass {
 
 struct Job;
+struct Party;
 
 struct Sequence {
   enum class State : std::uint8_t {
@@ -42,8 +43,12 @@ struct Sequence {
   bool scoring = false;  // it still owes the prompt's logprobs
   std::vector<ScoredToken> prompt_scores{};
 
-  // Tokens to compute before the next draw.
+  bool lost_draw = false;  // its mask came too late, so it starts again from `tokens` once no step names it
+
+  // Tokens to compute before the next draw. None while it is paused.
   int backlog() const;
+  // Its masks are slow, and the next draw's is not there yet.
+  bool awaits_mask() const;
   // Takes the prompt, and the keys of its pages that `prompt_keys` has computed.
   void start(const PageKeys& prompt_keys);
   // Its next `count` tokens, as they stand before `computed` moves past them.
@@ -52,6 +57,7 @@ struct Sequence {
 
 struct Job {
   RequestId id = 0;
+  Party* party = nullptr;
   Request request;
   SequencePositions positions;
   int final_length = 0;  // a sequence ends when it has this many tokens
