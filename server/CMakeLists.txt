@@ -2,6 +2,8 @@ find_package(Boost 1.81 REQUIRED CONFIG)
 find_package(CURL 7.84 REQUIRED)
 find_package(OpenSSL REQUIRED COMPONENTS Crypto)
 find_package(nlohmann_json REQUIRED)
+# Linked statically, as toml++ is used as headers alone: the binary then needs neither where it runs.
+find_library(YAML_CPP libyaml-cpp.a REQUIRED)
 
 add_subdirectory(ffi)
 add_subdirectory(web)
@@ -14,14 +16,15 @@ foreach(folder scheduler model_runner ops gpu graph)
   target_link_libraries(windlass_server PUBLIC $<TARGET_NAME_IF_EXISTS:windlass_${folder}>)
 endforeach()
 target_link_libraries(windlass_server PUBLIC windlass_ffi windlass_web Boost::headers nlohmann_json::nlohmann_json CURL::libcurl OpenSSL::Crypto
-                                             Threads::Threads)
+                                             ${YAML_CPP} Threads::Threads)
 
 # spdlog and fmt are used as headers alone, since their shared libraries differ between distributions.
 set_source_files_properties(log.cpp PROPERTIES COMPILE_DEFINITIONS "SPDLOG_FMT_EXTERNAL;FMT_HEADER_ONLY")
 # These do little at run time and take long to compile. Not -O0, though: the linker would keep their copies of
 # std::string's functions for the whole program, and parsing a request with an image would take 20 ms longer.
-set_source_files_properties(command_line.cpp log.cpp model_flags.cpp serve_flags.cpp hub/hub.cpp api/service.cpp
-                            api/models.cpp PROPERTIES COMPILE_OPTIONS -O1)
+file(GLOB startup_sources CONFIGURE_DEPENDS flags/*.cpp hub/*.cpp)
+set_source_files_properties(command_line.cpp log.cpp model_flags.cpp serve_flags.cpp api/service.cpp api/models.cpp
+                            ${startup_sources} PROPERTIES COMPILE_OPTIONS -O1)
 
 add_executable(windlass main.cpp)
 target_link_libraries(windlass PRIVATE windlass_server)

@@ -6,9 +6,16 @@
 #include <cmath>
 #include <cstdlib>
 #include <deque>
+#include <filesystem>
 #include <iostream>
 #include <map>
 #include <sstream>
+
+#include "server/flags/config_file.h"
+#include "server/flags/spelling.h"
+#include "server/json.h"
+#include "server/log.h"
+#include "server/text.h"
 
 namespace windlass {
 
@@ -18,22 +25,30 @@ struct Command::Node {
   std::deque<Option> options;
   std::vector<std::shared_ptr<Node>> children;
   std::function<int()> run;
+  std::string default_child;
+
+  const Node* child(const std::string& wanted) const {
+    const auto found = std::ranges::find(children, wanted, &Node::name);
+    return found == children.end() ? nullptr : found->get();
+  }
 };
 
 namespace {
 
 using Texts = std::vector<std::string>;
-using Settings = std::map<std::string, Texts>;
 
-// --max-model-len, max-model-len and max_model_len are one key.
-std::string key_of(const std::string& name) {
-  std::string key = CLI::detail::to_lower(name.substr(std::min(name.find_first_not_of('-'), name.size())));
-  std::ranges::replace(key, '-', '_');
-  return key;
-}
+constexpr const char* kConfig = "--config";
 
-std::string variable_of(const Option& option) {
-  std::string name = "WINDLASS_" + key_of(option.name);
+struct Given {
+  std::string source;
+  Texts texts;
+  bool is_literal = false;  // not to be read as a list
+};
+
+using Settings = std::map<const Option*, Given>;
+
+std::string variable_of(const std::string& key) {
+  std::string name = "WINDLASS_" + key;
   std::ranges::transform(name, name.begin(), [](unsigned char letter) { return std::toupper(letter); });
   return name;
 }
@@ -48,31 +63,51 @@ void declare(CLI::App& app, const Option& option) {
   CLI::Option* declared = app.add_option(option.name)->description(help);
   declared->type_name(option.choices.empty() ? option.type : CLI::detail::join(option.choices, "|"));
   declared->multi_option_policy(CLI::MultiOptionPolicy::TakeAll);
-  if (option.is_greedy) declared->expected(1, -1)->allow_extra_args();
 }
 
-void declare(CLI::App& app, const Command::Node& node) {
-  for (const Option& option : node.options) declare(app, option);
-  for (const auto& child : node.children) declare(*app.add_subcommand(child->name, child->help), *child);
-  if (node.options.empty()) return;
-  declare(app, {.name = "--config", .help = "A TOML file of flags, such as max-model-len = 4096", .type = "FILE"});
-  app.footer("Each flag is also a variable: --some-flag is WINDLASS_SOME_FLAG.");
+// CLI11 takes long over hundreds of options, so it is told only of the hidden ones among `arguments`.
+void declare(CLI::App& app, const Command::Node& node, const Texts& arguments) {
+  for (const Option& option : node.options) {
+    const auto names_it = [&](const std::string& word) { return word.starts_with(option.name); };
+    if (!option.is_hidden || std::ranges::any_of(arguments, names_it)) declare(app, option);
+  }
+  for (const auto& child : node.children) declare(*app.add_subcommand(child->name, child->help), *child, arguments);
+  if (!node.options.empty()) app.footer("Each flag is also a variable: --some-flag is WINDLASS_SOME_FLAG.");
 }
 
-bool knows(const Command::Node& node, const std::string& key) {
-  return std::ranges::any_of(node.options, [&](const Option& option) { return key_of(option.name) == key; }) ||
-         std::ranges::any_of(node.children, [&](const auto& child) { return knows(*child, key); });
+const Option* find_anywhere(const Command::Node& node, const std::string& key) {
+  const Option* found = find_option(node.options, key).option;
+  for (auto child = node.children.begin(); found == nullptr && child != node.children.end(); ++child) {
+    found = find_anywhere(**child, key);
+  }
+  return found;
+}
+
+ValueKind kind_of(const Option* option) {
+  if (option == nullptr) return ValueKind::no_such_flag;
+  if (option->type == "JSON") return ValueKind::object;
+  return option->type == "TEXT" ? ValueKind::text : ValueKind::number_or_switch;
+}
+
+Given negate_if(bool negated, Given given) {
+  try {
+    for (std::string& text : given.texts) text = negated ? opposite_switch(text) : text;
+  } catch (const std::invalid_argument& error) {
+    throw std::invalid_argument(given.source + ": " + error.what());
+  }
+  return given;
 }
 
 // One file may serve several commands, so a key need only belong to one of them.
-Settings read_config(const std::string& path, const Command::Node& root) {
+Settings read_config(const std::string& path, const Command::Node& node, const Command::Node& root) {
+  const auto kind_of_key = [&](const std::string& key) { return kind_of(find_anywhere(root, key)); };
   Settings settings;
-  for (const CLI::ConfigItem& item : CLI::ConfigTOML().from_file(path)) {
-    if (item.name == "++" || item.name == "--") continue;  // where a section opens and closes
-    if (!knows(root, key_of(item.name))) {
-      throw std::invalid_argument(path + ": '" + item.name + "' is not a flag; write each line as flag = value");
+  for (const auto& [key, texts] : read_config_file(path, kind_of_key)) {
+    if (kind_of_key(key) == ValueKind::no_such_flag || key_of(key) == key_of(kConfig)) {
+      throw std::invalid_argument(path + ": '" + key + "' is not a flag" + suggestion(node.options, key));
     }
-    settings[key_of(item.name)] = item.inputs;
+    const auto [option, negated] = find_option(node.options, key);
+    if (option != nullptr) settings[option] = negate_if(negated, {key_of(key) + " in the config file", texts});
   }
   return settings;
 }
@@ -80,6 +115,10 @@ Settings read_config(const std::string& path, const Command::Node& root) {
 void check(const Option& option, const std::string& text) {
   if (!option.choices.empty() && std::ranges::count(option.choices, text) == 0) {
     throw std::invalid_argument("'" + text + "' is not one of " + CLI::detail::join(option.choices, ", "));
+  }
+  if (option.type == "JSON" && !text.empty() && !option.is_hidden && !option.takes_pairs &&
+      !parse_json(text).is_object()) {
+    throw std::invalid_argument("'" + text + "' is not a JSON object");
   }
   if (!option.range) return;
   const double value = option.type == "INT" ? static_cast<double>(parse_integer(text)) : parse_real(text);
@@ -90,44 +129,80 @@ void check(const Option& option, const std::string& text) {
   throw std::invalid_argument(message.str());
 }
 
-Texts split_commas(const Texts& texts) {
+Texts list_items(const Option& option, const Given& given) {
   Texts items;
-  for (const std::string& text : texts) {
-    for (const std::string& item : CLI::detail::split(text, ',')) items.push_back(CLI::detail::trim_copy(item));
+  for (const std::string& text : given.texts) {
+    if (const std::optional<Json> list = try_parse_json(text); list && list->is_array()) {
+      for (const Json& item : *list) items.push_back(item.is_string() ? item.get<std::string>() : dump(item));
+      continue;
+    }
+    for (const std::string& item : CLI::detail::split(text, ',')) items.emplace_back(trim(item));
+    if (!option.holds_secrets || !contains(text, ",")) continue;
+    items.emplace_back(trim(text));
+    log_warning(given.source +
+                " has a comma, so the whole of it is a key, and so is each part. To have several keys, " +
+                "give them as a list; to have one, choose it without a comma");
   }
   return items;
 }
 
-struct Given {
-  std::string source;
-  Texts texts;
-};
+Given read_variable(const std::string& name, bool is_literal = false) {
+  const char* value = std::getenv(name.c_str());
+  return value == nullptr || *value == '\0' ? Given{} : Given{name, {value}, is_literal};
+}
 
 Given find_value(const CLI::App& app, const Option& option, const Settings& settings) {
-  if (const Texts& typed = app.get_option(option.name)->results(); !typed.empty()) return {option.name, typed};
-  const char* variable = std::getenv(variable_of(option).c_str());
-  if (variable != nullptr && *variable != '\0') return {variable_of(option), {variable}};
-  const auto setting = settings.find(key_of(option.name));
-  if (setting != settings.end()) return {setting->first + " in the config file", setting->second};
-  return {};
+  const CLI::Option* typed = app.get_option_no_throw(option.name);
+  if (typed != nullptr && !typed->results().empty()) return {option.name, typed->results()};
+  for (const Spelling& spelling : spellings_of(option)) {
+    const Given given = read_variable(variable_of(spelling.key));
+    if (!given.texts.empty()) return negate_if(spelling.negates, given);
+  }
+  if (Given given = read_variable(option.other_variable, true); !given.texts.empty()) return given;
+  return settings.contains(&option) ? settings.at(&option) : read_variable(option.default_variable);
+}
+
+void assign(const Option& option, const Given& given) {
+  Texts texts = option.kind == Option::Kind::list && !given.is_literal ? list_items(option, given) : given.texts;
+  if (texts.empty() && option.is_required) throw std::invalid_argument(option.name + " is required; see --help");
+  if (texts.empty()) return;
+  if (const auto same = option.synonyms.find(to_lower(texts.back())); same != option.synonyms.end()) {
+    if (same->second.empty()) return;
+    texts = {same->second};
+  }
+  try {
+    for (const std::string& text : texts) check(option, text);
+    option.assign(texts);
+  } catch (const std::invalid_argument& error) {
+    throw std::invalid_argument(given.source + ": " + error.what());
+  }
 }
 
 void assign_options(const CLI::App& app, const Command::Node& node, const Command::Node& root) {
   if (node.options.empty()) return;
-  const Texts config = find_value(app, {.name = "--config"}, {}).texts;
-  const Settings settings = config.empty() ? Settings{} : read_config(config.back(), root);
-  for (const Option& option : node.options) {
-    auto [source, texts] = find_value(app, option, settings);
-    if (option.kind == Option::Kind::list) texts = split_commas(texts);
-    if (texts.empty() && option.is_required) throw std::invalid_argument(option.name + " is required; see --help");
-    if (texts.empty()) continue;
-    try {
-      for (const std::string& text : texts) check(option, text);
-      option.assign(texts);
-    } catch (const std::invalid_argument& error) {
-      throw std::invalid_argument(source + ": " + error.what());
+  const Texts config = find_value(app, {.name = kConfig}, {}).texts;
+  const Settings settings = config.empty() ? Settings{} : read_config(config.back(), node, root);
+  for (const Option& option : node.options) assign(option, find_value(app, option, settings));
+}
+
+// The arguments as CLI11 is to see them.
+Texts plain_arguments(const Command::Node& root, Texts arguments) {
+  if (!arguments.empty() && !root.default_child.empty() && root.child(arguments.front()) == nullptr) {
+    const std::string& first = arguments.front();
+    const bool is_flag = first.starts_with('-') && first != "-h" && first != "--help" && first != "--version";
+    std::error_code unreadable;
+    if (is_flag || contains(first, "/") || std::filesystem::is_directory(first, unreadable)) {
+      arguments.insert(arguments.begin(), root.default_child);
     }
   }
+  const Command::Node* node = &root;
+  auto rest = arguments.begin();
+  while (rest != arguments.end() && node->child(*rest) != nullptr) node = node->child(*rest++);
+  if (node->options.empty()) return arguments;
+  const Texts flags = respell(node->options, {rest, arguments.end()});
+  arguments.erase(rest, arguments.end());
+  arguments.insert(arguments.end(), flags.begin(), flags.end());
+  return arguments;
 }
 
 int run_chosen(const CLI::App& app, const Command::Node& node, const Command::Node& root) {
@@ -147,10 +222,15 @@ std::int64_t parse_integer(const std::string& text) {
       {"", 1},        {"k", 1'000},      {"m", 1'000'000},     {"g", 1'000'000'000}, {"K", 1 << 10},
       {"M", 1 << 20}, {"G", 1 << 30},    {"KiB", 1 << 10},     {"MiB", 1 << 20},     {"GiB", 1 << 30},
       {"KB", 1'000},  {"MB", 1'000'000}, {"GB", 1'000'000'000}};
+  const std::string digits = replace_all(text, "_", "");
   std::int64_t value = 0;
-  const auto [rest, error] = std::from_chars(text.data(), text.data() + text.size(), value);
+  auto [rest, error] = std::from_chars(digits.data(), digits.data() + digits.size(), value);
+  double fraction = 0;
+  if (*rest == '.') rest = std::from_chars(rest, digits.data() + digits.size(), fraction, std::chars_format::fixed).ptr;
   const auto unit = kUnits.find(rest);
-  if (error != std::errc{} || unit == kUnits.end() || __builtin_mul_overflow(value, unit->second, &value)) {
+  const bool has_unit = unit != kUnits.end() && (fraction == 0 || (unit->second > 1 && !text.starts_with('-')));
+  if (error != std::errc{} || !has_unit || __builtin_mul_overflow(value, unit->second, &value) ||
+      __builtin_add_overflow(value, std::llround(fraction * static_cast<double>(unit->second)), &value)) {
     throw std::invalid_argument("'" + text + "' is not a whole number");
   }
   return value;
@@ -181,7 +261,16 @@ Command Command::subcommand(std::string name, std::string help) {
   return child;
 }
 
-void Command::on_run(std::function<int()> run) { node_->run = std::move(run); }
+void Command::on_run(std::function<int()> run) {
+  node_->run = std::move(run);
+  if (node_->options.empty()) return;
+  add({.name = kConfig,
+       .help = "A TOML or YAML file of flags, such as max-model-len = 4096",
+       .type = "FILE",
+       .assign = [](const Texts& /*read before the others*/) {}});
+}
+
+void Command::run_by_default(std::string name) { node_->default_child = std::move(name); }
 
 Option& Command::flag(std::string name, bool& target, std::string help, bool value) {
   return add({std::move(name), std::move(help), Option::Kind::flag, "", "",
@@ -189,6 +278,12 @@ Option& Command::flag(std::string name, bool& target, std::string help, bool val
 }
 
 Option& Command::add(Option option) { return node_->options.emplace_back(std::move(option)); }
+
+Option& Command::named(const std::string& name) {
+  const auto found = std::ranges::find(node_->options, name, &Option::name);
+  if (found == node_->options.end()) throw std::logic_error("there is no flag " + name);
+  return *found;
+}
 
 std::string Command::show(double value) {
   std::ostringstream text;
@@ -201,17 +296,18 @@ int Command::run(int argc, const char* const* argv, const std::string& version) 
   CLI::App app(node_->help, node_->name);
   app.set_version_flag("--version", node_->name + " " + version);
   app.get_formatter()->column_width(36);
-  declare(app, *node_);
   try {
-    app.parse(argc, argv);
+    Texts arguments = plain_arguments(*node_, {argv + 1, argv + argc});
+    declare(app, *node_, arguments);
+    std::ranges::reverse(arguments);
+    app.parse(arguments);
+    return run_chosen(app, *node_, *node_);
   } catch (const CLI::ParseError& error) {
     return app.exit(error) == 0 ? 0 : 2;
-  }
-  try {
-    return run_chosen(app, *node_, *node_);
   } catch (const std::exception& error) {
+    flush_log();
     std::cerr << node_->name << ": " << error.what() << '\n';
-    return 1;
+    return dynamic_cast<const UsageError*>(&error) != nullptr ? 2 : 1;
   }
 }
 

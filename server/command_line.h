@@ -6,6 +6,7 @@
 #include <cstdint>
 #include <functional>
 #include <limits>
+#include <map>
 #include <memory>
 #include <optional>
 #include <stdexcept>
@@ -15,10 +16,18 @@
 
 namespace windlass {
 
-// These throw std::invalid_argument. Integers may end in k, m or g (powers of 1000) or K, M or G (of 1024).
+// A command line that is not one: the exit code is 2.
+class UsageError : public std::invalid_argument {
+ public:
+  using std::invalid_argument::invalid_argument;
+};
+
+// These throw std::invalid_argument. Integers may have underscores, and end in k, m or g (powers of 1000) or K, M or G
+// (of 1024).
 std::int64_t parse_integer(const std::string& text);
 double parse_real(const std::string& text);
 bool parse_switch(const std::string& text);
+inline std::string opposite_switch(const std::string& text) { return parse_switch(text) ? "false" : "true"; }
 
 struct Option {
   enum class Kind : std::uint8_t { flag, single, list };
@@ -33,12 +42,23 @@ struct Option {
   std::optional<std::pair<double, double>> range;
   bool is_required = false;
   bool is_greedy = false;
+  bool is_hidden = false;
+  bool takes_pairs = false;    // a=1,b=2 as well as JSON
+  bool holds_secrets = false;  // a comma may be part of an item, so the whole counts as well as its parts
+  std::vector<std::string> aliases;
+  std::map<std::string, std::string> synonyms;  // of values, in lower case; an empty one leaves the flag unset
+  std::string bare_value;                       // if not empty, what the flag means with no value
+  std::string other_variable;                   // another program's, read whole, after the flag's own
+  std::string default_variable;                 // read after the config file
 
   Option& one_of(std::vector<std::string> values) { return choices = std::move(values), *this; }
   Option& within(double least, double most) { return range = {least, most}, *this; }
   Option& at_least(double least) { return within(least, std::numeric_limits<double>::infinity()); }
   Option& required() { return is_required = true, *this; }
-  // A list always takes `--name a --name b` and `--name a,b`. This adds `--name a b`.
+  // A JSON object. Its members may also come as `--name.key value`, or as a table in a config file.
+  Option& json() { return type = "JSON", *this; }
+  // A list always takes `--name a --name b`, `--name a,b` and JSON; and `--name a b` after MODEL. This allows that last
+  // form anywhere.
   Option& greedy() { return is_greedy = true, *this; }
 };
 
@@ -61,7 +81,7 @@ class Command {
   Command(std::string name, std::string help);
 
   Command subcommand(std::string name, std::string help);
-  // Its result is the exit code. What it throws is printed, and the exit code is then 1.
+  // Call it after adding the flags. Its result is the exit code; what it throws is printed, and the code is then 1.
   void on_run(std::function<int()> run);
 
   // A name without dashes is positional.
@@ -94,6 +114,12 @@ class Command {
   // Its presence stores `value`.
   Option& flag(std::string name, bool& target, std::string help, bool value = true);
 
+  Option& add(Option option);
+  // One that has been added.
+  Option& named(const std::string& name);
+
+  // The subcommand for arguments that open with a flag or a path instead of its name.
+  void run_by_default(std::string name);
   // Runs the subcommand that the arguments name, and returns the exit code.
   int run(int argc, const char* const* argv, const std::string& version);
 
@@ -106,7 +132,6 @@ class Command {
     return std::floating_point<T> ? "NUMBER" : "TEXT";
   }
   static std::string show(double value);
-  Option& add(Option option);
 
   std::shared_ptr<Node> node_;
 };
