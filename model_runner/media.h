@@ -4,6 +4,7 @@
 #include <array>
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <span>
 #include <stdexcept>
 #include <string>
@@ -32,6 +33,12 @@ struct Image {
 struct Video {
   std::vector<Image> frames;  // all of one size
   double frames_per_second = 2;
+};
+
+struct VideoShape {
+  int frames = 0;
+  int height = 0;
+  int width = 0;
 };
 
 // One run of the vision program: tiles or frames that attend to nothing outside it.
@@ -78,6 +85,16 @@ struct MediaSpan {
 std::vector<MediaSpan> locate_media(std::span<const TokenId> prompt,
                                     std::span<const std::shared_ptr<const Media>> media);
 
+// What one request asks of a processor, under transformers' names.
+struct ProcessorLimits {
+  std::optional<int> min_pixels{};
+  std::optional<int> max_pixels{};
+  std::optional<int> shortest_edge{};
+  std::optional<int> longest_edge{};
+  std::optional<bool> split{};
+  std::optional<int> max_tokens{};  // of the context, for one video
+};
+
 // Resizes and cuts pictures as the model was trained. Thread-safe. Throws InvalidInput.
 class Processor {
  public:
@@ -87,6 +104,10 @@ class Processor {
   virtual std::string_view video_marker() const = 0;
   virtual std::shared_ptr<const Media> process(const Image& image) const = 0;
   virtual std::shared_ptr<const Media> process(const Video& video) const = 0;
+  // How many frames of such a video it can take, and the size that it gives them.
+  virtual VideoShape fit(VideoShape video) const { return video; }
+  // The same within lower limits. It refuses higher ones, and those that mean nothing to it.
+  virtual std::shared_ptr<const Processor> narrowed(const ProcessorLimits& limits) const = 0;
 };
 
 }  // namespace windlass

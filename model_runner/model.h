@@ -63,7 +63,7 @@ struct ModelOptions {
   std::string processor_kwargs;  // a JSON object, or empty
   // q8 or q4 quantises the decoder's matrices and allows integer products. awq or gptq must be what is stored.
   std::string quantization{};
-  int max_media_tokens = 0;  // if not 0, the Processor refuses media that needs more
+  int max_media_tokens = 0;        // if not 0, the Processor refuses media that needs more
   std::string config_overrides{};  // a JSON object to merge into config.json, or empty
 };
 

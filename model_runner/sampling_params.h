@@ -39,8 +39,8 @@ class TokenConstraint {
   virtual bool wait_for_mask(std::chrono::steady_clock::time_point /*deadline*/) { return true; }
   // A step would have to wait for its masks, so its sequence joins one only once it has a mask.
   virtual bool is_slow() const { return false; }
-  // Once it is there, the mask of the next token: ceil(vocabulary / 32) words, in which bit t % 32 of word t / 32 allows
-  // token t. Empty if the constraint has failed, which fails the request.
+  // Once it is there, the mask of the next token: ceil(vocabulary / 32) words, in which bit t % 32 of word t / 32
+  // allows token t. Empty if the constraint has failed, which fails the request.
   virtual std::span<const std::uint32_t> mask() = 0;
 };
 

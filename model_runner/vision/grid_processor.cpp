@@ -14,12 +14,15 @@ constexpr int kMaxAspectRatio = 200;
 constexpr int kVideoTokens = 16384;
 // Small slices of a video share a batch up to this size, which keeps a GPU busy and a CPU's stages short.
 constexpr int kSharedBatchCells = 512;
+// The most that a slice's time stamp and its two markers take, at a token for each byte.
+constexpr int kStampTokens = 18;
+constexpr int kFewestUsefulCells = 4;
 
 // The Python reference rounds ties to even, as nearbyint does.
 double nearest_multiple(double value, int step) { return std::nearbyint(value / step) * step; }
 
 // `limits` bound the area of `frames` frames together, which count as `counted_frames` to see if they are met.
-Size fit(Size size, int side, PixelLimits limits, double frames, double counted_frames) {
+Size fit_area(Size size, int side, PixelLimits limits, double frames, double counted_frames) {
   const double height = size.height;
   const double width = size.width;
   if (std::max(height, width) / std::min(height, width) > kMaxAspectRatio) {
@@ -50,10 +53,11 @@ Size fit_all_frames(Size size, const PatchLayout& layout, PixelLimits limits, st
     size = {static_cast<int>(std::min(size.height * grow, 1e9)), static_cast<int>(std::min(size.width * grow, 1e9))};
   }
   const double frames = std::max<std::size_t>(frame_count, layout.frames);
-  return fit(size, side, limits, frames, nearest_multiple(frames, layout.frames));
+  return fit_area(size, side, limits, frames, nearest_multiple(frames, layout.frames));
 }
 
-// The most cells that fit() gives one frame. Rounding up, or keeping a thin side one cell wide, can pass the limits.
+// The most cells that fit_area() gives one frame. Rounding up, or keeping a thin side one cell wide, can pass the
+// limits.
 double most_cells(PixelLimits limits, int side) {
   const double least = static_cast<double>(limits.least) / side / side;
   const double most = static_cast<double>(limits.most) / side / side;
@@ -69,7 +73,7 @@ std::string time_stamp(double seconds) {
 
 }  // namespace
 
-Size fit_to_grid(Size size, int side, PixelLimits limits) { return fit(size, side, limits, 1, 1); }
+Size fit_to_grid(Size size, int side, PixelLimits limits) { return fit_area(size, side, limits, 1, 1); }
 
 GridProcessor::GridProcessor(const GridOptions& options) : options_(options) {
   const int side = options.layout.cell_side();
@@ -100,18 +104,65 @@ std::shared_ptr<const Media> GridProcessor::process(const Image& image) const {
   return seal(std::move(media), resized);
 }
 
-// As the model's limits have it, unless the video would then be refused: its frames shrink to leave a tenth for text.
-Size GridProcessor::frame_size(const Video& video) const {
-  const Size original{video.frames.front().height, video.frames.front().width};
+int GridProcessor::stamp_tokens() const { return options_.time == VideoTime::text ? kStampTokens : 0; }
+
+// Of so many slices, leaving a tenth for the reply. It may be less than one.
+int GridProcessor::cells_for_each(int slices) const {
+  const int cells = max_tokens_ / 10 * 9 / slices;
+  return options_.token_limit == 0 ? cells : std::min(cells, options_.token_limit / 10 * 9 / slices - stamp_tokens());
+}
+
+// As the model's limits have it, unless the video would then be refused.
+Size GridProcessor::frame_size(Size original, std::size_t frames) const {
   const int side = options_.layout.cell_side();
   const Size size = options_.time == VideoTime::text
-                        ? fit_all_frames(original, options_.layout, options_.video_pixels, video.frames.size())
+                        ? fit_all_frames(original, options_.layout, options_.video_pixels, frames)
                         : fit_to_grid(original, side, options_.video_pixels);
-  const MediaGrid grid = grid_of(size, video.frames.size());
+  const MediaGrid grid = grid_of(size, frames);
   const int cells = grid.height * grid.width;
-  if (cells <= max_batch_cells_ && cells <= max_tokens_ / grid.frames) return size;
-  const std::int64_t allowed = std::clamp(max_tokens_ / 10 * 9 / grid.frames, 1, max_batch_cells_);
+  const bool fits_context =
+      options_.token_limit == 0 || cells + stamp_tokens() <= (options_.token_limit - 1) / grid.frames;
+  if (cells <= max_batch_cells_ && cells <= max_tokens_ / grid.frames && fits_context) return size;
+  const std::int64_t allowed = std::clamp(cells_for_each(grid.frames), 1, max_batch_cells_);
   return fit_to_grid(size, side, {1, allowed * side * side});
+}
+
+// Frames go only when shrinking is not enough, and then until the rest are worth looking at.
+VideoShape GridProcessor::fit(VideoShape video) const {
+  const auto slices = [&] { return static_cast<int>(ceil_div(video.frames, options_.layout.frames)); };
+  const auto size = [&] { return frame_size({video.height, video.width}, video.frames); };
+  const auto cells = [&] { return grid_of(size(), 1).tokens(); };
+  if (cells() > max_tokens_ / slices() || cells_for_each(slices()) < 1) {
+    while (slices() > 1 && cells_for_each(slices()) < std::max(cells(), kFewestUsefulCells)) {
+      video.frames = (slices() - 1) * options_.layout.frames;
+    }
+  }
+  const Size fitted = size();
+  return {video.frames, fitted.height, fitted.width};
+}
+
+std::shared_ptr<const Processor> GridProcessor::narrowed(const ProcessorLimits& limits) const {
+  if (limits.split) throw InvalidInput("this model takes min_pixels and max_pixels, but not do_image_splitting");
+  const std::optional<int> least = limits.min_pixels ? limits.min_pixels : limits.shortest_edge;
+  const std::optional<int> most = limits.max_pixels ? limits.max_pixels : limits.longest_edge;
+  const bool bounds_video = options_.time != VideoTime::text || !limits.max_pixels;
+  const std::int64_t highest = std::max(options_.image_pixels.most, bounds_video ? options_.video_pixels.most : 0);
+  if (most > highest) throw InvalidInput("max_pixels may be at most the server's " + std::to_string(highest));
+  if (least > most.value_or(highest)) throw InvalidInput("min_pixels is more than max_pixels");
+  GridOptions options = options_;
+  for (PixelLimits* pixels : {&options.image_pixels, &options.video_pixels}) {
+    // Limits on all frames together are `size`'s to change, and the others are for one picture.
+    const bool is_total = pixels == &options.video_pixels && options.time == VideoTime::text;
+    pixels->most = std::min<std::int64_t>(pixels->most, (is_total ? limits.longest_edge : most).value_or(INT32_MAX));
+    pixels->least =
+        std::min<std::int64_t>(pixels->most, (is_total ? limits.shortest_edge : least).value_or(pixels->least));
+  }
+  if (limits.max_tokens)
+    options.token_limit = std::min(*limits.max_tokens, options.token_limit == 0 ? INT32_MAX : options.token_limit);
+  const auto narrow = std::make_shared<GridProcessor>(options);
+  narrow->max_tokens_ = std::min(narrow->max_tokens_, max_tokens_);
+  narrow->max_batch_cells_ = std::min(narrow->max_batch_cells_, max_batch_cells_);
+  return narrow;
 }
 
 void GridProcessor::describe(const Video& video, MediaGrid grid, Media& media) const {
@@ -137,7 +188,7 @@ void GridProcessor::describe(const Video& video, MediaGrid grid, Media& media) c
 std::shared_ptr<const Media> GridProcessor::process(const Video& video) const {
   check_frames(video.frames);
   if (!(video.frames_per_second >= 1e-3)) throw InvalidInput("the video's frame rate must be at least 0.001 a second");
-  const Size size = frame_size(video);
+  const Size size = frame_size({video.frames.front().height, video.frames.front().width}, video.frames.size());
   const MediaGrid grid = grid_of(size, video.frames.size());
   const int cells = grid.height * grid.width;
   check_tokens(std::int64_t{cells} * grid.frames, max_tokens_, "send a shorter video");

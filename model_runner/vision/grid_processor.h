@@ -45,10 +45,14 @@ class GridProcessor final : public Processor {
   std::string_view video_marker() const override { return "<|video_pad|>"; }
   std::shared_ptr<const Media> process(const Image& image) const override;
   std::shared_ptr<const Media> process(const Video& video) const override;
+  VideoShape fit(VideoShape video) const override;
+  std::shared_ptr<const Processor> narrowed(const ProcessorLimits& limits) const override;
 
  private:
   MediaGrid grid_of(Size size, std::size_t frames) const;
-  Size frame_size(const Video& video) const;
+  int stamp_tokens() const;
+  int cells_for_each(int slices) const;
+  Size frame_size(Size original, std::size_t frames) const;
   void describe(const Video& video, MediaGrid grid, Media& media) const;
 
   GridOptions options_;

@@ -75,4 +75,18 @@ std::shared_ptr<const Media> TileProcessor::process(const Video& /*video*/) cons
   throw InvalidInput("this model takes images, but no video");
 }
 
+std::shared_ptr<const Processor> TileProcessor::narrowed(const ProcessorLimits& limits) const {
+  if (limits.min_pixels || limits.max_pixels || limits.shortest_edge) {
+    throw InvalidInput("this model takes do_image_splitting and size's longest_edge, but no number of pixels");
+  }
+  if (limits.split == true && !options_.split) throw InvalidInput("the server has turned do_image_splitting off");
+  if (limits.longest_edge > options_.longest_side) {
+    throw InvalidInput("longest_edge may be at most the server's " + std::to_string(options_.longest_side));
+  }
+  TileOptions options = options_;
+  options.split = limits.split.value_or(options.split);
+  options.longest_side = limits.longest_edge.value_or(options.longest_side);
+  return std::make_shared<TileProcessor>(options);
+}
+
 }  // namespace windlass

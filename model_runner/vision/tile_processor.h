@@ -27,6 +27,7 @@ class TileProcessor final : public Processor {
   std::string_view video_marker() const override { return {}; }
   std::shared_ptr<const Media> process(const Image& image) const override;
   std::shared_ptr<const Media> process(const Video& video) const override;
+  std::shared_ptr<const Processor> narrowed(const ProcessorLimits& limits) const override;
 
  private:
   MediaGrid tile_grid() const;
