@@ -56,6 +56,11 @@ class Reply {
   // The handler is run as `post` runs work, and at once if the client has already left.
   virtual void on_interruption(std::function<void(Interruption)> handler) = 0;
   virtual bool client_left() const = 0;
+
+  // These two are for posted work alone. Whether the client has left more than HttpLimits::max_unread_bytes unread.
+  virtual bool is_backed_up() const { return false; }
+  // Posts `work` once half of that is left, or the client is.
+  virtual void when_caught_up(std::function<void()> work) { post(std::move(work)); }
 };
 
 // Called on network threads, so it must not block.
@@ -73,7 +78,7 @@ struct HttpLimits {
   std::size_t max_body_bytes = std::size_t{64} << 20;
   std::size_t max_total_body_bytes = std::size_t{512} << 20;
   std::size_t max_unread_bytes = std::size_t{1} << 20;
-  int header_timeout_seconds = 30;  // also bounds each pause in a body, or in reading a reply
+  int header_timeout_seconds = 30;  // also bounds each pause in a body, and in reading a reply
   int keep_alive_seconds = 120;
 };
 

@@ -1,5 +1,8 @@
 #include "server/http/outbox.h"
 
+#include <linux/sockios.h>
+#include <sys/ioctl.h>
+
 #include <array>
 #include <boost/asio/dispatch.hpp>
 #include <boost/asio/post.hpp>
@@ -55,9 +58,7 @@ void Outbox::begin_stream() {
 }
 
 void Outbox::write(std::string events) {
-  on_strand([this, events = std::move(events)] {
-    queued_.size() > limits_.max_unread_bytes ? interrupt(Interruption::client_left) : queue_chunk(events);
-  });
+  on_strand([this, events = std::move(events)] { queue_chunk(events); });
 }
 
 void Outbox::end_stream(std::string events) {
@@ -84,9 +85,14 @@ void Outbox::interrupt(Interruption reason) {
     channel_->timer.cancel();
   }
   if (on_interruption_) post([handler = on_interruption_, reason] { handler(reason); });
+  if (on_caught_up_) post(std::exchange(on_caught_up_, {}));
 }
 
+// A write ends only when a large part of the socket's buffer is free, so a slow reader shows sooner in what that holds.
 void Outbox::tick() {
+  int in_socket = 0;
+  const bool is_known = writing_ && ioctl(channel_->socket.native_handle(), SIOCOUTQ, &in_socket) == 0;
+  if (is_known && std::exchange(in_socket_, in_socket) != in_socket) last_progress_ = Clock::now();
   const Clock::duration quiet = Clock::now() - last_progress_;
   if (writing_ && quiet > std::chrono::seconds(limits_.header_timeout_seconds)) interrupt(Interruption::client_left);
   if (!writing_ && streaming_ && quiet > kPingInterval) write(": ping\n\n");
@@ -103,6 +109,7 @@ void Outbox::queue_chunk(std::string_view events) {
 
 // Whatever is queued during a write goes out in the next, so a busy server makes fewer system calls a token.
 void Outbox::flush() {
+  if (on_caught_up_ && unread() <= limits_.max_unread_bytes / 2) post(std::exchange(on_caught_up_, {}));
   if (writing_ || left_) return;
   if (written_ == in_flight_.size()) {
     in_flight_.clear();

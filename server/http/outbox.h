@@ -42,6 +42,8 @@ class Outbox : public Reply, public std::enable_shared_from_this<Outbox> {
   void post(std::function<void()> work) override;
   void on_interruption(std::function<void(Interruption)> handler) override;
   bool client_left() const override { return left_; }
+  bool is_backed_up() const override { return !left_ && unread() > limits_.max_unread_bytes; }
+  void when_caught_up(std::function<void()> work) override { on_caught_up_ = std::move(work); }
 
   bool done() const { return left_ || (ended_ && !writing_); }
   bool keeps_alive() const { return framing_.keep_alive && !left_; }
@@ -55,6 +57,7 @@ class Outbox : public Reply, public std::enable_shared_from_this<Outbox> {
   template <class Work>
   void on_strand(Work work);
   std::string head(const HttpResponse& response, const std::string& framing_header) const;
+  std::size_t unread() const { return queued_.size() + in_flight_.size() - written_; }
   void queue_chunk(std::string_view events);
   void flush();
 
@@ -62,10 +65,12 @@ class Outbox : public Reply, public std::enable_shared_from_this<Outbox> {
   Framing framing_;
   const HttpLimits& limits_;
   std::function<void(Interruption)> on_interruption_;
+  std::function<void()> on_caught_up_;
   std::string queued_;
   std::string in_flight_;
   std::size_t written_ = 0;  // of `in_flight_`
   Clock::time_point last_progress_;
+  int in_socket_ = 0;  // bytes that the client had not taken at the last tick
   bool streaming_ = false;
   bool writing_ = false;
   bool ended_ = false;
