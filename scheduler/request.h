@@ -34,7 +34,7 @@ struct Event {
   int cached_tokens = 0;                     // prompt tokens that the prefix cache supplied
   std::optional<FinishReason> finish{};
   std::string error{};
-  bool blames_request = false;  // the error is its sender's, not the engine's
+  bool blames_request = false;                       // the error is its sender's, not the engine's
   std::chrono::steady_clock::time_point admitted{};  // when its request first ran
 };
 

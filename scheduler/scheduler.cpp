@@ -12,7 +12,8 @@ namespace {
 constexpr const char* kNonFiniteError =
     "the model's logits are not finite (NaN or infinity), which usually means that float16 overflowed: serve it with "
     "--dtype bfloat16 or float32, or with a larger --activations-scale-factor";
-constexpr const char* kConstraintError = "the output cannot be continued under its grammar, allowed_token_ids and bad_words";
+constexpr const char* kConstraintError =
+    "the output cannot be continued under its grammar, allowed_token_ids and bad_words";
 
 ScoredToken scored_token(const SampleResult& result, std::optional<int> top_logprobs) {
   if (!top_logprobs) return {.token = result.token};
@@ -98,7 +99,8 @@ void Scheduler::record(std::span<const SampleResult> results) {
   for (const Planned& chunk : in_flight_.front()) {
     const int rows = chunk.scored + (chunk.draws ? 1 : 0);
     // What was drawn past a stop or a lost draw is discarded.
-    if (chunk.sequence->state != Sequence::State::ended && !chunk.sequence->lost_draw) record(chunk, results.first(rows));
+    if (chunk.sequence->state != Sequence::State::ended && !chunk.sequence->lost_draw)
+      record(chunk, results.first(rows));
     results = results.subspan(rows);
   }
   in_flight_.pop_front();
@@ -165,7 +167,8 @@ void Scheduler::fail_steps(const std::string& error) {
 }
 
 void Scheduler::fail(Job& job, const std::string& error, bool blames_request) {
-  for (Sequence& sequence : job.choices) end(sequence, {.finish = FinishReason::error, .error = error, .blames_request = blames_request});
+  for (Sequence& sequence : job.choices)
+    end(sequence, {.finish = FinishReason::error, .error = error, .blames_request = blames_request});
 }
 
 void Scheduler::end(Sequence& sequence, Event last) {
@@ -188,6 +191,7 @@ void Scheduler::release(Sequence& sequence) {
 
 // Frees what ended sequences hold, once no step in flight names them.
 void Scheduler::retire_ended() {
+  plan_.clear();  // it shares ownership of media, which an idle engine must not keep
   std::erase_if(ended_, [&](Sequence* sequence) {
     if (sequence->last_step > recorded_) return false;
     Job& job = *sequence->job;

@@ -2,6 +2,7 @@
 #include <gmock/gmock.h>
 
 #include <algorithm>
+#include <atomic>
 #include <cmath>
 #include <set>
 
@@ -37,6 +38,28 @@ class Counting final : public TokenConstraint {
   std::vector<std::uint32_t> words_;
   TokenId next_;
   TokenId last_;
+};
+
+// Allows any token, but has no mask after the third until it is let go.
+class Stuck final : public TokenConstraint {
+ public:
+  explicit Stuck(int vocabulary) : words_(ceil_div(vocabulary, 32), ~0U) {}
+
+  void advance(TokenId /*token*/) override { ++tokens_; }
+  bool has_mask() const override { return tokens_ < 3 || let_go; }
+  bool is_slow() const override { return was_late_; }
+  bool wait_for_mask(std::chrono::steady_clock::time_point /*deadline*/) override {
+    was_late_ = was_late_ || !has_mask();
+    return has_mask();
+  }
+  std::span<const std::uint32_t> mask() override { return words_; }
+
+  std::atomic<bool> let_go = false;
+
+ private:
+  std::vector<std::uint32_t> words_;
+  int tokens_ = 0;
+  bool was_late_ = false;
 };
 
 class Sampling : public testing::TestWithParam<int> {
@@ -168,6 +191,18 @@ TEST_P(Sampling, AMaskIsAwaitedOnlyOnceItsForwardRunIsEnqueued) {
   static_cast<Counting&>(*request.constraints[0]).on_mask = [&] { runs_at_each_mask.push_back(forward_runs); };
   rig.ask(request);
   EXPECT_THAT(runs_at_each_mask, ElementsAre(1, 2, 3, 4));
+}
+
+TEST_P(Sampling, AMaskThatDoesNotComeHoldsUpOnlyItsOwnSequenceAndChangesNoToken) {
+  Request request = hot(5);
+  request.sampling.frequency_penalty = 1;
+  const Answer free = rig.ask(request);
+  const auto stuck = std::make_shared<Stuck>(rig.model().info().vocabulary);
+  request.constraints = {stuck};
+  const auto tickets = rig.submit_together({request, hot(6, 40)});
+  EXPECT_EQ(rig.wait(tickets[1]).tokens.size(), 40);
+  stuck->let_go = true;
+  EXPECT_EQ(rig.wait(tickets[0]), free);
 }
 
 TEST_P(Sampling, AFailedConstraintFailsItsRequestAlone) {

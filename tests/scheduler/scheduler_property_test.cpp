@@ -12,6 +12,25 @@ namespace {
 constexpr int kContext = 96;
 constexpr int kLargestImage = 18;
 
+// Allows any token, but now and then has no mask in time, or for some steps.
+class Tardy final : public TokenConstraint {
+ public:
+  explicit Tardy(int seed) : random_(seed) {}
+
+  void advance(TokenId /*token*/) override { is_slow_ = is_slow_ && random_() % 4 != 0; }
+  bool is_slow() const override { return is_slow_; }
+  bool has_mask() const override { return ++looks_ % 7 > 4; }
+  bool wait_for_mask(std::chrono::steady_clock::time_point /*deadline*/) override {
+    return is_slow_ || !(is_slow_ = random_() % 16 == 0);
+  }
+  std::span<const std::uint32_t> mask() override { return {}; }
+
+ private:
+  std::minstd_rand random_;
+  bool is_slow_ = false;
+  mutable int looks_ = 0;
+};
+
 class Workload {
  public:
   explicit Workload(int seed) : random_(seed) {}
@@ -79,7 +98,8 @@ void check_reply(const Reply& reply, Reply expected, bool may_be_cut_short, Tota
   EXPECT_EQ(reply.prompt_logprobs, expected.prompt_logprobs);
 }
 
-void run_workload(int seed, Totals& totals) {
+// In a `mixed` one, requests also come in parties, are paused, and have late masks.
+void run_workload(int seed, bool mixed, Totals& totals) {
   SCOPED_TRACE("seed " + std::to_string(seed));
   Workload workload(seed);
   Simulation simulation(workload.options(), workload.between(1, 2));
@@ -87,11 +107,19 @@ void run_workload(int seed, Totals& totals) {
 
   std::map<RequestId, Request> requests;
   while (requests.size() < 16 && !testing::Test::HasFatalFailure()) {
-    const Request request = workload.request();
-    const RequestId id = simulation.add(request);
-    requests.emplace(id, request);
+    std::vector<Request> party(mixed ? workload.between(1, 4) : 1);
+    for (Request& request : party) {
+      request = workload.request();
+      if (!mixed || !workload.one_in(3)) continue;
+      for (int choice = 0; choice < request.choices; ++choice) {
+        request.constraints.push_back(std::make_shared<Tardy>(workload.between(1, 1000)));
+      }
+    }
+    const RequestId id = simulation.add_party(party);
+    for (const Request& request : party) requests.emplace(requests.size() + 1, request);
     for (int steps = workload.between(0, 12); steps > 0; --steps) {
       simulation.step();
+      if (mixed && workload.one_in(4)) simulation.pause(workload.between(1, static_cast<int>(id)), workload.one_in(2));
       if (disturbed && workload.one_in(12)) {
         simulation.scheduler.cancel(workload.between(1, static_cast<int>(id)),
                                     workload.one_in(2) ? std::optional(workload.between(0, 1)) : std::nullopt);
@@ -117,12 +145,19 @@ void run_workload(int seed, Totals& totals) {
 
 TEST(SchedulerProperty, EveryChoiceGetsItsOwnTokensAndNothingLeaks) {
   Totals totals;
-  for (int seed = 1; seed <= 300 && !HasFailure(); ++seed) run_workload(seed, totals);
+  for (int seed = 1; seed <= 300 && !HasFailure(); ++seed) run_workload(seed, false, totals);
   EXPECT_GT(totals.preemptions, 500);
   EXPECT_GT(totals.hit_tokens, 5000);
   EXPECT_GT(totals.cut_short, 200);
   // Even in pools this small, little is computed twice.
   EXPECT_LT(totals.computed_tokens, totals.useful_tokens * 3 / 2);
+}
+
+TEST(SchedulerProperty, PartiesPausesAndLateMasksChangeNoToken) {
+  Totals totals;
+  for (int seed = 1; seed <= 150 && !HasFailure(); ++seed) run_workload(seed, true, totals);
+  EXPECT_GT(totals.preemptions, 500);
+  EXPECT_LT(totals.computed_tokens, totals.useful_tokens * 2);
 }
 
 }  // namespace

@@ -142,6 +142,54 @@ TEST_P(SchedulerTest, ShortPromptsPassALongOneWithoutStarvingIt) {
   EXPECT_TRUE(simulation.reply(long_one).finish);
 }
 
+TEST_P(SchedulerTest, AShortChatWaitsForNoRequestThatHasEverySlotOrPage) {
+  Request choices = text(10, 300);
+  choices.choices = 128;
+  std::vector<Request> short_prompts;
+  std::vector<Request> long_prompts;
+  for (TokenId first = 0; first < 512; ++first) {
+    short_prompts.push_back(text(10, 300, first));
+    long_prompts.push_back(text(64, 1, first));
+    long_prompts.back().cache_salt = std::to_string(first);
+  }
+  for (const std::vector<Request>& party : {std::vector{choices}, short_prompts, long_prompts}) {
+    for (const int steps_before : {10, 150}) {
+      Simulation busy(roomy(), GetParam());
+      busy.add_party(party);
+      for (int step = 0; step < steps_before; ++step) busy.step();
+      const RequestId chat = busy.add(text(7, 1, 20));
+      for (int step = 0; step < 5; ++step) busy.step();
+      EXPECT_EQ(busy.reply(chat).tokens, busy.expected(text(7, 1, 20), 0).tokens);
+    }
+  }
+}
+
+TEST_P(SchedulerTest, TwoLargeRequestsComeToShareTheSlotsEvenly) {
+  Request request = text(10, 100);
+  request.choices = 16;
+  simulation.add(request);
+  for (int step = 0; step < 5; ++step) simulation.step();
+  const RequestId second = simulation.add(request);
+  for (int step = 0; step < 30; ++step) simulation.step();
+  for (int choice = 0; choice < 16; ++choice) EXPECT_EQ(simulation.reply(second, choice).tokens.empty(), choice >= 4);
+  EXPECT_EQ(simulation.scheduler.counters().preemptions, 4);
+}
+
+TEST_P(SchedulerTest, APausedRequestGetsNoTokensAndYieldsItsSlot) {
+  SchedulerOptions options = roomy();
+  options.bounds.sequences = 1;
+  Simulation narrow(options, GetParam());
+  const RequestId paused = narrow.add(text(10, 50));
+  for (int step = 0; step < 5; ++step) narrow.step();
+  narrow.pause(paused, true);
+  const RequestId other = narrow.add(text(10, 20, 5));
+  for (int step = 0; step < 60; ++step) narrow.step();
+  EXPECT_EQ(narrow.reply(paused).tokens.size(), 5);
+  EXPECT_TRUE(narrow.reply(other).finish);
+  narrow.run();
+  EXPECT_EQ(narrow.reply(paused).tokens, narrow.expected(text(10, 50), 0).tokens);
+}
+
 TEST_P(SchedulerTest, ACancelledImageLeavesTheTower) {
   SchedulerOptions options = roomy();
   options.cells_per_token = 0.01;

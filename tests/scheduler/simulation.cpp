@@ -72,9 +72,14 @@ Simulation::Simulation(const SchedulerOptions& options, int depth)
       last_tokens_(options.bounds.sequences),
       histories_(options.bounds.sequences) {}
 
-RequestId Simulation::add(const Request& request) {
-  scheduler.add(++last_id_, request);
-  return last_id_;
+RequestId Simulation::add_party(const std::vector<Request>& requests) {
+  scheduler.add(last_id_ + 1, requests);
+  return std::exchange(last_id_, last_id_ + requests.size()) + 1;
+}
+
+void Simulation::pause(RequestId first, bool paused) {
+  scheduler.pause(first, paused);
+  paused ? void(paused_.insert(first)) : void(paused_.erase(first));
 }
 
 void Simulation::step() {
@@ -82,7 +87,9 @@ void Simulation::step() {
   const bool empty = plan.empty();
   last_step_tokens = 0;
   if (!empty) execute(plan);
-  ASSERT_TRUE(scheduler.idle() || !in_flight_.empty()) << "the scheduler is stuck";
+  if (in_flight_.empty()) {
+    ASSERT_TRUE(scheduler.idle() || !paused_.empty() || scheduler.awaits_masks()) << "the scheduler is stuck";
+  }
   if (std::ssize(in_flight_) >= (empty ? 1 : depth_)) {
     scheduler.record(in_flight_.front().results);
     in_flight_.pop_front();
@@ -91,6 +98,7 @@ void Simulation::step() {
 }
 
 void Simulation::run() {
+  while (!paused_.empty()) pause(*paused_.begin(), false);
   for (int steps = 0; !scheduler.idle() && !testing::Test::HasFatalFailure(); ++steps) {
     ASSERT_LT(steps, 100000) << "the scheduler never finishes";
     step();
@@ -138,7 +146,8 @@ void Simulation::execute(const Plan& plan) {
     const TokenId token = choose(read_context(chunk, chunk.past + chunk.count), histories_.at(chunk.slot), chunk.draw);
     histories_[chunk.slot] += token;
     last_tokens_[chunk.slot] = token;
-    step.results.push_back({.token = token});
+    const bool is_late = chunk.draw.constraint && !chunk.draw.constraint->wait_for_mask({});
+    step.results.push_back({.token = is_late ? kMaskTooLate : token});
   }
   EXPECT_LE(std::ssize(step.results), options_.bounds.logit_rows);
   in_flight_.push_back(std::move(step));

@@ -5,6 +5,7 @@
 #include <deque>
 #include <map>
 #include <memory>
+#include <set>
 #include <vector>
 
 #include "scheduler/scheduler.h"
@@ -30,7 +31,10 @@ class Simulation {
  public:
   Simulation(const SchedulerOptions& options, int depth);
 
-  RequestId add(const Request& request);
+  RequestId add(const Request& request) { return add_party({request}); }
+  // Returns the first one's id.
+  RequestId add_party(const std::vector<Request>& requests);
+  void pause(RequestId first, bool paused);
   // One turn of the engine's loop. Checks the plan against the bounds.
   void step();
   void run();
@@ -61,6 +65,7 @@ class Simulation {
   SchedulerOptions options_;
   int depth_;
   RequestId last_id_ = 0;
+  std::set<RequestId> paused_;
   std::map<std::pair<RequestId, int>, Reply> replies_;
 
   std::vector<std::uint64_t> cache_;

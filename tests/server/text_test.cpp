@@ -105,6 +105,24 @@ TEST(ReplyParser, LeavesAPlainReplyAlone) {
   expect_parse({}, reply, {"content:" + reply});
 }
 
+TEST(ReplyParser, LooksAtALongRunOfWhitespaceOnlyAFewTimes) {
+  constexpr std::size_t kRun = 5000;
+  for (const ToolFormat format : {ToolFormat::tagged, ToolFormat::bare_json, ToolFormat::named_line}) {
+    for (const std::string opening : {"", "a", "get\n", "<think>a", "<tool_call>"}) {
+      ReplySyntax syntax = with_tools(format);
+      syntax.thinking = Thinking::possible;
+      ReplyParser parser(syntax);
+      std::string text;
+      for (std::size_t token = 0; token <= kRun + 1; ++token) {
+        const std::string next = token == 0 ? opening : token > kRun ? "z" : " ";
+        for (const ReplyPiece& piece : parser.add(next, token > kRun)) text += piece.text;
+      }
+      EXPECT_THAT(text, testing::EndsWith(std::string(kRun, ' ') + 'z')) << opening;
+      EXPECT_LT(parser.examined(), 8 * kRun) << opening;
+    }
+  }
+}
+
 TEST(ReplyParser, SeparatesReasoning) {
   const ReplySyntax possible{.thinking = Thinking::possible};
   expect_parse(possible, "<think>\nso <b>\n</think>\n\nYes ", {"reasoning:so <b>", "content:Yes "});
