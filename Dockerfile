@@ -20,10 +20,12 @@ RUN apt-get update -qq \
     && useradd --uid 10001 --home-dir /models --no-create-home windlass \
     && install -d -o windlass -g windlass /models
 COPY --from=build /staged /usr/local
+# For manifests whose command is `vllm serve`.
+RUN ln -s windlass /usr/local/bin/vllm
 
 # NVIDIA's container toolkit mounts the OpenCL driver with the compute capability.
 ENV WINDLASS_HOST=0.0.0.0 \
-    WINDLASS_MODEL=HuggingFaceTB/SmolLM2-135M-Instruct \
+    WINDLASS_DEFAULT_MODEL=HuggingFaceTB/SmolLM2-135M-Instruct \
     HF_HOME=/models \
     XDG_CACHE_HOME=/models/.cache \
     NVIDIA_DRIVER_CAPABILITIES=compute,utility

@@ -20,7 +20,7 @@ constexpr std::chrono::seconds kLongestFlush{1};
 class StandardError {
  public:
   StandardError() {
-    struct stat target {};
+    struct stat target{};
     if (fstat(STDERR_FILENO, &target) != 0 || S_ISREG(target.st_mode)) return;
     has_writer_ = true;
     sigset_t all;

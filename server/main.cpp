@@ -2,12 +2,13 @@
 
 namespace windlass {
 
-// Each is defined in its own file, under commands/ or bench/.
+// Each is defined in its own file, under commands/, bench/ or flags/.
 void add_serve_command(Command& parent);
 void add_bench_serve_command(Command& bench);
 void add_bench_step_command(Command& bench);
 void add_graph_command(Command& parent);
 void add_devices_command(Command& parent);
+void add_vllm_flags_command(Command& parent);
 
 namespace {
 
@@ -19,6 +20,8 @@ Command all_commands() {
   add_bench_step_command(bench);
   add_graph_command(root);
   add_devices_command(root);
+  add_vllm_flags_command(root);
+  root.run_by_default("serve");
   return root;
 }
 

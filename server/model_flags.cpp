@@ -2,7 +2,8 @@
 
 #include <map>
 
-#include "server/hub/hub.h"
+#include "model_runner/model_size.h"
+#include "scheduler/sizing.h"
 #include "server/log.h"
 
 namespace windlass {
@@ -19,12 +20,22 @@ void add_loading_flags(Command& command, ModelOptions& loading) {
       .one_of({"q8", "q4", "awq", "gptq"});
   command.option<std::string>("--load-format", set_format, "dummy makes seeded random weights from config.json")
       .one_of({"auto", "safetensors", "dummy"});
-  command.option("--mm-processor-kwargs", loading.processor_kwargs,
-                 "A JSON object with min_pixels, max_pixels or do_image_splitting");
+  command
+      .option("--mm-processor-kwargs", loading.processor_kwargs,
+              "A JSON object with min_pixels, max_pixels or do_image_splitting")
+      .json();
+  command.option("--hf-overrides", loading.config_overrides, "Settings to merge into config.json").json();
+}
+
+void add_hub_flags(Command& command, HubQuery& hub) {
+  command.option("--revision", hub.revision, "The branch, tag or commit of a Hugging Face name");
+  command.option("--download-dir", hub.cache, "The cache of models, instead of huggingface_hub's");
+  command.option("--hf-token", hub.token, "The hub's token, instead of HF_TOKEN or the stored one").bare_value = "true";
 }
 
 void add_engine_flags(Command& command, EngineOptions& engine) {
-  command.option("--max-model-len", engine.max_model_len, "Most tokens in a prompt and its reply").at_least(2);
+  command.option("--max-model-len", engine.max_model_len, "Most tokens in a prompt and its reply; auto is what fits")
+      .at_least(2);
   command.option("--max-num-seqs", engine.max_num_seqs, "Most sequences in a step").at_least(1);
   command.option("--max-num-batched-tokens", engine.max_num_batched_tokens, "Most tokens in a step").at_least(1);
   command.option("--kv-cache-memory-bytes", engine.kv_cache_memory_bytes, "Size of the KV cache, such as 4G")
@@ -50,8 +61,9 @@ void add_device_flags(Command& command, DeviceOptions& device) {
 }
 
 void add_model_flags(Command& command, ModelFlags& flags) {
-  command.option("MODEL", flags.model, "A folder, or a Hugging Face name").required();
-  command.option("--revision", flags.revision, "The branch, tag or commit of a Hugging Face name");
+  Option& model = command.option("MODEL", flags.model, "A folder, or a Hugging Face name; also --model").required();
+  model.default_variable = "WINDLASS_DEFAULT_MODEL";
+  add_hub_flags(command, flags.hub);
   add_loading_flags(command, flags.loading);
   add_device_flags(command, flags.device);
   add_engine_flags(command, flags.engine);
@@ -60,7 +72,15 @@ void add_model_flags(Command& command, ModelFlags& flags) {
 }
 
 std::filesystem::path resolve_model(const ModelFlags& flags) {
-  return find_model(flags.model, {.revision = flags.revision, .weights = !flags.loading.dummy_weights});
+  HubQuery query = flags.hub;
+  query.weights = !flags.loading.dummy_weights;
+  query.before_weights = [&](const std::filesystem::path& folder) {
+    const std::unique_ptr<Model> model = outline_model(folder, flags.loading);
+    DeviceOptions device = flags.device;
+    device.build_ahead = false;
+    size_steps(model->info(), measure(*model), *make_backend(device), flags.engine);
+  };
+  return find_model(flags.model, query);
 }
 
 }  // namespace windlass

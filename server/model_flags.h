@@ -8,6 +8,7 @@
 #include "model_runner/model.h"
 #include "scheduler/engine.h"
 #include "server/command_line.h"
+#include "server/hub/hub.h"
 
 namespace windlass {
 
@@ -20,7 +21,7 @@ struct DeviceOptions {
 
 struct ModelFlags {
   std::string model;  // a folder or a Hugging Face name
-  std::string revision = "main";
+  HubQuery hub;
   ModelOptions loading;
   DeviceOptions device;
   EngineOptions engine;
@@ -30,7 +31,8 @@ void add_device_flags(Command& command, DeviceOptions& device);
 // Adds MODEL and the shared flags.
 void add_model_flags(Command& command, ModelFlags& flags);
 
-// The model's folder, downloaded first if it is a hub name. With dummy weights, no weights are fetched.
+// The model's folder, downloaded first if it is a hub name. No weights are fetched if they are dummy, or if
+// the configs show that the model cannot run.
 std::filesystem::path resolve_model(const ModelFlags& flags);
 
 struct AvailableDevice {

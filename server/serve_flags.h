@@ -13,6 +13,7 @@ struct ServeFlags {
   AccessFlags access;
   HttpLimits limits;
   int drain_seconds = 40;
+  std::vector<std::string> without_effect;  // vLLM's flags that were given, and change nothing
 };
 
 void add_serve_flags(Command& command, ServeFlags& flags);

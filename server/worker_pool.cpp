@@ -8,18 +8,6 @@ int share_of_cores(int least, int most) {
   return std::clamp(static_cast<int>(std::thread::hardware_concurrency() / 2), least, most);
 }
 
-void Places::lock() {
-  std::unique_lock lock(mutex_);
-  freed_.wait(lock, [this] { return free_ > 0; });
-  --free_;
-}
-
-void Places::unlock() {
-  const std::lock_guard lock(mutex_);
-  ++free_;
-  freed_.notify_one();
-}
-
 WorkerPool::WorkerPool(int threads, std::size_t capacity) : capacity_(capacity) {
   for (int thread = 0; thread < threads; ++thread) threads_.emplace_back([this] { work(); });
 }

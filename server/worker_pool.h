@@ -13,20 +13,6 @@ namespace windlass {
 // Half the machine's cores, within these bounds.
 int share_of_cores(int least, int most);
 
-// A lock that several threads may hold at once. GCC 12's std::counting_semaphore can miss a wake-up.
-class Places {
- public:
-  explicit Places(int count) : free_(count) {}
-
-  void lock();
-  void unlock();
-
- private:
-  std::mutex mutex_;
-  std::condition_variable freed_;
-  int free_;
-};
-
 class WorkerPool {
  public:
   WorkerPool(int threads, std::size_t capacity);

@@ -53,10 +53,12 @@ ChoiceResponder::ChoiceResponder(const Call& call, const ReplyJob& job, const Na
                   {"created", std::time(nullptr)},
                   {"model", call.model}})),
       choices_(job.requests.front().choices),
-      include_usage_(call.body["stream_options"]["include_usage"].flag_or(false)),
-      continuous_usage_(call.body["stream_options"]["continuous_usage_stats"].flag_or(false) && include_usage_),
+      include_usage_(call.body["stream_options"]["include_usage"].flag_or(false) ||
+                     call.service.flags.always_include_usage),
+      continuous_usage_((call.body["stream_options"]["continuous_usage_stats"].flag_or(false) && include_usage_) ||
+                        call.service.flags.always_include_usage),
       token_ids_(call.body["return_token_ids"].flag_or(false)),
-      tokens_as_ids_(call.body["return_tokens_as_token_ids"].flag_or(false)),
+      tokens_as_ids_(call.body["return_tokens_as_token_ids"].flag_or(call.service.flags.tokens_as_ids)),
       prompt_logprobs_(call.body["prompt_logprobs"].integer(0)) {
   head_.replace(head_.size() - 1, 1, R"(,"choices":[)");
   for (const Request& request : job.requests) prompts_.push_back(request.prompt);

@@ -3,6 +3,7 @@
 
 #include "server/api/choices.h"
 #include "server/api/options.h"
+#include "server/api/sampling_fields.h"
 #include "server/chat/text_stream.h"
 #include "server/text.h"
 
@@ -95,10 +96,8 @@ std::vector<Field> split_batch(const Field& prompt, int choices) {
 
 std::vector<TokenId> read_prompt(const Field& prompt, const Call& call) {
   const TextKind kind = call.body["add_special_tokens"].flag_or(true) ? TextKind::raw_with_bos : TextKind::raw;
-  std::vector<TokenId> tokens = prompt.is_text() ? encode_text(prompt, prompt.text(), kind, call.service)
-                                                 : prompt.tokens(call.service.info().vocabulary);
-  check_prompt_size(prompt, tokens.size(), call.service);
-  return tokens;
+  return prompt.is_text() ? encode_text(prompt, prompt.text(), kind, call)
+                          : prompt.tokens(call.service.info().vocabulary);
 }
 
 }  // namespace
@@ -109,6 +108,9 @@ void completions(const Call& call) {
   body.refuse({"suffix"});
   const bool echo = body["echo"].flag_or(false);
   ReplyJob job = read_job(call);
+  if (const std::optional<OutputFormat> format = read_output_format(body, service)) {
+    constrain(job, reply_grammar({format->grammar}, {}, service.tokenizer), format->source, call);
+  }
   Request common = std::move(job.requests.front());
   job.requests.clear();
   job.discard_output = echo && body["max_tokens"].integer(0) == 0;
@@ -116,15 +118,16 @@ void completions(const Call& call) {
                      : read_max_tokens(body["max_tokens"], kDefaultMaxTokens, call, common);
   common.sampling.top_logprobs = body["logprobs"].integer(0, kMaxTopLogprobs);
   if (echo) common.prompt_top_logprobs = std::max(common.prompt_top_logprobs, common.sampling.top_logprobs);
-  const std::optional<OutputFormat> format = read_output_format(body, call.service);
 
   std::vector<std::string> echoes;
   for (const Field& prompt : split_batch(body["prompt"], common.choices)) {
+    call.check_wanted();
     Request& request = job.requests.emplace_back(common);
     request.prompt = read_prompt(prompt, call);
-    request.sampling.seed = read_seed(body["seed"]);
-    if (echo) echoes.push_back(prompt.is_text() ? prompt.text() : service.tokenizer.decode(request.prompt));
-    if (format) constrain(request, reply_grammar({format->grammar}, {}, service.tokenizer), format->source, service);
+    const bool is_cut = truncate_prompt(call, request);
+    check_prompt_size(prompt, request.prompt.size(), service);
+    request.sampling.seed = read_seed(call);
+    if (echo) echoes.push_back(prompt.is_text() && !is_cut ? prompt.text() : service.tokenizer.decode(request.prompt));
   }
   check_prompt_scores_size(job, body["prompt"]);
   auto responder = std::make_unique<CompletionResponder>(call, job, std::move(echoes));

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <set>
 
-#include "server/media/reader.h"
 #include "server/text.h"
 
 namespace windlass {
@@ -42,6 +41,9 @@ ChatInput::ChatInput(const Call& call, Field messages) : call_(call), messages_(
   if (const Field effort = body["reasoning_effort"].or_else(body["reasoning"]["effort"])) {
     conversation_.variables.emplace("reasoning_effort", effort.text());
     conversation_.variables.emplace("enable_thinking", effort.text() != "none");
+  }
+  for (const auto& [name, value] : call.service.chat_template->default_variables().items()) {
+    conversation_.variables.emplace(name, Json(value));
   }
   const bool continues = body["continue_final_message"].flag_or(false);
   conversation_.continue_final_message = continues;
@@ -139,34 +141,12 @@ Json ChatInput::read_part(const Field& part) {
     part.fail("is of type " + type + ", and this model takes no " + kind + " input");
   }
   const Field source = part[is_video ? "video_url" : "image_url"];
-  media_.push_back({source.is_text() ? source : source["url"]});
+  media_.push_back({source.is_text() ? source : source["url"], is_video});
   if (is_video) {
     const Field fps = source.is_text() ? part["fps"] : part["fps"].or_else(source["fps"]);
-    media_.back().video_fps = fps.number(0.01, 60).value_or(call_.service.flags.media.video_fps);
+    media_.back().fps = read_fps(fps);
   }
   return {{"type", kind}};
-}
-
-std::vector<std::shared_ptr<const Media>> ChatInput::decode_media() const {
-  Service& service = call_.service;
-  const MediaLimits& limits = service.flags.media;
-  const std::shared_ptr<const Processor> processor = service.model->processor();
-  MediaReader reader(service.media_access, limits);
-  PixelBudget budget(limits);
-  std::vector<std::shared_ptr<const Media>> media;
-  std::size_t tokens = 0;
-  for (const MediaPart& part : media_) {
-    try {
-      const std::string file = reader.read(part.url.text());
-      const std::lock_guard place(service.decoders);
-      media.push_back(part.video_fps ? processor->process(decode_video(file, *part.video_fps, limits, budget))
-                                     : processor->process(decode_image(file, budget)));
-    } catch (const InvalidInput& error) {
-      part.url.fail(std::string("cannot be used: ") + error.what());
-    }
-    check_prompt_size(messages_, tokens += media.back()->tokens(), service);
-  }
-  return media;
 }
 
 // A marker that a user typed has been guarded, so every one found here stands for a part.
@@ -175,7 +155,7 @@ std::string ChatInput::expand_markers(std::string_view prompt,
   const std::shared_ptr<const Processor> processor = call_.service.model->processor();
   std::string expanded;
   for (std::size_t index = 0; index < media.size(); ++index) {
-    const std::string_view marker = media_[index].video_fps ? processor->video_marker() : processor->image_marker();
+    const std::string_view marker = media_[index].is_video ? processor->video_marker() : processor->image_marker();
     const std::size_t found = prompt.find(marker);
     if (found == std::string_view::npos) {
       messages_.fail("has an image or video that the chat template leaves out; put each in a user message");
@@ -196,8 +176,12 @@ void ChatInput::write_prompt(Request& request) {
     messages_.fail(std::string("does not suit the chat template: ") + error.what());
   }
   syntax_ = service.chat_template->syntax_after(prompt);
-  const std::vector<std::shared_ptr<const Media>> media = decode_media();
-  request.prompt = encode_text(messages_, expand_markers(prompt, media), TextKind::guarded, service);
+  const bool has_video = std::ranges::any_of(media_, &MediaPart::is_video);
+  const std::size_t text_tokens = has_video ? encode_text(messages_, prompt, TextKind::guarded, call_).size() : 0;
+  if (has_video) check_prompt_size(messages_, text_tokens, service);
+  const std::vector<std::shared_ptr<const Media>> media = prepare_media(call_, messages_, media_, text_tokens);
+  call_.check_wanted();
+  request.prompt = encode_text(messages_, expand_markers(prompt, media), TextKind::guarded, call_);
   try {
     request.media = locate_media(request.prompt, media);
   } catch (const InvalidInput& error) {
@@ -207,6 +191,7 @@ void ChatInput::write_prompt(Request& request) {
 
 ReplySyntax ChatInput::prepare_reply(ReplyJob& job, const std::optional<OutputFormat>& format) const {
   Service& service = call_.service;
+  truncate_prompt(call_, job.requests.front());
   check_prompt_size(messages_, job.requests.front().prompt.size(), service);
   ReplySyntax syntax = syntax_;
   syntax.parallel_calls = parallel_calls_;
@@ -221,8 +206,8 @@ ReplySyntax ChatInput::prepare_reply(ReplyJob& job, const std::optional<OutputFo
   ReplyRules rules{.must_call = must_call_};
   if (format) rules.content = format->grammar;
   std::ranges::transform(callable_, std::back_inserter(rules.tools), callable_tool);
-  constrain(job.requests.front(), reply_grammar(rules, syntax, service.tokenizer),
-            format && !must_call_ ? format->source : call_.body["tools"], service);
+  constrain(job, reply_grammar(rules, syntax, service.tokenizer),
+            format && !must_call_ ? format->source : call_.body["tools"], call_);
   return syntax;
 }
 

@@ -1,17 +1,13 @@
 // From a request's messages and tools to a prompt, for chat completions and responses alike.
 #pragma once
 
+#include "server/api/media_parts.h"
 #include "server/api/options.h"
 #include "server/chat/chat_template.h"
 
 namespace windlass {
 
 inline constexpr std::size_t kMaxMessages = 1 << 16;
-
-struct MediaPart {
-  Field url;
-  std::optional<double> video_fps;  // set for a video
-};
 
 // It refers into the call's body.
 class ChatInput {
@@ -28,14 +24,13 @@ class ChatInput {
 
   // Renders, decodes media and tokenizes. Call once.
   void write_prompt(Request& request);
-  // After write_prompt: constrains the job's request as the tools and `format` demand.
+  // After write_prompt: truncates the job's prompt, and constrains its reply as the tools and `format` demand.
   ReplySyntax prepare_reply(ReplyJob& job, const std::optional<OutputFormat>& format) const;
 
  private:
   void read_tools();
   void read_tool_choice();
   Json read_part(const Field& part);
-  std::vector<std::shared_ptr<const Media>> decode_media() const;
   std::string expand_markers(std::string_view prompt, std::span<const std::shared_ptr<const Media>> media) const;
 
   const Call& call_;

@@ -1,13 +1,18 @@
 #include "server/api/dispatch.h"
 
+#include <algorithm>
+
 #include "server/api/endpoints.h"
 #include "server/log.h"
 #include "server/media/reader.h"
+#include "server/text.h"
 
 namespace windlass {
 namespace {
 
 constexpr std::size_t kLargestLightBody = 256 << 10;
+constexpr std::size_t kLargestLightGrammar = 16 << 10;
+constexpr std::size_t kGlanceBytes = 64 << 10;
 
 enum class Work : std::uint8_t { text, media, downloads };
 
@@ -26,25 +31,39 @@ Work work_in(const Json& value) {
   return work;
 }
 
+bool has_grammar(const Json& body) {
+  constexpr std::array kKeys = {"response_format", "structured_outputs", "guided_json",
+                                "guided_regex",    "guided_choice",      "guided_grammar"};
+  return std::ranges::any_of(kKeys, [&](const char* key) { return body.contains(key); });
+}
+
 class Dispatch : public std::enable_shared_from_this<Dispatch> {
  public:
   Dispatch(Service& service, void (*endpoint)(const Call&), HttpRequest request, std::shared_ptr<Reply> reply)
-      : service_(service), endpoint_(endpoint), request_(std::move(request)), reply_(std::move(reply)) {}
+      : service_(service), endpoint_(endpoint), request_(std::move(request)), reply_(std::move(reply)) {
+    ++service_.metrics.preparing;
+  }
+  ~Dispatch() { --service_.metrics.preparing; }
 
-  void start() { post(is_large() ? service_.heavy_work : service_.light_work, &Dispatch::parse); }
+  // A glance sends most pictures straight to their own workers, which saves parsing them twice.
+  void start() {
+    if (request_.body.size() <= kLargestLightBody) return post(service_.light_work);
+    const std::string_view opening = std::string_view(request_.body).substr(0, kGlanceBytes);
+    post(contains(opening, R"("image_url")") || contains(opening, R"("video_url")") ? service_.media_work
+                                                                                    : service_.heavy_work);
+  }
 
  private:
-  bool is_large() const { return request_.body.size() > kLargestLightBody; }
-
-  void post(WorkerPool& workers, void (Dispatch::*stage)()) {
-    if (!workers.try_post([self = shared_from_this(), stage] { self->attempt(stage); })) {
+  void post(WorkerPool& workers) {
+    workers_ = &workers;
+    if (!workers.try_post([self = shared_from_this()] { self->attempt(); })) {
       reply_->send(refuse(request_, ApiError(429, "Too many requests are waiting.")));
     }
   }
 
-  void attempt(void (Dispatch::*stage)()) {
+  void attempt() {
     try {
-      if (!reply_->client_left()) (this->*stage)();
+      if (!reply_->client_left()) parse();
     } catch (const ApiError& error) {
       reply_->send(refuse(request_, error));
     } catch (const std::exception& error) {
@@ -60,18 +79,21 @@ class Dispatch : public std::enable_shared_from_this<Dispatch> {
     }
   }
 
+  WorkerPool& workers_for(const Json& json) const {
+    const Work work = work_in(json);
+    if (work == Work::downloads && service_.media_access.has_domains()) return service_.download_work;
+    if (work != Work::text) return service_.media_work;
+    const std::size_t size = request_.body.size();
+    const bool is_heavy = size > kLargestLightBody || (size > kLargestLightGrammar && has_grammar(json));
+    return is_heavy ? service_.heavy_work : service_.light_work;
+  }
+
   // A request that moves on is parsed again there: only its text counts against the limit on bodies that wait.
   void parse() {
     const Json json = read_body();
-    const Work work = work_in(json);
-    if (work == Work::downloads && service_.media_access.has_domains()) {
-      return post(service_.download_work, &Dispatch::parse_and_run);
-    }
-    if (work != Work::text && !is_large()) return post(service_.heavy_work, &Dispatch::parse_and_run);
-    run(json);
+    WorkerPool& suited = workers_for(json);
+    &suited == workers_ ? run(json) : post(suited);
   }
-
-  void parse_and_run() { run(read_body()); }
 
   void run(const Json& json) {
     const Field body(&json);
@@ -86,6 +108,7 @@ class Dispatch : public std::enable_shared_from_this<Dispatch> {
   void (*endpoint_)(const Call&);
   HttpRequest request_;
   std::shared_ptr<Reply> reply_;
+  WorkerPool* workers_ = nullptr;
   std::chrono::steady_clock::time_point arrived_ = std::chrono::steady_clock::now();
 };
 

@@ -18,6 +18,11 @@ struct Call {
   std::string id;
   std::string model;  // the served name that it asked for
   std::chrono::steady_clock::time_point arrived;
+
+  // Throws if the client has left. Long work calls it between its pieces.
+  void check_wanted() const {
+    if (reply->client_left()) throw ApiError(kClientClosedRequest, "The client has left.");
+  }
 };
 
 void chat_completions(const Call& call);

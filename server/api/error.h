@@ -8,6 +8,9 @@
 
 namespace windlass {
 
+// nginx's status, which only the log sees.
+inline constexpr int kClientClosedRequest = 499;
+
 class ApiError : public std::runtime_error {
  public:
   ApiError(int status, const std::string& message, std::string param = {}, std::string code = {})

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <cstdio>
+#include <deque>
 #include <mutex>
 
 #include "server/chat/text_stream.h"
@@ -12,6 +13,8 @@ namespace windlass {
 namespace {
 
 using Clock = std::chrono::steady_clock;
+
+constexpr std::size_t kLongestWrite = 64 << 10;
 
 double seconds(Clock::duration duration) { return std::chrono::duration<double>(duration).count(); }
 
@@ -34,12 +37,20 @@ class Generation : public std::enable_shared_from_this<Generation> {
         totals_(job_.stream ? 0 : unfinished_) {}
 
   void submit() {
-    try {
-      for (std::size_t prompt = 0; prompt < prompts_.size(); ++prompt) submit(prompt);
-    } catch (...) {
-      cancel();
-      throw;
+    for (std::size_t prompt = 0; prompt < prompts_.size(); ++prompt) {
+      Request& request = job_.requests[prompt];
+      usage_.prompt_tokens += static_cast<int>(request.prompt.size());
+      if (job_.grammar || job_.filter)
+        std::generate_n(std::back_inserter(request.constraints), request.choices, [this] { return constraint(); });
     }
+    // The listeners own this, so it must not own them.
+    std::vector<Request> requests = std::move(job_.requests);
+    for (std::size_t prompt = 0; prompt < requests.size(); ++prompt) {
+      requests[prompt].on_event = [self = shared_from_this(), prompt](Event event) {
+        self->deliver(prompt, std::move(event));
+      };
+    }
+    first_id_ = service_.engine->submit(std::move(requests));
     reply_->post([self = shared_from_this()] { self->start(); });
   }
 
@@ -51,7 +62,6 @@ class Generation : public std::enable_shared_from_this<Generation> {
   };
 
   struct Prompt {
-    std::optional<RequestId> id;
     bool cache_counted = false;
     std::shared_ptr<const std::vector<ScoredToken>> scores;
   };
@@ -65,17 +75,13 @@ class Generation : public std::enable_shared_from_this<Generation> {
     Clock::time_point last_time{};
   };
 
-  void submit(std::size_t prompt) {
-    Request& request = job_.requests[prompt];
-    usage_.prompt_tokens += static_cast<int>(request.prompt.size());
-    request.on_event = [self = shared_from_this(), prompt](Event event) { self->deliver(prompt, std::move(event)); };
-    prompts_[prompt].id = service_.engine->submit(std::move(request));
+  std::shared_ptr<TokenConstraint> constraint() const {
+    const std::shared_ptr<TokenConstraint> grammar = job_.grammar ? service_.grammars->start(job_.grammar) : nullptr;
+    return job_.filter ? filtered(job_.filter, grammar) : grammar;
   }
 
   void cancel() {
-    for (const Prompt& prompt : prompts_) {
-      if (prompt.id) service_.engine->cancel(*prompt.id);
-    }
+    for (std::size_t prompt = 0; prompt < prompts_.size(); ++prompt) service_.engine->cancel(first_id_ + prompt);
   }
 
   // A reply that neither streams nor looks for stop strings sleeps until a choice ends.
@@ -103,19 +109,34 @@ class Generation : public std::enable_shared_from_this<Generation> {
   void drain() {
     {
       const std::lock_guard lock(mutex_);
-      reading_.swap(mailbox_);
+      std::ranges::move(mailbox_, std::back_inserter(unread_));
+      mailbox_.clear();
       drain_is_due_ = false;
     }
     try {
-      for (Mail& mail : reading_) {
-        if (!ended_) read(mail);
+      for (; !unread_.empty() && !ended_ && !paused_; unread_.pop_front()) {
+        read(unread_.front());
+        if (events_.size() >= kLongestWrite) write();
       }
       if (!ended_ && unfinished_ == 0) finish();
-      if (!ended_ && !events_.empty()) reply_->write(std::exchange(events_, {}));
+      write();
     } catch (const std::exception& error) {
       fail(ApiError(500, error.what()), FinishReason::error);
     }
-    reading_.clear();
+  }
+
+  // While the client is behind, the engine makes no more for it, and what it has made stays as compact events.
+  void write() {
+    if (ended_ || events_.empty()) return;
+    reply_->write(std::exchange(events_, {}));
+    paused_ = reply_->is_backed_up();
+    if (!paused_) return;
+    service_.engine->pause(first_id_, true);
+    reply_->when_caught_up([self = shared_from_this()] {
+      self->paused_ = false;
+      self->service_.engine->pause(self->first_id_, false);
+      self->drain();
+    });
   }
 
   void read(Mail& mail) {
@@ -124,7 +145,9 @@ class Generation : public std::enable_shared_from_this<Generation> {
     Delta delta{.index = static_cast<int>(mail.prompt) * choices_per_prompt_ + event.choice};
     Choice& choice = choices_[delta.index];
     if (choice.finished) return;  // sampled past a stop string
-    if (event.finish == FinishReason::error) return fail(ApiError(500, event.error), FinishReason::error);
+    if (event.finish == FinishReason::error) {
+      return fail(ApiError(event.blames_request ? 400 : 500, event.error), FinishReason::error);
+    }
     if (event.finish == FinishReason::cancelled) return interrupt(Interruption::server);
 
     if (event.choice == 0 && !std::exchange(prompt.cache_counted, true)) {
@@ -133,10 +156,10 @@ class Generation : public std::enable_shared_from_this<Generation> {
     }
     delta.first = !std::exchange(choice.started, true);
     if (delta.first) delta.prompt_scores = prompt.scores;
-    time(choice, delta.first, mail.time);
+    time(choice, delta.first, mail);
     job_.discard_output ? void(delta.finish = FinishReason::length) : detokenize(event, choice, delta);
     if (delta.finish) end_choice(choice, *delta.finish);
-    if (delta.finish && !event.finish) service_.engine->cancel(*prompt.id, event.choice);
+    if (delta.finish && !event.finish) service_.engine->cancel(first_id_ + mail.prompt, event.choice);
     job_.stream ? responder_->add(delta, usage_, events_) : accumulate(std::move(delta));
   }
 
@@ -178,8 +201,11 @@ class Generation : public std::enable_shared_from_this<Generation> {
     total.stopped_by = std::move(delta.stopped_by);
   }
 
-  void time(Choice& choice, bool first, Clock::time_point now) {
+  void time(Choice& choice, bool first, const Mail& mail) {
+    const Clock::time_point now = last_token_ = mail.time;
     if (!first_token_) {
+      service_.metrics.queue_seconds.observe(seconds(mail.event.admitted - arrived_));
+      service_.metrics.prefill_seconds.observe(seconds(now - mail.event.admitted));
       first_token_ = now - arrived_;
       service_.metrics.first_token_seconds.observe(seconds(*first_token_));
     }
@@ -215,7 +241,6 @@ class Generation : public std::enable_shared_from_this<Generation> {
   }
 
   void interrupt(Interruption reason) {
-    constexpr int kClientClosedRequest = 499;
     const int status = reason == Interruption::client_left ? kClientClosedRequest : 503;
     fail(ApiError(status, "The server stopped before the reply was finished."), FinishReason::cancelled);
   }
@@ -238,6 +263,8 @@ class Generation : public std::enable_shared_from_this<Generation> {
     service_.metrics.request_seconds.observe(total);
     service_.metrics.prompt_tokens.observe(usage_.prompt_tokens);
     service_.metrics.generated_tokens.observe(usage_.completion_tokens);
+    service_.metrics.longest_choice_tokens.observe(std::ranges::max_element(choices_, {}, &Choice::tokens)->tokens);
+    if (first_token_) service_.metrics.decode_seconds.observe(seconds(last_token_ - arrived_ - *first_token_));
     std::array<char, 160> line{};
     std::snprintf(line.data(), line.size(), " %d %s prompt=%d cached=%d generated=%d first_token=%.3fs total=%.3fs",
                   status, name_of(outcome_), usage_.prompt_tokens, usage_.cached_tokens, usage_.completion_tokens,
@@ -255,15 +282,18 @@ class Generation : public std::enable_shared_from_this<Generation> {
   int min_tokens_;
   bool has_logprobs_;
   std::vector<Prompt> prompts_;
+  RequestId first_id_ = 0;  // the prompts' ids count up from it
   int unfinished_;
   std::vector<Choice> choices_;
   std::vector<Delta> totals_;
   Usage usage_;
   std::string events_;
   std::optional<Clock::duration> first_token_;
+  Clock::time_point last_token_;
   FinishReason outcome_ = FinishReason::stop;
   bool ended_ = false;
-  std::vector<Mail> reading_;
+  bool paused_ = false;
+  std::deque<Mail> unread_;
 
   std::mutex mutex_;
   std::vector<Mail> mailbox_;
@@ -273,6 +303,7 @@ class Generation : public std::enable_shared_from_this<Generation> {
 }  // namespace
 
 void generate(const Call& call, ReplyJob job, std::unique_ptr<Responder> responder) {
+  call.check_wanted();
   try {
     std::make_shared<Generation>(call, std::move(job), std::move(responder))->submit();
   } catch (const InvalidInput& error) {

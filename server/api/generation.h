@@ -9,6 +9,7 @@
 
 #include "scheduler/request.h"
 #include "server/api/endpoints.h"
+#include "server/chat/token_filter.h"
 
 namespace windlass {
 
@@ -51,7 +52,9 @@ struct ReplyJob {
   std::vector<Request> requests;  // one for each prompt, alike in all else
   TextOptions text;
   bool stream = false;
-  bool discard_output = false;  // only the prompt is wanted, and the engine generates at least one token
+  bool discard_output = false;                 // only the prompt is wanted, and the engine generates at least one token
+  std::shared_ptr<CompiledGrammar> grammar{};  // each choice has a constraint of its own, from either or both
+  std::shared_ptr<const TokenFilter> filter{};
 };
 
 // Submits the job and returns. Throws ApiError, with nothing sent, if the engine does not take it.

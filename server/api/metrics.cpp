@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <charconv>
 
+#include "server/api/service.h"
 #include "server/log.h"
 #include "server/text.h"
 
@@ -40,7 +41,9 @@ double share(std::int64_t part, std::int64_t whole) {
 }
 
 // Routers disagree on some names, so the older gpu_ ones are given too.
-std::string engine_metrics(const std::string& labels, const EngineCounters& now, const EngineLimits& limits) {
+std::string counts(const std::string& labels, const Service& service) {
+  const EngineCounters now = service.engine->counters();
+  const EngineLimits& limits = service.engine->limits();
   std::string text;
   const auto add = [&](const std::string& name, auto value, const char* help) {
     text += heading(name, name.ends_with("_total") ? "counter" : "gauge", help);
@@ -61,6 +64,9 @@ std::string engine_metrics(const std::string& labels, const EngineCounters& now,
   add("vllm:generation_tokens_total", now.generated_tokens, "Tokens generated.");
   add("windlass:steps_total", now.steps, "Steps run.");
   add("windlass:media_encoded_total", now.media_encoded, "Images and videos that went through the vision tower.");
+  add("windlass:requests_preparing", service.metrics.preparing.load(), "Requests that the engine does not have yet.");
+  add("windlass:prepared_media_bytes", service.media_memory->held(), "Images and videos held for the engine.");
+  add("windlass:grammars_compiled_total", service.grammars->compiled(), "Grammars and schemas compiled.");
   add("windlass:log_lines_dropped_total", dropped_log_lines(), "Log lines dropped because stderr was not being read.");
   const std::string pool = label("block_size", std::to_string(limits.page_size)) + ',' +
                            label("num_gpu_blocks", std::to_string(limits.pages));
@@ -95,12 +101,16 @@ Metrics::Metrics()
       inter_token_seconds(decades(5, 1000)),
       seconds_per_token(decades(5, 1000)),
       request_seconds(decades(6, 100)),
+      queue_seconds(decades(6, 1000)),
+      prefill_seconds(decades(6, 1000)),
+      decode_seconds(decades(6, 100)),
       prompt_tokens(decades(6, 1)),
-      generated_tokens(decades(5, 1)) {}
+      generated_tokens(decades(5, 1)),
+      longest_choice_tokens(decades(5, 1)) {}
 
-std::string Metrics::text(const std::string& model, const Engine& engine) const {
-  const std::string labels = label("model_name", model);
-  std::string text = engine_metrics(labels, engine.counters(), engine.limits());
+std::string Metrics::text(const Service& service) const {
+  const std::string labels = label("model_name", service.flags.served_names.front());
+  std::string text = counts(labels, service);
   text += heading("vllm:request_success_total", "counter", "Choices finished, by reason.");
   for (std::size_t reason = 0; reason < finished.size(); ++reason) {
     text += sample("vllm:request_success_total",
@@ -114,6 +124,10 @@ std::string Metrics::text(const std::string& model, const Engine& engine) const 
   add("vllm:inter_token_latency_seconds", inter_token_seconds, "Between a choice's tokens.");
   add("vllm:request_time_per_output_token_seconds", seconds_per_token, "A choice's mean time between tokens.");
   add("vllm:e2e_request_latency_seconds", request_seconds, "From a request's arrival to its end.");
+  add("vllm:request_queue_time_seconds", queue_seconds, "From a request's arrival until it first runs.");
+  add("vllm:request_prefill_time_seconds", prefill_seconds, "From when a request first runs to its first token.");
+  add("vllm:request_decode_time_seconds", decode_seconds, "From a request's first token to its last.");
+  add("vllm:request_max_num_generation_tokens", longest_choice_tokens, "The tokens of a request's longest choice.");
   add("vllm:request_prompt_tokens", prompt_tokens, "A request's prompt tokens.");
   add("vllm:request_generation_tokens", generated_tokens, "A request's generated tokens.");
   return text;

@@ -25,16 +25,23 @@ class Histogram {
 
 const char* name_of(FinishReason reason);
 
+struct Service;
+
 struct Metrics {
   Metrics();
-  std::string text(const std::string& model, const Engine& engine) const;
+  std::string text(const Service& service) const;
 
   Histogram first_token_seconds;
   Histogram inter_token_seconds;
   Histogram seconds_per_token;
   Histogram request_seconds;
+  Histogram queue_seconds;
+  Histogram prefill_seconds;
+  Histogram decode_seconds;
   Histogram prompt_tokens;
   Histogram generated_tokens;
+  Histogram longest_choice_tokens;
+  std::atomic<std::int64_t> preparing = 0;
   std::array<std::atomic<std::int64_t>, 4> finished{};  // by FinishReason
 };
 

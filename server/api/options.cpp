@@ -1,9 +1,8 @@
 #include "server/api/options.h"
 
 #include <algorithm>
-#include <charconv>
-#include <map>
-#include <random>
+
+#include "server/api/sampling_fields.h"
 
 namespace windlass {
 namespace {
@@ -12,43 +11,7 @@ constexpr std::size_t kMaxStops = 256;
 constexpr std::size_t kMaxStopBytes = 1024;
 constexpr std::size_t kMaxChoiceWords = 1 << 16;
 constexpr std::size_t kMaxGrammarBytes = 1 << 20;
-
-std::vector<TokenBias> read_logit_bias(const Field& field, int vocabulary) {
-  if (!field) return {};
-  if (field.object().size() > kMaxTokenBiases)
-    field.fail("may have at most " + std::to_string(kMaxTokenBiases) + " keys");
-  std::map<TokenId, float> by_token;
-  for (const auto& member : field.object().items()) {
-    const std::string& key = member.key();
-    TokenId token = -1;
-    if (std::from_chars(key.data(), key.data() + key.size(), token).ptr != key.data() + key.size() || token < 0 ||
-        token >= vocabulary) {
-      field.fail("has the key " + quote(key) + ", but token ids run from 0 to " + std::to_string(vocabulary - 1));
-    }
-    by_token[token] = field[key.c_str()].number(-100, 100).value_or(0);
-  }
-  std::vector<TokenBias> biases;
-  biases.reserve(by_token.size());
-  for (const auto& [token, bias] : by_token) biases.push_back({token, bias});
-  return biases;
-}
-
-SamplingParams read_sampling(const Field& body, const ModelInfo& model) {
-  // Below these, a temperature is greedy and a nucleus is one token, and dividing by less could overflow.
-  constexpr float kColdest = 1e-6F;
-  constexpr float kSmallestNucleus = 1e-9F;
-  const SamplingDefaults& defaults = model.sampling;
-  const float temperature = body["temperature"].number(0, 2).value_or(defaults.temperature);
-  return {.temperature = temperature < kColdest ? 0 : temperature,
-          .top_p = std::max(body["top_p"].number(0, 1).value_or(defaults.top_p), kSmallestNucleus),
-          .top_k = std::max(body["top_k"].integer(-1).value_or(defaults.top_k), 0),
-          .min_p = body["min_p"].number(0, 1).value_or(defaults.min_p),
-          .repetition_penalty = body["repetition_penalty"].number(0.01, 100).value_or(defaults.repetition_penalty),
-          .frequency_penalty = body["frequency_penalty"].number(-2, 2).value_or(0),
-          .presence_penalty = body["presence_penalty"].number(-2, 2).value_or(0),
-          .logit_bias = read_logit_bias(body["logit_bias"], model.vocabulary),
-          .seed = read_seed(body["seed"])};
-}
+constexpr int kMaxTokensToTruncate = 1 << 20;
 
 std::vector<std::string> read_stops(const Field& field) {
   std::vector<std::string> stops;
@@ -92,19 +55,11 @@ OutputFormat choice_format(const Field& field) {
 
 }  // namespace
 
-std::uint64_t read_seed(const Field& seed) {
-  if (seed && !seed.json().is_number_integer()) seed.fail("must be a 64-bit integer");
-  if (seed && (seed.json().is_number_unsigned() || seed.json() != -1)) return seed.json().get<std::uint64_t>();
-  thread_local std::mt19937_64 generator{std::random_device()()};
-  return generator();
-}
-
 ReplyJob read_job(const Call& call) {
   const Field& body = call.body;
   const Service& service = call.service;
-  body.refuse({"use_beam_search", "truncate_prompt_tokens", "allowed_token_ids", "bad_words", "logits_processors",
-               "mm_processor_kwargs", "prompt_embeds"});
-  Request request{.sampling = read_sampling(body, service.info()),
+  body.refuse({"use_beam_search", "logits_processors", "prompt_embeds"});
+  Request request{.sampling = read_sampling(call),
                   .choices = body["n"].integer(1, service.flags.max_choices).value_or(1),
                   .min_tokens = body["min_tokens"].integer(0).value_or(0),
                   .prompt_top_logprobs = body["prompt_logprobs"].integer(0, kMaxTopLogprobs),
@@ -116,19 +71,52 @@ ReplyJob read_job(const Call& call) {
           .text = {.stops = read_stops(body["stop"]),
                    .include_stop = body["include_stop_str_in_output"].flag_or(false),
                    .skip_special_tokens = body["skip_special_tokens"].flag_or(true)},
-          .stream = body["stream"].flag_or(false)};
+          .stream = body["stream"].flag_or(false),
+          .filter = read_token_filter(call)};
 }
 
 void read_max_tokens(const Field& limit, int absent, const Call& call, Request& request) {
-  request.max_tokens = limit.integer(1).value_or(absent);
+  request.max_tokens =
+      std::min(limit.integer(1).value_or(absent), call.service.defaults.max_tokens.value_or(INT32_MAX));
   if (request.min_tokens > request.max_tokens) call.body["min_tokens"].fail("must not exceed the token limit");
 }
 
-std::vector<TokenId> encode_text(const Field& source, std::string_view text, TextKind kind, const Service& service) {
+std::vector<TokenId> encode_text(const Field& source, std::string_view text, TextKind kind, const Call& call) {
+  const Service& service = call.service;
+  const int most = std::max(service.max_model_len(), call.body["truncate_prompt_tokens"] ? kMaxTokensToTruncate : 0);
   if (!service.tokenizer.exists()) source.fail("is text, but the model has no tokenizer; send token ids");
-  std::optional<std::vector<TokenId>> tokens = service.tokenizer.encode(text, kind, service.max_model_len());
-  if (!tokens) fail_too_long(source, "more than " + std::to_string(service.max_model_len()), service);
+  std::optional<std::vector<TokenId>> tokens = service.tokenizer.encode(text, kind, most);
+  if (!tokens) fail_too_long(source, "more than " + std::to_string(most), service);
   return std::move(*tokens);
+}
+
+bool truncate_prompt(const Call& call, Request& request) {
+  const Field field = call.body["truncate_prompt_tokens"];
+  const std::optional<int> asked = field.integer(-1);
+  if (!asked) return false;
+  if (*asked == 0) field.fail("must be -1, or at least 1");
+  const int context = call.service.max_model_len();
+  const int kept = *asked > 0 ? *asked : context - (request.max_tokens < context ? request.max_tokens : 1);
+  const Field side = call.body["truncation_side"];
+  const bool keeps_start = side && side.one_of({"left", "right"}) == "right";
+  const auto size = static_cast<int>(request.prompt.size());
+  if (size <= kept) return false;
+
+  const int first = keeps_start ? 0 : size - kept;
+  request.prompt = {request.prompt.begin() + first, request.prompt.begin() + first + kept};
+  const auto is_outside = [&](const MediaSpan& span) {
+    return span.offset + span.grid.tokens() <= 0 || span.offset >= kept;
+  };
+  for (std::size_t index = 0; index < request.media.size(); ++index) {
+    MediaSpan& span = request.media[index];
+    span.offset -= first;
+    const bool is_cut = !is_outside(span) && (span.offset < 0 || span.offset + span.grid.tokens() > kept);
+    if (is_cut || (span.first_row > 0 && is_outside(span) != is_outside(request.media[index - 1]))) {
+      field.fail("would cut through an image or video");
+    }
+  }
+  std::erase_if(request.media, is_outside);
+  return true;
 }
 
 void check_prompt_size(const Field& source, std::size_t tokens, const Service& service) {
@@ -166,12 +154,15 @@ std::optional<OutputFormat> read_output_format(const Field& body, const Service&
   return formats.empty() ? std::nullopt : std::optional(formats.front());
 }
 
-void constrain(Request& request, const std::string& grammar, const Field& source, Service& service) {
+void constrain(ReplyJob& job, const std::string& grammar, const Field& source, const Call& call) {
+  Service& service = call.service;
+  Request& request = job.requests.front();
+  call.check_wanted();
   if (!service.tokenizer.exists()) source.fail("needs a tokenizer, and the model has none");
   if (request.min_tokens > 0) source.fail("cannot be combined with 'min_tokens'");
   if (grammar.size() > kMaxGrammarBytes) source.fail("is over the limit of 1 MiB for a grammar");
   try {
-    request.constraints = service.grammars->compile(grammar, request.choices);
+    job.grammar = service.grammars->compile(grammar);
   } catch (const ffi::Error& error) {
     source.fail("cannot be enforced: " + std::string(error.what()).substr(0, 600));
   }

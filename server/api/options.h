@@ -8,9 +8,6 @@
 
 namespace windlass {
 
-// A fresh one each time if the field is absent or -1.
-std::uint64_t read_seed(const Field& seed);
-
 // Sampling, stops and streaming. The job has one request, with no prompt and no token limit.
 ReplyJob read_job(const Call& call);
 
@@ -18,7 +15,9 @@ ReplyJob read_job(const Call& call);
 void read_max_tokens(const Field& limit, int absent, const Call& call, Request& request);
 
 // `source` is the field to blame.
-std::vector<TokenId> encode_text(const Field& source, std::string_view text, TextKind kind, const Service& service);
+std::vector<TokenId> encode_text(const Field& source, std::string_view text, TextKind kind, const Call& call);
+// As `truncate_prompt_tokens` asks, once the request has its token limit. True if any were cut.
+bool truncate_prompt(const Call& call, Request& request);
 // Fails unless a prompt of this size leaves room for a token.
 void check_prompt_size(const Field& source, std::size_t tokens, const Service& service);
 
@@ -33,7 +32,7 @@ std::optional<OutputFormat> read_response_format(const Field& format, const Serv
 // From `response_format` or `structured_outputs`.
 std::optional<OutputFormat> read_output_format(const Field& body, const Service& service);
 
-// `grammar` is a result of reply_grammar.
-void constrain(Request& request, const std::string& grammar, const Field& source, Service& service);
+// `grammar` is a result of reply_grammar. The job has one request so far.
+void constrain(ReplyJob& job, const std::string& grammar, const Field& source, const Call& call);
 
 }  // namespace windlass

@@ -32,7 +32,7 @@ std::string percent_decode(std::string_view text) {
 }
 
 HttpResponse metrics(const Service& service, std::string_view /*path*/) {
-  return {200, service.metrics.text(service.flags.served_names.front(), *service.engine), "text/plain; version=0.0.4"};
+  return {200, service.metrics.text(service), "text/plain; version=0.0.4"};
 }
 
 HttpResponse one_model(const Service& service, std::string_view path) {

@@ -3,9 +3,10 @@
 #include <algorithm>
 #include <ctime>
 #include <future>
+#include <random>
 
+#include "server/api/sampling_fields.h"
 #include "server/chat/chat_template.h"
-#include "server/hub/hub.h"
 #include "server/log.h"
 #include "server/text.h"
 
@@ -17,6 +18,26 @@ namespace fs = std::filesystem;
 // Requests that arrive together pass through the workers before the engine can say whether they must wait.
 constexpr std::size_t kArrivalBurst = 1024;
 constexpr int kDownloadThreads = 16;
+// Prepared media stay on the host while their request runs, and a GPU runs many more requests at once.
+constexpr std::size_t kPreparedMediaOnHost = std::size_t{512} << 20;
+constexpr std::size_t kPreparedMediaForGpu = std::size_t{2} << 30;
+
+std::size_t default_media_bytes(const Backend& backend) {
+  return backend.device().uses_host_memory ? std::min(kPreparedMediaOnHost, backend.memory().total / 8)
+                                           : kPreparedMediaForGpu;
+}
+
+std::uint64_t first_seed(std::optional<std::int64_t> given) {
+  return std::mt19937_64(given ? *given : std::random_device()())();
+}
+
+fs::path find_tokenizer(const ServiceFlags& flags, const fs::path& model_folder) {
+  if (flags.tokenizer.empty() && flags.tokenizer_revision.empty()) return model_folder;
+  HubQuery query = flags.model.hub;
+  query.revision = flags.tokenizer_revision.empty() ? "main" : flags.tokenizer_revision;
+  query.weights = false;
+  return find_model(flags.tokenizer.empty() ? flags.model.model : flags.tokenizer, query);
+}
 
 Tokenizer load_tokenizer(const fs::path& folder, const ServiceFlags& flags) {
   if (exists(folder / "tokenizer.json")) return Tokenizer(folder);
@@ -44,13 +65,17 @@ std::optional<std::string> template_source(const std::string& flag, const fs::pa
   return source ? source : find_chat_template(model);
 }
 
-std::unique_ptr<ChatTemplate> compile_template(const std::string& source, Tokenizer& tokenizer, const Processor* processor) {
+std::unique_ptr<ChatTemplate> compile_template(const std::string& source, Tokenizer& tokenizer,
+                                               const Processor* processor, const ServiceFlags& flags) {
   MediaMarkers markers;
   if (processor != nullptr) markers = {std::string(processor->image_marker()), std::string(processor->video_marker())};
   tokenizer.reserve(markers.image);
   tokenizer.reserve(markers.video);
   try {
-    return std::make_unique<ChatTemplate>(source, tokenizer, std::move(markers));
+    auto compiled = std::make_unique<ChatTemplate>(source, tokenizer, std::move(markers),
+                                                   named_reply_format(flags.tool_call_parser, flags.reasoning_parser));
+    if (!flags.template_kwargs.empty()) compiled->default_variables() = parse_json(flags.template_kwargs);
+    return compiled;
   } catch (const ffi::Error& error) {
     throw std::runtime_error(std::string("the chat template does not compile: ") + error.what());
   }
@@ -62,25 +87,28 @@ Service::Service(ServiceFlags given)
     : flags(std::move(given)),
       created(std::time(nullptr)),
       media_access(flags.media_domains, flags.media_folder),
-      decoders(share_of_cores(2, 8)),
+      next_seed(first_seed(flags.seed)),
       light_work(share_of_cores(2, 8), flags.model.engine.max_queued_requests + kArrivalBurst),
       heavy_work(share_of_cores(2, 8), flags.model.engine.max_queued_requests),
+      media_work(share_of_cores(2, 8), flags.model.engine.max_queued_requests),
       download_work(media_access.has_domains() ? kDownloadThreads : 0, flags.model.engine.max_queued_requests) {
   if (flags.served_names.empty()) flags.served_names = {flags.model.model};
   const fs::path folder = resolve_model(flags.model);
-  const fs::path tokenizer_folder = flags.tokenizer.empty() ? folder : find_model(flags.tokenizer, {.weights = false});
+  const fs::path tokenizer_folder = find_tokenizer(flags, folder);
   auto loading = std::async(std::launch::async, [&] { return load_tokenizer(tokenizer_folder, flags); });
 
   ModelOptions options = flags.model.loading;
   options.max_media_tokens = flags.model.engine.max_model_len.value_or(0);
   model = load_model(folder, options);
   std::unique_ptr<Backend> backend = make_backend(flags.model.device);
+  defaults = read_generation_defaults(flags, info());
+  media_memory.emplace(share_of_cores(2, 8), flags.media.max_prepared_bytes.value_or(default_media_bytes(*backend)));
 
   tokenizer = loading.get();
   eos_tokens = merge_eos_tokens(info(), tokenizer);
   grammars = std::make_unique<GrammarCompiler>(tokenizer, info().vocabulary, eos_tokens);
   if (auto source = template_source(flags.chat_template, tokenizer_folder, folder); source && tokenizer.exists()) {
-    chat_template = compile_template(*source, tokenizer, model->processor().get());
+    chat_template = compile_template(*source, tokenizer, model->processor().get(), flags);
   }
 
   EngineOptions engine_options = flags.model.engine;

@@ -12,6 +12,7 @@
 #include "server/chat/tokenizer.h"
 #include "server/media/access.h"
 #include "server/media/decode.h"
+#include "server/media/memory.h"
 #include "server/model_flags.h"
 
 namespace windlass {
@@ -21,13 +22,27 @@ class ChatTemplate;
 struct ServiceFlags {
   ModelFlags model;
   std::vector<std::string> served_names;
-  std::string tokenizer;      // a folder or a Hugging Face name; empty means the model's
-  std::string chat_template;  // a file, or the template itself
+  std::string tokenizer;  // a folder or a Hugging Face name; empty means the model's
+  std::string tokenizer_revision;
+  std::string chat_template;    // a file, or the template itself
+  std::string template_kwargs;  // a JSON object, or empty
+  std::string tool_call_parser;
+  std::string reasoning_parser;
+  std::optional<std::int64_t> seed;
+  std::string generation_config = "auto";
+  std::string generation_overrides;  // a JSON object, or empty
+  bool always_include_usage = false;
+  bool tokens_as_ids = false;
   int max_choices = 128;
   int max_json_depth = 128;
   MediaLimits media;
   std::vector<std::string> media_domains;
   std::string media_folder;
+};
+
+struct GenerationDefaults {
+  SamplingParams sampling;
+  std::optional<int> max_tokens;  // no request gets more
 };
 
 // Members are destroyed last to first, each before those that it uses.
@@ -45,15 +60,17 @@ struct Service {
   std::unique_ptr<Model> model;
   Tokenizer tokenizer;
   std::vector<TokenId> eos_tokens;
+  GenerationDefaults defaults;
+  std::atomic<std::uint64_t> next_seed;         // a draw hashes its seed, so consecutive ones are independent
   std::unique_ptr<ChatTemplate> chat_template;  // null if the model has none
   std::unique_ptr<GrammarCompiler> grammars;
   Metrics metrics;
+  std::optional<MediaMemory> media_memory;
   std::unique_ptr<Engine> engine;
-  // Bounds the pictures that are in memory at full size, whichever threads decode them.
-  Places decoders;
   // Requests are read, rendered and tokenized here. Text never waits for media, nor media for a slow host.
   WorkerPool light_work;
   WorkerPool heavy_work;
+  WorkerPool media_work;
   WorkerPool download_work;
 };
 

@@ -77,13 +77,16 @@ std::optional<std::string> find_chat_template(const std::filesystem::path& folde
   return std::nullopt;
 }
 
-ChatTemplate::ChatTemplate(std::string_view source, const Tokenizer& tokenizer, MediaMarkers markers)
+ChatTemplate::ChatTemplate(std::string_view source, const Tokenizer& tokenizer, MediaMarkers markers, ReplyFormat told)
     : source_(as_unix_text(source)),
       tokenizer_(&tokenizer),
       markers_(std::move(markers)),
       compiled_(ffi::call(ffi::wl_template_new, ffi::in(without_generation_tags(source_)), format_now),
                 ffi::wl_template_free) {
   probe();
+  reply_format_ = told.tools.value_or(tool_format_);
+  thinks_ = thinks_ || told.thinks;
+  takes_tools_ = takes_tools_ || (told.tools && shows_tools_);
 }
 
 // Learns what the template understands by trying it, so that no model needs a flag.
@@ -98,9 +101,10 @@ void ChatTemplate::probe() {
                                      "parameters": {"type": "object", "properties": {}}}}])";
   const std::string with_tools = try_apply(R"([{"role": "user", "content": "a"}])", kTools);
   const std::string in_message = std::string(R"([{"role": "system", "content": "", "tools": )") + kTools + "}]";
-  if (contains(with_tools, "PROBE") && contains(with_tools, kCallOpen) && contains(with_tools, "\"arguments\"")) {
+  shows_tools_ = contains(with_tools, "PROBE");
+  if (shows_tools_ && contains(with_tools, kCallOpen) && contains(with_tools, "\"arguments\"")) {
     takes_tools_ = true;
-  } else if (contains(with_tools, "PROBE") && contains(source_, R"("parameters": )")) {
+  } else if (shows_tools_ && contains(source_, R"("parameters": )")) {
     takes_tools_ = true;
     tool_format_ = ToolFormat::bare_json;
   } else if (contains(source_, "metadata") && contains(try_apply(in_message.c_str()), "PROBE")) {
@@ -146,7 +150,7 @@ std::string ChatTemplate::render(Conversation conversation) const {
   if (tool_format_ == ToolFormat::named_line) {
     move_tools_into_messages(conversation);
   } else if (!takes_tools_) {
-    describe_tools_in_text(conversation);
+    describe_tools_in_text(conversation, reply_format_);
   } else if (tool_format_ == ToolFormat::bare_json) {
     give_each_call_a_message(conversation);
   }
@@ -161,7 +165,7 @@ std::string ChatTemplate::render(Conversation conversation) const {
 }
 
 ReplySyntax ChatTemplate::syntax_after(std::string_view prompt) const {
-  ReplySyntax syntax{.tool_format = tool_format_};
+  ReplySyntax syntax{.tool_format = reply_format_};
   if (!takes_tools_) syntax.call_separator = kDescribedCallSeparator;
   if (thinks_ && !trim_right(prompt).ends_with(kThinkClose)) {
     syntax.thinking = trim_right(prompt).ends_with(kThinkOpen) ? Thinking::begun : Thinking::possible;

@@ -33,12 +33,14 @@ std::optional<std::string> find_chat_template(const std::filesystem::path& folde
 class ChatTemplate {
  public:
   // Throws ffi::Error if the source does not compile. The tokenizer outlives the template.
-  ChatTemplate(std::string_view source, const Tokenizer& tokenizer, MediaMarkers markers = {});
+  ChatTemplate(std::string_view source, const Tokenizer& tokenizer, MediaMarkers markers = {}, ReplyFormat told = {});
 
   // For TextKind::guarded. Throws ffi::Error if the template refuses the conversation.
   std::string render(Conversation conversation) const;
 
   const std::string& source() const { return source_; }
+  // For conversations that do not set them.
+  Json& default_variables() { return default_variables_; }
   // With no tools named yet.
   ReplySyntax syntax_after(std::string_view prompt) const;
 
@@ -51,12 +53,15 @@ class ChatTemplate {
   std::string source_;
   const Tokenizer* tokenizer_;
   MediaMarkers markers_;
+  Json default_variables_ = Json::object();
   ffi::Owned<ffi::Template> compiled_;
   bool takes_strings_ = true;
   bool takes_parts_ = false;
-  bool takes_tools_ = false;
+  bool shows_tools_ = false;
+  bool takes_tools_ = false;  // it also asks for calls in a format that is known
   bool thinks_ = false;
-  ToolFormat tool_format_ = ToolFormat::tagged;
+  ToolFormat tool_format_ = ToolFormat::tagged;  // as the template writes calls
+  ToolFormat reply_format_ = ToolFormat::tagged;
 };
 
 }  // namespace windlass

@@ -1,80 +1,156 @@
 #include "server/chat/constraint.h"
 
 #include <algorithm>
+#include <ctime>
 
 #include "graph/dtype.h"
 #include "server/log.h"
 
 namespace windlass {
+
+struct CompiledGrammar {
+  ffi::Owned<ffi::Matcher> matcher;
+  std::vector<std::uint32_t> first_mask;
+  std::mutex mutex;  // guards `matcher`
+  std::atomic<bool> last_mask_was_costly = false;
+};
+
 namespace {
 
-constexpr std::size_t kMaxWaitingMasks = 4096;
+using Clock = std::chrono::steady_clock;
+using std::chrono::milliseconds;
 
-// A worker usually has the mask ready. If none has started on it, the engine computes it rather than wait.
+constexpr std::size_t kKeptGrammars = 32;
+constexpr std::size_t kKeptGrammarBytes = 2 << 20;  // of their text; a compiled one is many times that
+// A constraint is slow once a step has waited this long for it, and until this many masks in a row have taken less.
+constexpr milliseconds kNoticeable{1};
+constexpr int kQuickMasksToRecover = 16;
+constexpr milliseconds kCostly{10};
+
+// A mask is not slow just because its thread had no core.
+std::chrono::nanoseconds thread_time() {
+  timespec now{};
+  clock_gettime(CLOCK_THREAD_CPUTIME_ID, &now);
+  return std::chrono::seconds(now.tv_sec) + std::chrono::nanoseconds(now.tv_nsec);
+}
+
+// The engine gives a token only after it has used the mask, so one worker at most has the matcher, with no lock held.
 class GrammarConstraint : public TokenConstraint, public std::enable_shared_from_this<GrammarConstraint> {
  public:
-  GrammarConstraint(const ffi::Matcher* matcher, std::vector<std::uint32_t> first_mask, WorkerPool& maskers)
-      : matcher_(ffi::wl_matcher_clone(matcher), ffi::wl_matcher_free),
-        mask_(std::move(first_mask)),
-        maskers_(maskers) {}
+  GrammarConstraint(std::shared_ptr<CompiledGrammar> grammar, WorkerPool& quick_maskers, WorkerPool& slow_maskers)
+      : grammar_(std::move(grammar)),
+        mask_(grammar_->first_mask),
+        quick_maskers_(quick_maskers),
+        slow_maskers_(slow_maskers),
+        slow_for_(grammar_->last_mask_was_costly ? kQuickMasksToRecover : 0) {}
 
   void advance(TokenId token) override {
-    {
-      const std::lock_guard lock(mutex_);
-      unread_.push_back(token);
-    }
-    maskers_.try_post([weak = weak_from_this()] {
-      if (const auto self = weak.lock()) self->mask();
+    has_mask_ = false;
+    is_late_ = false;
+    (grammar_->last_mask_was_costly ? slow_maskers_ : quick_maskers_).try_post([weak = weak_from_this(), token] {
+      if (const auto self = weak.lock()) self->compute_mask(token);
     });
   }
 
-  std::span<const std::uint32_t> mask() override {
-    const std::lock_guard lock(mutex_);
-    if (unread_.empty() || mask_.empty()) return mask_;
-    const std::size_t words = mask_.size();
-    mask_.clear();
-    try {
-      ffi::call(ffi::wl_matcher_step, matcher_.get(), ffi::in(unread_), ffi::out(mask_));
-      mask_.resize(words);
-    } catch (const ffi::Error& error) {
-      log_warning(std::string("A grammar failed: ") + error.what());
-    }
-    unread_.clear();
-    return mask_;
+  bool has_mask() const override { return has_mask_; }
+  bool is_slow() const override { return slow_for_ > 0; }
+  std::span<const std::uint32_t> mask() override { return mask_; }
+
+  bool wait_for_mask(Clock::time_point deadline) override {
+    if (has_mask_) return true;
+    if (is_late_) return false;  // the step behind the one that it was late for
+    const Clock::time_point began = Clock::now();
+    std::unique_lock lock(mutex_);
+    const bool in_time = computed_.wait_until(lock, deadline, [this] { return has_mask_.load(); });
+    is_late_ = !in_time;
+    if (is_late_ || (Clock::now() - began > kNoticeable && cost_ > kNoticeable)) slow_for_ = kQuickMasksToRecover;
+    return in_time;
   }
 
  private:
-  ffi::Owned<ffi::Matcher> matcher_;
+  void compute_mask(TokenId token) {
+    if (!matcher_) {
+      const std::lock_guard lock(grammar_->mutex);
+      matcher_.reset(ffi::wl_matcher_clone(grammar_->matcher.get()));
+    }
+    const std::chrono::nanoseconds began = thread_time();
+    words_.clear();
+    try {
+      ffi::call(ffi::wl_matcher_step, matcher_.get(), ffi::Slice{&token, 1}, ffi::out(words_));
+      words_.resize(grammar_->first_mask.size());
+    } catch (const ffi::Error& error) {
+      log_warning(std::string("A grammar failed: ") + error.what());
+    }
+    const std::lock_guard lock(mutex_);
+    cost_ = thread_time() - began;
+    grammar_->last_mask_was_costly = cost_ > kCostly;
+    if (is_slow()) slow_for_ = cost_ > kNoticeable ? kQuickMasksToRecover : slow_for_ - 1;
+    mask_ = words_;
+    has_mask_ = true;
+    computed_.notify_one();
+  }
+
+  std::shared_ptr<CompiledGrammar> grammar_;
+  ffi::Owned<ffi::Matcher> matcher_{nullptr, ffi::wl_matcher_free};
+  std::vector<std::uint32_t> words_;
+  std::span<const std::uint32_t> mask_;
+  WorkerPool& quick_maskers_;
+  WorkerPool& slow_maskers_;
+  bool is_late_ = false;
+
   std::mutex mutex_;
-  std::vector<TokenId> unread_;
-  std::vector<std::uint32_t> mask_;
-  WorkerPool& maskers_;
+  std::condition_variable computed_;
+  std::chrono::nanoseconds cost_{};
+  std::atomic<bool> has_mask_ = true;
+  std::atomic<int> slow_for_;
 };
 
 }  // namespace
 
+// A sequence waits for one mask at a time, which bounds the workers' queues.
 GrammarCompiler::GrammarCompiler(const Tokenizer& tokenizer, int vocabulary, std::vector<TokenId> eos_tokens)
     : tokenizer_(tokenizer),
       vocabulary_(vocabulary),
       eos_tokens_(std::move(eos_tokens)),
-      maskers_(share_of_cores(1, 8), kMaxWaitingMasks) {}
+      quick_maskers_(share_of_cores(2, 8), SIZE_MAX),
+      slow_maskers_(share_of_cores(1, 8), SIZE_MAX) {}
 
 const ffi::Factory* GrammarCompiler::factory() {
-  const std::lock_guard lock(mutex_);
+  const std::lock_guard lock(factory_mutex_);
   if (!factory_) factory_.reset(ffi::call(ffi::wl_factory_new, tokenizer_.handle(), vocabulary_, ffi::in(eos_tokens_)));
   return factory_.get();
 }
 
-std::vector<std::shared_ptr<TokenConstraint>> GrammarCompiler::compile(const std::string& grammar, int choices) {
-  const ffi::Owned<ffi::Matcher> matcher(ffi::call(ffi::wl_matcher_new, factory(), ffi::in(grammar)),
-                                         ffi::wl_matcher_free);
+std::shared_ptr<CompiledGrammar> GrammarCompiler::compile_anew(const std::string& grammar) {
+  ++compiled_;
+  ffi::Owned<ffi::Matcher> matcher(ffi::call(ffi::wl_matcher_new, factory(), ffi::in(grammar)), ffi::wl_matcher_free);
   std::vector<std::uint32_t> mask;
   ffi::call(ffi::wl_matcher_step, matcher.get(), ffi::Slice{}, ffi::out(mask));
   mask.resize(ceil_div(vocabulary_, 32));
   if (std::ranges::all_of(mask, [](std::uint32_t word) { return word == 0; })) throw ffi::Error("no text matches it");
-  std::vector<std::shared_ptr<TokenConstraint>> constraints(choices);
-  for (auto& constraint : constraints) constraint = std::make_shared<GrammarConstraint>(matcher.get(), mask, maskers_);
-  return constraints;
+  return std::shared_ptr<CompiledGrammar>(new CompiledGrammar{std::move(matcher), std::move(mask)});
+}
+
+std::shared_ptr<CompiledGrammar> GrammarCompiler::compile(const std::string& grammar) {
+  std::unique_lock lock(kept_mutex_);
+  if (const auto found = std::ranges::find(kept_, grammar, &Kept::grammar); found != kept_.end()) {
+    kept_.splice(kept_.begin(), kept_, found);
+  } else {
+    kept_.push_front({grammar, std::async(std::launch::deferred, &GrammarCompiler::compile_anew, this, grammar)});
+  }
+  const auto compiled = kept_.front().compiled;
+  std::size_t count = 0;
+  std::size_t bytes = 0;
+  kept_.remove_if([&](const Kept& kept) {
+    bytes += kept.grammar.size();
+    return ++count > kKeptGrammars || bytes > kKeptGrammarBytes;
+  });
+  lock.unlock();
+  return compiled.get();
+}
+
+std::shared_ptr<TokenConstraint> GrammarCompiler::start(std::shared_ptr<CompiledGrammar> grammar) {
+  return std::make_shared<GrammarConstraint>(std::move(grammar), quick_maskers_, slow_maskers_);
 }
 
 }  // namespace windlass

@@ -1,6 +1,9 @@
 // Compiles grammars into the constraints that the engine samples under. Thread-safe.
 #pragma once
 
+#include <atomic>
+#include <future>
+#include <list>
 #include <memory>
 #include <mutex>
 #include <string>
@@ -12,24 +15,42 @@
 
 namespace windlass {
 
+struct CompiledGrammar;
+
 // The tokenizer outlives it, and it outlives any use of its constraints.
 class GrammarCompiler {
  public:
   GrammarCompiler(const Tokenizer& tokenizer, int vocabulary, std::vector<TokenId> eos_tokens);
 
-  // Takes the result of reply_grammar. Throws ffi::Error if it is malformed or nothing matches it.
-  std::vector<std::shared_ptr<TokenConstraint>> compile(const std::string& grammar, int choices);
+  // Takes the result of reply_grammar. The latest are kept, and callers with the same one share the work. Throws
+  // ffi::Error if it is malformed or nothing matches it.
+  std::shared_ptr<CompiledGrammar> compile(const std::string& grammar);
+  // For one choice. Cheap: it copies the grammar's state only when it has a token.
+  std::shared_ptr<TokenConstraint> start(std::shared_ptr<CompiledGrammar> grammar);
+
+  std::int64_t compiled() const { return compiled_; }
 
  private:
+  struct Kept {
+    std::string grammar;
+    std::shared_future<std::shared_ptr<CompiledGrammar>> compiled;
+  };
+
   // Indexing the vocabulary takes time and memory that most servers never need, so the first grammar does it.
   const ffi::Factory* factory();
+  std::shared_ptr<CompiledGrammar> compile_anew(const std::string& grammar);
 
   const Tokenizer& tokenizer_;
   int vocabulary_;
   std::vector<TokenId> eos_tokens_;
-  std::mutex mutex_;
+  std::mutex factory_mutex_;
   ffi::Owned<ffi::Factory> factory_{nullptr, ffi::wl_factory_free};
-  WorkerPool maskers_;
+  std::mutex kept_mutex_;
+  std::list<Kept> kept_;  // the latest first
+  std::atomic<std::int64_t> compiled_ = 0;
+  // Quick masks never queue behind slow ones.
+  WorkerPool quick_maskers_;
+  WorkerPool slow_maskers_;
 };
 
 }  // namespace windlass

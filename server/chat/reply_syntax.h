@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -24,6 +25,19 @@ enum class Thinking : std::uint8_t {
   possible,  // the reply may open a think block
   begun,     // the prompt has opened one
 };
+
+// What --tool-call-parser and --reasoning-parser take: vLLM's names, where it has one for the format.
+std::vector<std::string> tool_parser_names();
+std::vector<std::string> reasoning_parser_names();
+
+// What a server has been told of its model's replies, which outranks what the chat template shows.
+struct ReplyFormat {
+  std::optional<ToolFormat> tools;
+  bool thinks = false;
+};
+
+// Each name is one of those above, or empty.
+ReplyFormat named_reply_format(const std::string& tool_parser, const std::string& reasoning_parser);
 
 struct ReplySyntax {
   Thinking thinking = Thinking::never;

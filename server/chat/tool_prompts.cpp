@@ -17,16 +17,21 @@ void append_paragraph(Json& content, const std::string& text, const char* separa
   append_text(content, is_blank(content) ? text : separator + text);
 }
 
-std::string tagged_call(const Json& name, const std::string& arguments) {
+std::string written_call(const Json& name, const std::string& arguments, ToolFormat format) {
+  switch (format) {
+    case ToolFormat::named_line: return name.get<std::string>() + '\n' + arguments;
+    case ToolFormat::bare_json: return "{\"name\": " + dump(name) + ", \"parameters\": " + arguments + '}';
+    case ToolFormat::tagged: break;
+  }
   return std::string(kCallOpen) + "\n{\"name\": " + dump(name) + ", \"arguments\": " + arguments + "}\n" +
          std::string(kCallClose);
 }
 
-std::string describe(const Json& tools) {
+std::string describe(const Json& tools, ToolFormat format) {
   std::string text = "You can call these functions:\n";
   for (const Json& tool : tools) text += dump(tool.at("function")) + '\n';
   return text + "\nTo call one, write its name and its arguments in exactly this form:\n" +
-         tagged_call("function_name", R"({"argument_name": "value"})") +
+         written_call("function_name", R"({"argument_name": "value"})", format) +
          "\nTo call several, write the calls with nothing between them. "
          "Each result comes back between <tool_response> and </tool_response>. "
          "If no function is needed, answer directly.";
@@ -55,7 +60,7 @@ void append_text(Json& content, std::string_view text) {
   (content.is_string() ? content : content.back()["text"]).get_ref<std::string&>() += text;
 }
 
-void describe_tools_in_text(Conversation& conversation) {
+void describe_tools_in_text(Conversation& conversation, ToolFormat format) {
   Json messages = Json::array();
   bool follows_result = false;
   for (Json& original : conversation.messages) {
@@ -64,7 +69,7 @@ void describe_tools_in_text(Conversation& conversation) {
     for (const Json& call : take_calls(original)) {
       const Json& function = call.at("function");
       if (!calls.empty()) calls += kDescribedCallSeparator;
-      calls += tagged_call(function.at("name"), dump(function.at("arguments")));
+      calls += written_call(function.at("name"), dump(function.at("arguments")), format);
     }
     if (!calls.empty()) append_paragraph(original["content"], calls, "\n");
     is_result ? add_result(messages, original["content"], follows_result) : messages.push_back(std::move(original));
@@ -72,7 +77,7 @@ void describe_tools_in_text(Conversation& conversation) {
   }
   if (!conversation.tools.empty()) {
     if (messages[0]["role"] != "system") messages.insert(messages.begin(), message("system", ""));
-    append_paragraph(messages[0]["content"], describe(conversation.tools), "\n\n");
+    append_paragraph(messages[0]["content"], describe(conversation.tools, format), "\n\n");
     conversation.tools.clear();
   }
   conversation.messages = std::move(messages);

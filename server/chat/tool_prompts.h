@@ -9,8 +9,8 @@ namespace windlass {
 // another call, it would never stop calling.
 inline constexpr std::string_view kDescribedCallSeparator;
 
-// For a template that knows nothing of tools: all becomes text, asking for calls in ToolFormat::tagged.
-void describe_tools_in_text(Conversation& conversation);
+// For a template that knows nothing of tools: all becomes text, asking for calls in `format`.
+void describe_tools_in_text(Conversation& conversation, ToolFormat format);
 
 // For ToolFormat::named_line, whose template reads tools from a message and a call's name from `metadata`.
 void move_tools_into_messages(Conversation& conversation);

@@ -8,6 +8,7 @@
 
 #include "server/log.h"
 #include "server/serve_flags.h"
+#include "server/text.h"
 
 namespace windlass {
 namespace {
@@ -23,7 +24,7 @@ class StopSignals {
     sigemptyset(&signals_);
     sigaddset(&signals_, SIGTERM);
     sigaddset(&signals_, SIGINT);
-    struct sigaction hangup {};
+    struct sigaction hangup{};
     sigaction(SIGHUP, nullptr, &hangup);
     if (hangup.sa_handler != SIG_IGN) sigaddset(&signals_, SIGHUP);  // nohup asks to outlive it
     pthread_sigmask(SIG_BLOCK, &signals_, nullptr);
@@ -97,6 +98,7 @@ bool wait_until_idle(const HttpServer& server, std::chrono::seconds time, const 
 int serve(const ServeFlags& flags) {
   const Clock::time_point started = Clock::now();
   const StopSignals signals;
+  if (!flags.without_effect.empty()) log_info("These flags change nothing here: " + join(flags.without_effect, " "));
   raise_descriptor_limit();
   Router router(flags.access);
   HttpServer server(flags.host, flags.port, flags.limits, router);

@@ -46,7 +46,8 @@ void HubClient::attempt(const std::string& path, const std::function<void(const 
         continue;
       }
       const seconds wait = error.retry_after.value_or(std::min(seconds(1 << retries), kLongestBackOff));
-      if (!error.may_pass || retries++ == retries_ || wait > kLongestRetryAfter) throw std::runtime_error(explain(error));
+      if (!error.may_pass || retries++ == retries_ || wait > kLongestRetryAfter)
+        throw std::runtime_error(explain(error));
       log_warning(std::string(error.what()) + "; trying again in " + std::to_string(wait.count()) + " s");
       std::this_thread::sleep_for(wait);
     }

@@ -110,9 +110,10 @@ class Transfer {
 
  private:
   static constexpr std::array kPassingFaults = {
-      CURLE_COULDNT_RESOLVE_HOST, CURLE_COULDNT_CONNECT, CURLE_SSL_CONNECT_ERROR, CURLE_OPERATION_TIMEDOUT,
-      CURLE_GOT_NOTHING,          CURLE_PARTIAL_FILE,    CURLE_SEND_ERROR,        CURLE_RECV_ERROR,
-      CURLE_HTTP2,                CURLE_HTTP2_STREAM,    CURLE_RANGE_ERROR};
+      CURLE_COULDNT_RESOLVE_HOST, CURLE_COULDNT_CONNECT, CURLE_SSL_CONNECT_ERROR,
+      CURLE_OPERATION_TIMEDOUT,   CURLE_GOT_NOTHING,     CURLE_PARTIAL_FILE,
+      CURLE_SEND_ERROR,           CURLE_RECV_ERROR,      CURLE_HTTP2,
+      CURLE_HTTP2_STREAM,         CURLE_RANGE_ERROR};
 
   std::string url_;
   std::unique_ptr<CURL, decltype(&curl_easy_cleanup)> curl_{curl_easy_init(), curl_easy_cleanup};

@@ -74,8 +74,8 @@ std::string environment(const char* name) {
 HubSettings read_hub_settings(const HubQuery& query) {
   const std::string home =
       first_of({environment("HF_HOME"), first_of({environment("XDG_CACHE_HOME"), "~/.cache"}) + "/huggingface"});
-  const std::string cache = expand(
-      first_of({query.cache, environment("HF_HUB_CACHE"), environment("HUGGINGFACE_HUB_CACHE"), home + "/hub"}));
+  const std::string cache =
+      expand(first_of({query.cache, environment("HF_HUB_CACHE"), environment("HUGGINGFACE_HUB_CACHE"), home + "/hub"}));
   if (cache.starts_with('~')) throw std::runtime_error("there is no home folder for " + cache + "; set HF_HOME");
   const std::string endpoint = first_of({environment("HF_ENDPOINT"), "https://huggingface.co"});
   return {.endpoint = endpoint.ends_with('/') ? endpoint : endpoint + '/',

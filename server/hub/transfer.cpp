@@ -31,8 +31,8 @@ class ProgressBar {
     const double share = std::min(1.0, static_cast<double>(done) / static_cast<double>(size_));
     const std::string bar(static_cast<std::size_t>(share * kWidth), '#');
     std::array<char, 400> line{};
-    std::snprintf(line.data(), line.size(), "%s [%-*s] %3.0f%% of %.0f MB%c", label_.c_str(), kWidth, bar.c_str(), share * 100,
-                 static_cast<double>(size_) / 1e6, terminal_ && done < size_ ? '\r' : '\n');
+    std::snprintf(line.data(), line.size(), "%s [%-*s] %3.0f%% of %.0f MB%c", label_.c_str(), kWidth, bar.c_str(),
+                  share * 100, static_cast<double>(size_) / 1e6, terminal_ && done < size_ ? '\r' : '\n');
     log_progress(line.data());
   }
 
@@ -76,7 +76,7 @@ RemoteFile fetch_head(const Remote& remote) {
 }
 
 void fetch_file(const Remote& remote, const std::filesystem::path& partial, std::uintmax_t size,
-              const std::string& label) {
+                const std::string& label) {
   ProgressBar bar(label, size);
   while (true) {
     std::ofstream file(partial, std::ios::binary | std::ios::app);

@@ -38,6 +38,6 @@ std::string fetch_text(const Remote& remote);
 RemoteFile fetch_head(const Remote& remote);
 // Continues from what `partial` already holds, again after each cut that followed progress, and shows a progress bar.
 void fetch_file(const Remote& remote, const std::filesystem::path& partial, std::uintmax_t size,
-              const std::string& label);
+                const std::string& label);
 
 }  // namespace windlass

@@ -17,6 +17,8 @@
 namespace windlass {
 namespace {
 
+constexpr int kCheckMilliseconds = 100;
+
 template <class Result>
 Result checked(Result result) {
   if (result < 0) throw std::system_error(errno, std::generic_category());
@@ -25,9 +27,8 @@ Result checked(Result result) {
 
 }  // namespace
 
-ChildProcess::ChildProcess(std::vector<std::string> arguments, std::string_view input, std::chrono::seconds time,
-                           std::size_t memory_bytes)
-    : errors_{checked(memfd_create("errors", MFD_CLOEXEC))}, deadline_(std::chrono::steady_clock::now() + time) {
+ChildProcess::ChildProcess(std::vector<std::string> arguments, std::string_view input, Bounds bounds)
+    : errors_{checked(memfd_create("errors", MFD_CLOEXEC))}, bounds_(std::move(bounds)) {
   const Descriptor file{checked(memfd_create("input", MFD_CLOEXEC))};
   while (!input.empty()) input.remove_prefix(checked(write(file.number, input.data(), input.size())));
   lseek(file.number, 0, SEEK_SET);
@@ -48,7 +49,7 @@ ChildProcess::ChildProcess(std::vector<std::string> arguments, std::string_view 
   posix_spawn_file_actions_destroy(&actions);
   if (error != 0) throw std::system_error(error, std::generic_category());
 
-  const rlimit memory{memory_bytes, memory_bytes};
+  const rlimit memory{bounds_.memory_bytes, bounds_.memory_bytes};
   prlimit(pid_, RLIMIT_DATA, &memory, nullptr);
 }
 
@@ -58,22 +59,41 @@ ChildProcess::~ChildProcess() {
   waitpid(pid_, nullptr, 0);
 }
 
+std::size_t ChildProcess::read_some(std::span<std::byte> bytes) {
+  pollfd readable{output_.number, POLLIN, 0};
+  do {
+    bounds_.check_wanted();
+    if (std::chrono::steady_clock::now() >= bounds_.deadline) throw TimedOut();
+  } while (poll(&readable, 1, kCheckMilliseconds) <= 0);
+  return checked(::read(output_.number, bytes.data(), bytes.size()));
+}
+
 bool ChildProcess::read(std::span<std::byte> bytes) {
-  while (!bytes.empty()) {
-    const auto left = std::chrono::ceil<std::chrono::milliseconds>(deadline_ - std::chrono::steady_clock::now());
-    pollfd readable{output_.number, POLLIN, 0};
-    if (left.count() <= 0) throw TimedOut();
-    if (poll(&readable, 1, static_cast<int>(left.count())) <= 0) continue;
-    const ssize_t count = checked(::read(output_.number, bytes.data(), bytes.size()));
+  std::size_t count = read_ahead_.copy(reinterpret_cast<char*>(bytes.data()), bytes.size());
+  read_ahead_.erase(0, count);
+  for (bytes = bytes.subspan(count); !bytes.empty(); bytes = bytes.subspan(count)) {
+    count = read_some(bytes);
     if (count == 0) return false;
-    bytes = bytes.subspan(count);
   }
   return true;
 }
 
-bool ChildProcess::succeeded() {
+std::optional<std::string> ChildProcess::read_line() {
+  while (read_ahead_.find('\n') == std::string::npos) {
+    std::array<char, 4096> more{};
+    const std::size_t count = read_some(std::as_writable_bytes(std::span(more)));
+    if (count == 0) return std::nullopt;
+    read_ahead_.append(more.data(), count);
+  }
+  std::string line = read_ahead_.substr(0, read_ahead_.find('\n'));
+  read_ahead_.erase(0, line.size() + 1);
+  return line;
+}
+
+std::optional<int> ChildProcess::wait() {
   int status = 0;
-  return waitpid(std::exchange(pid_, 0), &status, 0) > 0 && status == 0;
+  checked(waitpid(std::exchange(pid_, 0), &status, 0));
+  return WIFEXITED(status) ? std::optional(WEXITSTATUS(status)) : std::nullopt;
 }
 
 std::string ChildProcess::complaints() const {

@@ -4,6 +4,8 @@
 #include <sys/types.h>
 
 #include <chrono>
+#include <functional>
+#include <optional>
 #include <span>
 #include <stdexcept>
 #include <string>
@@ -18,9 +20,14 @@ class ChildProcess {
  public:
   class TimedOut : public std::exception {};
 
+  struct Bounds {
+    std::chrono::steady_clock::time_point deadline;
+    std::size_t memory_bytes = 0;
+    std::function<void()> check_wanted;  // called while reading; it throws to give up
+  };
+
   // Its standard input is a seekable file holding `input`. Throws std::system_error if it cannot start.
-  ChildProcess(std::vector<std::string> arguments, std::string_view input, std::chrono::seconds time,
-               std::size_t memory_bytes);
+  ChildProcess(std::vector<std::string> arguments, std::string_view input, Bounds bounds);
   // Kills it if it is still running.
   ~ChildProcess();
   ChildProcess(const ChildProcess&) = delete;
@@ -28,16 +35,21 @@ class ChildProcess {
 
   // Fills `bytes` from its output. False if the output ends first.
   bool read(std::span<std::byte> bytes);
-  // Call once the output has ended.
-  bool succeeded();
+  // Without its line feed.
+  std::optional<std::string> read_line();
+  // Call once the output has ended. Its exit code, or nothing if a signal ended it.
+  std::optional<int> wait();
   // The start of what it wrote to stderr.
   std::string complaints() const;
 
  private:
+  std::size_t read_some(std::span<std::byte> bytes);
+
   Descriptor output_;
   Descriptor errors_;
   pid_t pid_ = 0;
-  std::chrono::steady_clock::time_point deadline_;
+  Bounds bounds_;
+  std::string read_ahead_;
 };
 
 }  // namespace windlass

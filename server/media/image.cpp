@@ -31,13 +31,17 @@ void composite_over_white(std::vector<std::uint8_t>& pixels) {
 
 }  // namespace
 
-void PixelBudget::spend(std::int64_t width, std::int64_t height) {
+void PixelBudget::check(std::int64_t width, std::int64_t height) const {
   const std::string size = std::to_string(width) + "x" + std::to_string(height);
   if (width < 1 || height < 1) throw InvalidInput("it measures " + size);
   if (width > limits_.max_image_pixels / height) {
     throw InvalidInput("at " + size + " it is over the limit of " + std::to_string(limits_.max_image_pixels) +
                        " pixels (--max-image-pixels)");
   }
+}
+
+void PixelBudget::spend(std::int64_t width, std::int64_t height) {
+  check(width, height);
   spent_ += width * height;
   if (spent_ > limits_.max_request_pixels) {
     throw InvalidInput("the request's images and frames together are over the limit of " +

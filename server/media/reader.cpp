@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <openssl/evp.h>
 
+#include <algorithm>
 #include <fstream>
 
 #include "server/hub/curl_transfer.h"
@@ -15,6 +16,8 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr int kMaxRedirects = 5;
+constexpr std::size_t kLongestMediaType = 4096;
+constexpr int kMaxListedFrames = 1 << 16;
 
 bool has_scheme(std::string_view url, std::string_view scheme) {
   return to_lower(trim_left(url).substr(0, scheme.size())) == scheme;
@@ -40,12 +43,22 @@ std::string decode_base64(std::string_view text) {
   return bytes;
 }
 
-std::string read_data_url(std::string_view url) {
-  const std::size_t comma = url.find(',');
-  if (comma == std::string_view::npos || !trim_right(url.substr(0, comma)).ends_with("base64")) {
-    throw InvalidInput("it must have the form data:TYPE;base64,DATA");
+// The type may have commas of its own, as in video/webm;codecs=vp8,opus.
+std::string_view base64_of(std::string_view url) {
+  const std::string head = to_lower(url.substr(0, kLongestMediaType));
+  for (std::size_t comma = head.find(','); comma != std::string::npos; comma = head.find(',', comma + 1)) {
+    if (trim_right(std::string_view(head).substr(0, comma)).ends_with("base64")) return url.substr(comma + 1);
   }
-  return decode_base64(url.substr(comma + 1));
+  throw InvalidInput("it must have the form data:TYPE;base64,DATA");
+}
+
+int abort_if_unwanted(void* check_wanted, curl_off_t, curl_off_t, curl_off_t, curl_off_t) {
+  try {
+    (*static_cast<std::function<void()>*>(check_wanted))();
+    return 0;
+  } catch (const std::exception&) {
+    return 1;
+  }
 }
 
 // Judges the very address that is about to be connected to, which a second lookup of the name might not give.
@@ -65,14 +78,29 @@ struct SocketGuard {
 
 bool is_remote_url(std::string_view url) { return has_scheme(url, "http:") || has_scheme(url, "https:"); }
 
-MediaReader::MediaReader(const MediaAccess& access, const MediaLimits& limits)
+std::vector<std::string> read_frame_list(std::string_view url) {
+  if (!has_scheme(url, "data:video/jpeg")) return {};
+  const std::string_view list = base64_of(url);
+  if (std::ranges::count(list, ',') >= kMaxListedFrames) {
+    throw InvalidInput("it lists more than " + std::to_string(kMaxListedFrames) + " frames");
+  }
+  std::vector<std::string> frames = split(list, ',');
+  if (frames.size() > 1 && trim(frames.back()).empty()) frames.pop_back();
+  for (std::string& frame : frames) frame = decode_base64(frame);
+  // The label may be wrong: one file that is no JPEG is taken for a video.
+  if (frames.size() == 1 && !frames.front().starts_with("\xFF\xD8")) frames.clear();
+  return frames;
+}
+
+MediaReader::MediaReader(const MediaAccess& access, const MediaLimits& limits, std::function<void()> check_wanted)
     : access_(access),
       limits_(limits),
+      check_wanted_(std::move(check_wanted)),
       bytes_left_(limits.max_media_bytes),
       time_left_(std::chrono::seconds(limits.download_timeout_seconds)) {}
 
 std::string MediaReader::read(std::string_view url) {
-  if (has_scheme(url, "data:")) return read_data_url(url);
+  if (has_scheme(url, "data:")) return decode_base64(base64_of(url));
   const bool is_remote = is_remote_url(url);
   if (!is_remote && !has_scheme(url, "file:")) throw InvalidInput("it must be a data:, http:, https: or file: URL");
   if (is_remote ? !access_.has_domains() : !access_.has_folder()) {
@@ -108,6 +136,9 @@ std::optional<std::string> MediaReader::get(const Url& url, std::string& body) {
   transfer.set(CURLOPT_PROXY, "");  // a proxy would resolve the name itself, past the guard
   transfer.set(CURLOPT_OPENSOCKETFUNCTION, &SocketGuard::open);
   transfer.set(CURLOPT_OPENSOCKETDATA, &guard);
+  transfer.set(CURLOPT_NOPROGRESS, 0L);
+  transfer.set(CURLOPT_XFERINFOFUNCTION, &abort_if_unwanted);
+  transfer.set(CURLOPT_XFERINFODATA, &check_wanted_);
   transfer.set(CURLOPT_CONNECTTIMEOUT, static_cast<long>(limits_.download_timeout_seconds));
   transfer.set(CURLOPT_TIMEOUT_MS, std::max<long>(time_left_.count(), 1));
   transfer.set(CURLOPT_MAXFILESIZE_LARGE, static_cast<curl_off_t>(bytes_left_));
@@ -117,6 +148,7 @@ std::optional<std::string> MediaReader::get(const Url& url, std::string& body) {
       transfer.try_perform([&](std::string_view data) { return body.append(data).size() <= bytes_left_; });
   time_left_ -= std::chrono::ceil<std::chrono::milliseconds>(std::chrono::steady_clock::now() - start);
 
+  check_wanted_();
   if (code == CURLE_FILESIZE_EXCEEDED || body.size() > bytes_left_) fail_too_large();
   bytes_left_ -= body.size();
   if (code == CURLE_OPERATION_TIMEDOUT || time_left_.count() < 0) {

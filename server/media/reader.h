@@ -13,9 +13,13 @@ namespace windlass {
 // Whether reading it would wait on another server.
 bool is_remote_url(std::string_view url);
 
+// The images of vLLM's data:video/jpeg;base64,A,B,C. None if it is another URL.
+std::vector<std::string> read_frame_list(std::string_view url);
+
 class MediaReader {
  public:
-  MediaReader(const MediaAccess& access, const MediaLimits& limits);
+  // `check_wanted` is called during a download, and throws to give it up.
+  MediaReader(const MediaAccess& access, const MediaLimits& limits, std::function<void()> check_wanted);
 
   // The type that a URL or a server claims is ignored.
   std::string read(std::string_view url);
@@ -29,6 +33,7 @@ class MediaReader {
 
   const MediaAccess& access_;
   const MediaLimits& limits_;
+  std::function<void()> check_wanted_;
   // Shared by all of the request's URLs, so that many cannot take longer than one.
   std::size_t bytes_left_;
   std::chrono::milliseconds time_left_;

@@ -1,76 +1,79 @@
-#include <optional>
-#include <sstream>
+// Which of a video's frames to take, and at what size.
+#include <algorithm>
+#include <cmath>
 #include <system_error>
 
-#include "server/media/child_process.h"
+#include "model_runner/vision/resize.h"
 #include "server/media/decode.h"
-#include "server/text.h"
+#include "server/media/ffmpeg.h"
 
 namespace windlass {
 namespace {
 
-constexpr std::size_t kFfmpegMemory = std::size_t{2} << 30;
-// Containers that hold their own data. Playlists and concat scripts, which name other files, are left out.
-constexpr const char* kContainers = "mov,matroska,avi,gif,mpegts,mpeg,ogg,flv,asf";
+// Up to this many pixels in all, frames come whole, and the processor resizes them as the model was trained.
+constexpr std::int64_t kMostWholePixels = 32'000'000;
+constexpr double kLowestRate = 1e-3;
 
-std::vector<std::string> ffmpeg_command(double frames_per_second, const MediaLimits& limits) {
-  std::ostringstream line;
-  line << "ffmpeg -nostdin -loglevel error -xerror -threads 2 -filter_threads 1"
-       << " -protocol_whitelist file -format_whitelist " << kContainers << " -max_pixels "
-       << std::min<std::int64_t>(limits.max_image_pixels, INT32_MAX)
-       << " -i /dev/stdin -map 0:v:0"
-       // Rounding up keeps the frame on show at each instant, from the very first, however short the clip.
-       << " -vf fps=" << frames_per_second << ":round=up -pix_fmt rgb24 -threads 1 -c:v ppm -f image2pipe pipe:1";
-  std::istringstream words(line.str());
-  std::vector<std::string> command;
-  for (std::string word; words >> word;) command.push_back(word);
-  return command;
+InvalidInput too_slow(const MediaLimits& limits) {
+  return InvalidInput{"it took more than " + std::to_string(limits.video_timeout_seconds) +
+                      " s to decode (--video-timeout)"};
 }
 
-// A PPM frame is three lines, "P6", "WIDTH HEIGHT" and "255", and then its pixels.
-std::optional<Image> read_frame(ChildProcess& ffmpeg, PixelBudget& budget) {
-  std::string header;
-  for (int lines = 0; lines < 3; lines += header.back() == '\n' ? 1 : 0) {
-    if (!ffmpeg.read(std::as_writable_bytes(std::span(&header.append(1, '\0').back(), 1)))) return std::nullopt;
-  }
-  Image frame;
-  std::istringstream(header.substr(2)) >> frame.width >> frame.height;
-  budget.spend(frame.width, frame.height);
-  frame.rgb.resize(std::size_t{3} * frame.width * frame.height);
-  if (!ffmpeg.read(std::as_writable_bytes(std::span(frame.rgb)))) return std::nullopt;
-  return frame;
-}
+Video run_ffmpeg(std::string_view file, const VideoOptions& options, PixelBudget& budget) {
+  const Ffmpeg ffmpeg(file, options.limits, options.check_wanted);
+  const Footage footage = ffmpeg.survey();
+  budget.check(footage.width, footage.height);
+  const double at_full_rate = std::max(1.0, std::ceil(footage.seconds * options.frames_per_second - 1e-6));
+  const int most = options.limits.max_video_frames;
+  const VideoShape shape =
+      options.processor.fit({static_cast<int>(std::min<double>(at_full_rate, most)), footage.height, footage.width});
 
-Video run_ffmpeg(std::string_view file, double frames_per_second, const MediaLimits& limits, PixelBudget& budget) {
-  ChildProcess ffmpeg(ffmpeg_command(frames_per_second, limits), file,
-                      std::chrono::seconds(limits.video_timeout_seconds), kFfmpegMemory);
-  Video video{.frames_per_second = frames_per_second};
-  while (std::optional<Image> frame = read_frame(ffmpeg, budget)) {
-    if (std::ssize(video.frames) == limits.max_video_frames) {
-      throw InvalidInput("it has more than " + std::to_string(limits.max_video_frames) +
-                         " frames at this rate (--max-video-frames); send a shorter clip or a lower fps");
-    }
-    video.frames.push_back(std::move(*frame));
-  }
-  // It exits with 0 after some errors, such as a file that ends early.
-  if (!ffmpeg.succeeded() || video.frames.empty() || !ffmpeg.complaints().empty()) {
-    throw InvalidInput("ffmpeg could not read it as a video: " + std::string(trim(ffmpeg.complaints())));
-  }
-  return video;
+  // The last frame's duration is not always stored, so there may be one more than was counted.
+  Sampling sampling{options.frames_per_second, shape.frames + (shape.frames < most ? 1 : 0)};
+  if (shape.frames < at_full_rate) sampling = {shape.frames / footage.seconds, shape.frames};
+  const std::int64_t area = std::int64_t{footage.width} * footage.height;
+  const bool is_large = area * sampling.most_frames > std::min(kMostWholePixels, budget.left());
+  if (is_large && std::int64_t{shape.width} * shape.height < area) sampling.shrink_to = shape;
+  return {ffmpeg.decode(footage, sampling, budget), std::max(sampling.frames_per_second, kLowestRate)};
 }
 
 }  // namespace
 
-Video decode_video(std::string_view file, double frames_per_second, const MediaLimits& limits, PixelBudget& budget) {
+Video decode_video(std::string_view file, const VideoOptions& options, PixelBudget& budget) {
   try {
-    return run_ffmpeg(file, frames_per_second, limits, budget);
+    return run_ffmpeg(file, options, budget);
   } catch (const ChildProcess::TimedOut&) {
-    throw InvalidInput("ffmpeg took more than " + std::to_string(limits.video_timeout_seconds) +
-                       " s to decode it (--video-timeout)");
+    throw too_slow(options.limits);
   } catch (const std::system_error& error) {
     if (error.code() != std::errc::no_such_file_or_directory) throw;
     throw InvalidInput("video needs the ffmpeg program, which is not installed on this server");
   }
+}
+
+Video decode_frames(std::span<const std::string> files, const VideoOptions& options, PixelBudget& budget) {
+  const auto deadline = std::chrono::steady_clock::now() + std::chrono::seconds(options.limits.video_timeout_seconds);
+  const auto decode = [&](std::int64_t index) {
+    options.check_wanted();
+    if (std::chrono::steady_clock::now() > deadline) throw too_slow(options.limits);
+    PixelBudget alone(options.limits);  // only one is whole at a time
+    try {
+      return decode_image(files[index], alone);
+    } catch (const InvalidInput& error) {
+      throw InvalidInput("of frame " + std::to_string(index + 1) + ", " + error.what());
+    }
+  };
+  const std::int64_t count = std::ssize(files);
+  Image frame = decode(0);
+  const auto wanted = static_cast<int>(std::min<std::int64_t>(count, options.limits.max_video_frames));
+  const VideoShape shape = options.processor.fit({wanted, frame.height, frame.width});
+  const double rate = options.frames_per_second * shape.frames / static_cast<double>(count);
+  Video video{.frames_per_second = std::max(rate, kLowestRate)};
+  for (std::int64_t taken = 0; taken < shape.frames; ++taken) {
+    if (taken > 0) frame = decode(taken * count / shape.frames);
+    budget.spend(shape.width, shape.height);
+    video.frames.push_back(resize(frame, {shape.height, shape.width}, Filter::bicubic));
+  }
+  return video;
 }
 
 }  // namespace windlass

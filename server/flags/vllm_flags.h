@@ -1,0 +1,11 @@
+// vLLM's flags that Windlass has under another name, has no need of, or cannot honour.
+#pragma once
+
+#include "server/serve_flags.h"
+
+namespace windlass {
+
+// Call once the command has its own flags. --help shows none of these.
+void add_vllm_flags(Command& command, ServeFlags& flags);
+
+}  // namespace windlass
