@@ -53,15 +53,18 @@ def force(text):
 
 
 class Server:
-    """`model` is a fixture's name, a folder or a hub name. It is served on the CPU as MODEL, on a free port."""
+    """`model` is a fixture's name, a folder or a hub name. It is served on the CPU as MODEL, on a free port.
+
+    With no model, `flags` are the whole command line.
+    """
 
     def __init__(self, model, *flags, env=None, key="unused"):
-        folder = FIXTURES / model if (FIXTURES / model).is_dir() else model
+        folder = FIXTURES / model if model and (FIXTURES / model).is_dir() else model
         defaults = {"WINDLASS_DEVICE": "cpu", "WINDLASS_PORT": "0", "WINDLASS_SERVED_MODEL_NAME": MODEL}
-        if str(folder).startswith(str(FIXTURES)):
+        if not model or str(folder).startswith(str(FIXTURES)):
             defaults["WINDLASS_THREADS"] = "1"
         self._log = tempfile.NamedTemporaryFile()  # noqa: SIM115
-        command = [BINARY, "serve", *map(str, [folder, *flags])]
+        command = [BINARY, *map(str, ["serve", folder, *flags] if model else flags)]
         self.process = subprocess.Popen(command, env=os.environ | defaults | (env or {}), stderr=self._log)
         try:
             self.url = wait_for(self._announced_url, 600)

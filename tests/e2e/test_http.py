@@ -146,7 +146,10 @@ def test_a_client_that_leaves_is_cancelled(tiny, stream):
 
 
 def test_a_client_that_stops_reading_is_cancelled():
-    with Server("qwen2") as server, server.send_raw(COMPLETIONS, **ENDLESS, logprobs=20, stream=True):
+    with (
+        Server("qwen2", "--header-timeout", 1) as server,
+        server.send_raw(COMPLETIONS, **ENDLESS, logprobs=20, stream=True),
+    ):
         wait_for(lambda: " 499 abort" in server.log())
         wait_until_idle(server)
         assert server.metric("vllm:generation_tokens_total") < 64 * 1000
@@ -154,21 +157,21 @@ def test_a_client_that_stops_reading_is_cancelled():
 
 def test_a_full_queue_is_a_429_and_a_queued_client_may_leave():
     with Server("qwen2", "--max-num-seqs", 1, "--max-queued-requests", 1) as server:
-        with server.send_raw(COMPLETIONS, **ENDLESS):
-            wait_for(lambda: sequences(server) == 64)
-            with server.send_raw(COMPLETIONS, prompt="Hello"):
-                wait_for(lambda: sequences(server) == 65)
-                response = server.http.post(COMPLETIONS, content=BODY)
-                assert (response.status_code, response.headers["retry-after"]) == (429, "1")
+        # Requests take turns, so the first has too many prompts ever to leave the queue.
+        with server.send_raw(COMPLETIONS, **ENDLESS | {"prompt": ["Hello"] * 1024, "n": 1}):
+            wait_for(lambda: server.metric("vllm:num_requests_running") == 1)
+            response = server.http.post(COMPLETIONS, content=BODY)
+            assert (response.status_code, response.headers["retry-after"]) == (429, "1")
         wait_until_idle(server)
         assert server.complete()["choices"]
 
 
-def test_sigterm_lets_streams_finish():
+@pytest.mark.parametrize("stop", [signal.SIGTERM, signal.SIGHUP])
+def test_a_signal_lets_streams_finish(stop):
     with Server("qwen2") as server:
         request = {"model": MODEL, "messages": HELLO, "n": 8, "max_tokens": 1000, "extra_body": {"ignore_eos": True}}
         with server.client.chat.completions.with_streaming_response.create(**request, stream=True) as stream:
-            server.process.send_signal(signal.SIGTERM)
+            server.process.send_signal(stop)
             wait_for(lambda: server.http.get("/health").status_code == 503)
             server.refusal(status=503, messages=HELLO)
             assert stream.text().count('"length"') == 8

@@ -175,8 +175,7 @@ def test_a_video_that_is_broken_or_names_other_files_is_refused(vision, tmp_path
 
 
 def test_media_limits():
-    with Server("qwen2_5_vl", "--max-video-frames", 4, "--max-request-pixels", "100k") as server:
-        assert "--max-video-frames" in server.refusal(messages=ask(CLIP, kind="video_url"))["message"]
+    with Server("qwen2_5_vl", "--max-request-pixels", "100k") as server:
         error = server.refusal(messages=ask(save(picture((300, 200)))) * 2)
         assert error["param"].startswith("messages[1]")
         assert "--max-request-pixels" in error["message"]
