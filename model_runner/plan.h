@@ -66,6 +66,13 @@ struct VisionSlice {
   std::span<const std::int32_t> rows;  // where in the embedding cache each of the media's embeddings goes
   int first_stage = 0;
   int end_stage = 0;
+  int shares = 0;  // if not 0, the stages are this many equal parts of the run's work
+};
+
+// How finely one run of the tower is to be cut, where its own stages would be too long.
+struct TowerShares {
+  int count = 0;    // 0 keeps the tower's stages
+  double work = 0;  // of the whole run, in multiply-adds
 };
 
 // Its parts run in the order declared, so a chunk may use embeddings that the same step makes.

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "graph/divisible.h"
+
 namespace windlass {
 namespace {
 
@@ -46,18 +48,33 @@ void Runner::submit(const Plan& plan) {
   sampler_.submit(plan);
 }
 
-void Runner::encode(const VisionSlice& slice) {
-  const VisionBatch& batch = *slice.batch;
-  vision_rows_.clear();
-  for (const std::int32_t embedding : batch.rows) vision_rows_.push_back(slice.rows[embedding]);
+Run Runner::vision_run(const VisionBatch& batch) {
   vision_inputs_.assign({{port::kEmbeddingRows, bytes_of(vision_rows_)}});
   for (const VisionBatch::Input& input : batch.inputs) vision_inputs_.push_back({input.name, input.bytes});
 
-  Run run{.extents = bounds_, .inputs = vision_inputs_, .first_stage = slice.first_stage, .end_stage = slice.end_stage};
+  Run run{.extents = bounds_, .inputs = vision_inputs_};
   run.extents[Symbol::cells] = std::ssize(batch.rows);
   run.extents[Symbol::windows] = batch.windows;
   run.extents[Symbol::frames] = batch.frames;
-  vision_->enqueue(run);
+  return run;
+}
+
+TowerShares Runner::tower_shares(const VisionBatch& batch) {
+  constexpr double kShareWork = 1e9;  // some tens of milliseconds of one core
+  const auto* divisible = dynamic_cast<const DivisibleProgram*>(vision_.get());
+  const double work = divisible == nullptr ? 0 : divisible->work(vision_run(batch));
+  if (work <= kShareWork * vision_stages_) return {};
+  return {static_cast<int>(work / kShareWork), work};
+}
+
+void Runner::encode(const VisionSlice& slice) {
+  vision_rows_.clear();
+  for (const std::int32_t embedding : slice.batch->rows) vision_rows_.push_back(slice.rows[embedding]);
+  Run run = vision_run(*slice.batch);
+  run.first_stage = slice.first_stage;
+  run.end_stage = slice.end_stage;
+  slice.shares > 0 ? dynamic_cast<DivisibleProgram&>(*vision_).enqueue_shares(run, slice.shares)
+                   : vision_->enqueue(run);
 }
 
 void Runner::restart() {

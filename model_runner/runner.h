@@ -43,8 +43,10 @@ class Runner {
 
   // Zero for a text-only model.
   int vision_stages() const { return vision_stages_; }
+  TowerShares tower_shares(const VisionBatch& batch);
 
  private:
+  Run vision_run(const VisionBatch& batch);
   void encode(const VisionSlice& slice);
 
   Backend& backend_;

@@ -6,7 +6,7 @@
 
 namespace windlass {
 
-EmbeddingCache::EmbeddingCache(int rows, int tower_stages) : tower_stages_(tower_stages), free_rows_(rows) {
+EmbeddingCache::EmbeddingCache(int rows, TowerCosts tower) : tower_(std::move(tower)), free_rows_(rows) {
   std::iota(free_rows_.rbegin(), free_rows_.rend(), 0);
 }
 
@@ -51,18 +51,23 @@ void EmbeddingCache::encode(Plan& plan, StepNumber step, double& budget) {
   while (budget > 0 && !queue_.empty()) {
     Encoding& next = queue_.front();
     const VisionBatch& batch = next.media->batches[next.batch];
-    const double stage_cost = static_cast<double>(batch.rows.size()) / tower_stages_;
-    const int stages = static_cast<int>(std::min<double>(tower_stages_ - next.stage, std::ceil(budget / stage_cost)));
+    if (next.stage == 0 && tower_.shares) next.shares = tower_.shares(batch);
+    const bool is_shared = next.shares.count > 0;
+    const int all_stages = is_shared ? next.shares.count : tower_.stages;
+    const double cells = is_shared ? next.shares.work / tower_.work_per_cell : static_cast<double>(batch.rows.size());
+    const double stage_cost = cells / all_stages;
+    const int stages = static_cast<int>(std::min<double>(all_stages - next.stage, std::ceil(budget / stage_cost)));
     plan.vision.push_back({.media = next.media,
                            .batch = &batch,
                            .rows = next.entry->rows,
                            .first_stage = next.stage,
-                           .end_stage = next.stage + stages});
+                           .end_stage = next.stage + stages,
+                           .shares = next.shares.count});
     budget -= stages * stage_cost;
     next.entry->last_step = step;
 
     next.stage += stages;
-    if (next.stage < tower_stages_) continue;
+    if (next.stage < all_stages) continue;
     next.stage = 0;
     if (++next.batch < next.media->batches.size()) continue;
     next.entry->ready = true;

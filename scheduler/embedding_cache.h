@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <deque>
+#include <functional>
 #include <list>
 #include <memory>
 #include <unordered_map>
@@ -16,6 +17,13 @@ namespace windlass {
 // Steps are numbered from 1, in the order planned.
 using StepNumber = std::int64_t;
 
+// What a run of the tower costs, and where it can pause.
+struct TowerCosts {
+  int stages = 0;
+  double work_per_cell = 1;                                 // in multiply-adds, with no attention
+  std::function<TowerShares(const VisionBatch&)> shares{};  // if set, it may cut a run finer
+};
+
 class EmbeddingCache {
  public:
   struct Entry {
@@ -26,7 +34,7 @@ class EmbeddingCache {
     StepNumber last_step = 0;  // the last to name the rows
   };
 
-  EmbeddingCache(int rows, int tower_stages);
+  EmbeddingCache(int rows, TowerCosts tower);
 
   // Holds the media's entry, and queues it for the tower unless it is ready. Null if held entries, and those named by
   // steps after `recorded`, leave no room.
@@ -48,11 +56,12 @@ class EmbeddingCache {
     std::shared_ptr<const Media> media;
     std::size_t batch = 0;
     int stage = 0;
+    TowerShares shares{};  // of that batch
   };
 
   bool make_room(std::size_t rows, StepNumber recorded);
 
-  int tower_stages_;
+  TowerCosts tower_;
   std::vector<std::int32_t> free_rows_;
   std::list<Entry> entries_;  // least recently acquired first
   std::unordered_map<Digest, std::list<Entry>::iterator, DigestHash> by_digest_;

@@ -120,7 +120,8 @@ class Engine::Loop {
         backend_(std::move(backend)),
         sizes_(size_steps(model_, size, *backend_, options)),
         runner_(model, *backend_, {sizes_.bounds, options.usable_tokens, options.passes}) {
-    sizes_.tower_stages = runner_.vision_stages();
+    sizes_.tower.stages = runner_.vision_stages();
+    sizes_.tower.shares = [this](const VisionBatch& batch) { return runner_.tower_shares(batch); };
     size_pool(sizes_, model_, size, *backend_, options);
     backend_->allocate_cache(model_.cache, sizes_.pages);
     runner_.restart();

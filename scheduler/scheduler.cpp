@@ -28,7 +28,7 @@ ScoredToken scored_token(const SampleResult& result, std::optional<int> top_logp
 Scheduler::Scheduler(const SchedulerOptions& options)
     : options_(options),
       pool_(options.pages, options.idle_pages),
-      embeddings_(options.bounds.embedding_rows, options.tower_stages),
+      embeddings_(options.bounds.embedding_rows, options.tower),
       free_slots_(options.bounds.sequences) {
   std::iota(free_slots_.rbegin(), free_slots_.rend(), 0);
 }

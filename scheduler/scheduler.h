@@ -29,7 +29,7 @@ struct SchedulerOptions {
   std::int64_t idle_pages = 0;  // see PagePool
   bool prefix_caching = true;
   int position_axes = 1;
-  int tower_stages = 0;
+  TowerCosts tower{};
   double cells_per_token = 1;  // a step may also encode this many image cells for each token of its budget
 };
 

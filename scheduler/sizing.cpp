@@ -119,6 +119,7 @@ SchedulerOptions size_steps(const ModelInfo& model, const ModelSize& size, const
   if (model.vision) {
     bounds.embedding_rows = choose_embedding_rows(
         *model.vision, options.embedding_cache_bytes.value_or(defaults.embedding_bytes), bounds.context);
+    sizes.tower.work_per_cell = static_cast<double>(size.cell_products);
     // A step's share of the tower costs about what its tokens do.
     sizes.cells_per_token = static_cast<double>(size.token_products) / static_cast<double>(size.cell_products);
   }

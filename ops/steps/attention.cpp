@@ -115,16 +115,26 @@ class SegmentStep {
   void operator()(const Extents& extents) {
     sequences_.clear();
     slots_.clear();
+    const Range wanted = site_.share.of(site_.input_type(0).shape[0].at(extents));
     std::int32_t page = 0;
+    std::int64_t first_stored = 0;
     for (const SegmentRow& segment : std::span(site_.inputs[3].as<SegmentRow>(), site_.input_type(3).rows(extents))) {
-      sequences_.push_back({.first_token = segment.first, .tokens = segment.count, .past = 0, .first_page = page});
+      const auto first = static_cast<std::int32_t>(std::max<std::int64_t>(segment.first, wanted.first));
+      const auto end =
+          static_cast<std::int32_t>(std::min<std::int64_t>(segment.first + segment.count, wanted.first + wanted.count));
+      if (first >= end) continue;
+      if (sequences_.empty()) first_stored = segment.first;
+      // With no mask, the keys of the rows that are left out count as its past.
+      sequences_.push_back(
+          {.first_token = first, .tokens = end - first, .past = segment.count - (end - first), .first_page = page});
       for (std::int32_t token = 0; token < segment.count; ++token) slots_.push_back(page * kPageTokens + token);
       page += ceil_div(segment.count, kPageTokens);
     }
+    if (sequences_.empty()) return;
     pool_.data = site_.device.shared_scratch();
     site_.device.pool.for_rows(std::ssize(slots_), width(), [&](std::int64_t row, int thread) {
-      store(CachePart::keys, site_.inputs[1], row, thread);
-      store(CachePart::values, site_.inputs[2], row, thread);
+      store(CachePart::keys, site_.inputs[1], first_stored + row, slots_[row], thread);
+      store(CachePart::values, site_.inputs[2], first_stored + row, slots_[row], thread);
     });
     queries_.run(pool_, sequences_, pages_.data());
   }
@@ -132,10 +142,10 @@ class SegmentStep {
  private:
   std::int64_t width() const { return pool_.kv_heads * pool_.head_size; }
 
-  void store(CachePart part, const Buffer& from, std::int64_t row, int thread) const {
+  void store(CachePart part, const Buffer& from, std::int64_t row, std::int32_t slot, int thread) const {
     const Kernels& kernels = site_.device.kernels;
     const float* values = from.read(kernels, row * width(), width(), site_.device.thread_scratch(thread));
-    pool_.write(kernels, part, slots_[row], 0, values, width());
+    pool_.write(kernels, part, slot, 0, values, width());
   }
 
   Site site_;

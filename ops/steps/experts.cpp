@@ -48,7 +48,7 @@ class ExpertLinearStep {
     const std::int64_t rows = site_.input_type(0).rows(extents);
     const std::int64_t choices = site_.node.outputs[0].rows(extents);
     choices_a_row_ = choices / rows;
-    projection_.prepare(rows);
+    projection_.prepare({0, rows});
     list_blocks({site_.inputs[op::ExpertLinear::kChoices].as<std::int32_t>(), static_cast<std::size_t>(choices)});
     std::ranges::fill(gathered_, nullptr);
     choices <= kMostStreamedRows* std::ssize(blocks_) ? run_streamed() : run_strips();

@@ -19,9 +19,10 @@ class LinearStep {
   }
 
   void operator()(const Extents& extents) {
-    const std::int64_t rows = site_.input_type(0).rows(extents);
+    const Range rows = site_.share.of(site_.input_type(0).rows(extents));
+    if (rows.count == 0) return;
     projection_.prepare(rows);
-    rows <= kMostStreamedRows ? run_streamed(rows) : run_blocks(rows);
+    rows.count <= kMostStreamedRows ? run_streamed(rows) : run_blocks(rows);
   }
 
  private:
@@ -34,7 +35,7 @@ class LinearStep {
     return section.rotated || section.head_norm ? linear_.head_size : 1;
   }
 
-  void run_streamed(std::int64_t rows) const {
+  void run_streamed(Range rows) const {
     constexpr std::int64_t kStrip = Projection::kMostStreamedPanels;
     const std::int64_t width = kernels_.panel_width;
     site_.device.pool.for_runs(panel_count(), Projection::kShortestRun,
@@ -46,7 +47,7 @@ class LinearStep {
   }
 
   // A head belongs to the run in which it begins.
-  void run_columns(std::int64_t rows, std::int64_t from, std::int64_t to, int thread) const {
+  void run_columns(Range rows, std::int64_t from, std::int64_t to, int thread) const {
     std::int64_t begin = 0;
     for (std::size_t index = 0; index < linear_.sections.size(); begin += linear_.sections[index++].width) {
       const op::Section& section = linear_.sections[index];
@@ -54,17 +55,17 @@ class LinearStep {
         return round_up(std::clamp<std::int64_t>(column - begin, 0, section.width), grain_of(section));
       };
       const Range columns{within(from), within(to) - within(from)};
-      if (columns.count > 0) run_block({0, rows}, {index, begin, columns}, thread);
+      if (columns.count > 0) run_block(rows, {index, begin, columns}, thread);
     }
   }
 
-  void run_blocks(std::int64_t rows) {
-    const std::int64_t block_rows = projection_.block_rows(rows);
-    const std::int64_t blocks = ceil_div(rows, block_rows);
+  void run_blocks(Range rows) {
+    const std::int64_t block_rows = projection_.block_rows(rows.count);
+    const std::int64_t blocks = ceil_div(rows.count, block_rows);
     list_strips(projection_.strip_panels(blocks * panel_count()) * kernels_.panel_width);
     site_.device.pool.for_each(blocks * std::ssize(strips_), [&](std::int64_t task, int thread) {
       const std::int64_t first = task / std::ssize(strips_) * block_rows;
-      run_block({first, std::min(block_rows, rows - first)}, strips_[task % strips_.size()], thread);
+      run_block({rows.first + first, std::min(block_rows, rows.count - first)}, strips_[task % strips_.size()], thread);
     });
   }
 

@@ -69,8 +69,9 @@ std::int64_t Projection::strip_panels(std::int64_t panels) const {
   return std::bit_floor(static_cast<std::uint64_t>(std::clamp<std::int64_t>(each, 1, kMostPanels)));
 }
 
-void Projection::prepare(std::int64_t rows) const {
-  device_.pool.for_rows(rows, weight_->depth(), [&](std::int64_t row, int thread) { prepare_row(row, thread); });
+void Projection::prepare(Range rows) const {
+  device_.pool.for_rows(rows.count, weight_->depth(),
+                        [&](std::int64_t row, int thread) { prepare_row(rows.first + row, thread); });
 }
 
 void Projection::prepare_row(std::int64_t row, int thread) const {

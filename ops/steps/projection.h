@@ -7,11 +7,6 @@
 
 namespace windlass::cpu {
 
-struct Range {
-  std::int64_t first = 0;
-  std::int64_t count = 0;
-};
-
 // Adjacent rows that have been through the prologue.
 struct PreparedRows {
   const std::byte* x = nullptr;
@@ -29,8 +24,8 @@ class Projection {
   // The site's first input is x.
   Projection(const op::Linear& linear, const Site& site);
 
-  // Runs the prologue on all of x, into the shared scratch.
-  void prepare(std::int64_t rows) const;
+  // Runs the prologue on rows of x, into the shared scratch.
+  void prepare(Range rows) const;
   PreparedRows prepared(Range rows) const { return {device_.shared_scratch() + rows.first * x_stride_, rows.count}; }
   std::int64_t row_bytes() const { return x_stride_; }
   // How much of a thread's scratch it uses, in floats.

@@ -34,11 +34,28 @@ struct Buffer {
   }
 };
 
+struct Range {
+  std::int64_t first = 0;
+  std::int64_t count = 0;
+};
+
+// The part of its rows that a Linear or a SegmentAttention is to compute now.
+struct Share {
+  double from = 0;
+  double to = 1;
+
+  Range of(std::int64_t rows) const {
+    const auto row_at = [&](double share) { return static_cast<std::int64_t>(share * static_cast<double>(rows)); };
+    return {row_at(from), row_at(to) - row_at(from)};
+  }
+};
+
 // What a step is made from. The node and the device outlive the step. Absent inputs and order edges have no buffer.
 struct Site {
   Device& device;
   const Node& node;
   const Extents& bounds;
+  const Share& share;
   std::vector<Buffer> inputs;
   std::vector<Buffer> outputs;
 

@@ -154,3 +154,13 @@ def test_a_slow_steady_reader_is_not_cut():
             start += connection.recv(20_000)
             time.sleep(0.1)
         assert len(json.loads((start + read_all(connection)).split(b"\r\n\r\n")[1])["choices"]) == 8
+
+
+def test_a_large_picture_goes_through_the_tower_in_many_steps(tmp_path):
+    folder = shutil.copytree(FIXTURES / "qwen2_5_vl", tmp_path / "model")
+    (folder / "preprocessor_config.json").write_text('{"min_pixels": 3136, "max_pixels": 12845056}')
+    photo = save(picture((1400, 1050)), "JPEG")
+    with Server(str(folder)) as server:
+        server.chat(ask(photo), max_tokens=1)
+        # Its one full attention is 9e9 multiply-adds, the tower has 4 stages, and the text takes 4 steps.
+        assert server.metric("windlass:steps_total") >= 12

@@ -48,7 +48,7 @@ class Workload {
     options.idle_pages = between(0, static_cast<int>(options.pages));
     options.prefix_caching = !one_in(4);
     options.position_axes = one_in(2) ? 1 : 3;
-    options.tower_stages = between(1, 4);
+    options.tower.stages = between(1, 4);
     options.cells_per_token = one_in(2) ? 0.1 : 4;
     return options;
   }

@@ -13,7 +13,7 @@ SchedulerOptions roomy() {
           .pages = 256,
           .idle_pages = 256,
           .position_axes = 3,
-          .tower_stages = 4};
+          .tower = {.stages = 4}};
 }
 
 Request text(int length, int max_tokens, TokenId first = 0) {

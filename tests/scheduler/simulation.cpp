@@ -161,7 +161,7 @@ void Simulation::encode(const VisionSlice& slice) {
   EXPECT_GT(slice.end_stage, slice.first_stage);
   tower_batch_ = slice.batch;
   tower_stage_ = slice.end_stage;
-  if (slice.end_stage != options_.tower_stages) return;
+  if (slice.end_stage != options_.tower.stages) return;
   for (const std::int32_t row : slice.batch->rows) embeddings_.at(slice.rows[row]) = embedding_of(*slice.media, row);
 }
 
