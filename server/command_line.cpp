@@ -107,7 +107,9 @@ Settings read_config(const std::string& path, const Command::Node& node, const C
       throw std::invalid_argument(path + ": '" + key + "' is not a flag" + suggestion(node.options, key));
     }
     const auto [option, negated] = find_option(node.options, key);
-    if (option != nullptr) settings[option] = negate_if(negated, {key_of(key) + " in the config file", texts});
+    if (option == nullptr) continue;
+    const bool is_literal = option->holds_secrets && is_yaml(path);  // no released version parted these at commas
+    settings[option] = negate_if(negated, {key_of(key) + " in the config file", texts, is_literal});
   }
   return settings;
 }

@@ -86,14 +86,15 @@ Json parse_yaml(const std::string& text) {
 
 }  // namespace
 
+bool is_yaml(const std::string& path) { return to_lower(path).ends_with(".yaml") || to_lower(path).ends_with(".yml"); }
+
 std::vector<Setting> read_config_file(const std::string& path, const KindOfKey& kind_of) {
   if (std::filesystem::is_directory(path)) throw std::invalid_argument(path + " is a folder, not a config file");
   const std::string text = as_unix_text(read_file(path));
-  const bool is_yaml = to_lower(path).ends_with(".yaml") || to_lower(path).ends_with(".yml");
   std::vector<Setting> settings;
   try {
     if (text.find('\0') != std::string::npos) throw std::invalid_argument("it is not UTF-8 text; save it as that");
-    add_settings(is_yaml ? parse_yaml(text) : parse_toml(text, kind_of), kind_of, settings);
+    add_settings(is_yaml(path) ? parse_yaml(text) : parse_toml(text, kind_of), kind_of, settings);
   } catch (const std::invalid_argument& error) {
     throw std::invalid_argument(path + ": " + error.what());
   }

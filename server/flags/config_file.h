@@ -18,6 +18,8 @@ struct Setting {
   std::vector<std::string> texts;
 };
 
+bool is_yaml(const std::string& path);
+
 // Throws, naming the file and the line of a mistake in its syntax.
 std::vector<Setting> read_config_file(const std::string& path, const KindOfKey& kind_of);
 

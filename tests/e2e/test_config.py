@@ -45,6 +45,11 @@ def test_a_key_in_a_file_is_the_key(tmp_path, text, keys):
         assert "ab,cd" not in server.log()
 
 
+def test_a_key_in_yaml_is_only_ever_whole(tmp_path):
+    with Server("qwen2", "--config", saved(tmp_path, "api-key: ab,cd#ef", "vllm.yml")) as server:
+        assert admitted(server, "ab", "ab,cd", "ab,cd#ef") == ["ab,cd#ef"]
+
+
 def test_yaml_takes_vllms_flags_and_a_flag_still_wins(tmp_path):
     text = f"""
 model: {FIXTURES / "qwen2"}

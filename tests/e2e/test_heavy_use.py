@@ -83,6 +83,21 @@ def test_a_schema_is_compiled_once(tiny):
     assert tiny.metric(COMPILED) == before + 1
 
 
+def test_a_slow_grammar_is_left_behind(tiny):
+    # Each letter can be parsed in more ways than the last, so each mask takes longer.
+    ambiguous = "start: e\ne: e e | e e e | /[a-z]/\n"
+    never_end = dict.fromkeys(tiny.post("/tokenize", prompt="<|im_end|><|endoftext|>")["tokens"], -100)
+    wait_until_idle(tiny)
+    start = tiny.metric(GENERATED)
+    with tiny.send_raw(COMPLETIONS, prompt="a", max_tokens=2000, guided_grammar=ambiguous, logit_bias=never_end):
+        wait_for(lambda: tiny.metric(GENERATED) > start + 80)
+        before = tiny.metric(GENERATED)
+        tiny.complete(max_tokens=400, ignore_eos=True)
+        assert tiny.metric(GENERATED) - before < 400 + 200
+        assert tiny.metric("vllm:num_requests_running") == 1
+    wait_until_idle(tiny)
+
+
 def test_a_client_that_leaves_takes_its_ffmpeg_along_and_a_killed_one_is_a_500(tmp_path):
     (tmp_path / "ffmpeg").write_text(f"#!/bin/sh\necho $$ >> {tmp_path}/runs\nexec {shutil.which('sleep')} 600\n")
     (tmp_path / "ffmpeg").chmod(0o755)
