@@ -54,7 +54,8 @@ class Scheduler {
   const Plan& plan();
   // The requests that ran for the first time in that step.
   std::span<const RequestId> newly_admitted() const { return newly_admitted_; }
-  bool awaits_masks() const;
+  // Whether it left out a sequence for want of a mask, which may have come since.
+  bool awaits_masks() const { return awaits_masks_; }
   // Takes the results of the oldest step in flight.
   void record(std::span<const SampleResult> results);
   // The steps in flight are lost: fails the running requests, and forgets all that is cached.
@@ -127,6 +128,7 @@ class Scheduler {
   Plan plan_;
   Budget budget_;
   int planned_tokens_ = 0;
+  bool awaits_masks_ = false;
   std::vector<Planned> planned_;
   std::vector<RequestId> newly_admitted_;
   std::deque<std::vector<Planned>> in_flight_;

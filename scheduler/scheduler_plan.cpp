@@ -10,6 +10,7 @@ namespace windlass {
 const Plan& Scheduler::plan() {
   plan_.clear();
   newly_admitted_.clear();
+  awaits_masks_ = false;
   restart_lost_draws();
   const bool crowded = missing_pages() > pool_.available();
   // Steps in flight may free pages, and a sequence can be preempted only when none names it.
@@ -42,8 +43,6 @@ const Plan& Scheduler::plan() {
   if (!plan_.empty()) in_flight_.push_back(std::exchange(planned_, {}));
   return plan_;
 }
-
-bool Scheduler::awaits_masks() const { return std::ranges::any_of(running_, &Sequence::awaits_mask); }
 
 std::int64_t Scheduler::missing_pages(const Sequence& sequence) const {
   return sequence.backlog() > 0 ? ceil_div(sequence.known, options_.page_size) - std::ssize(sequence.pages) : 0;
@@ -163,7 +162,9 @@ void Scheduler::count_admission(Job& job, int cached_tokens) {
 // By as many tokens as the budget, its grammar and the vision tower allow.
 void Scheduler::advance(Sequence& sequence) {
   if (budget_.spent()) return;
-  int count = std::min(sequence.backlog() - (sequence.awaits_mask() ? 1 : 0), budget_.tokens);
+  const bool awaits_mask = sequence.awaits_mask();
+  awaits_masks_ = awaits_masks_ || awaits_mask;
+  int count = std::min(sequence.backlog() - (awaits_mask ? 1 : 0), budget_.tokens);
   if (count <= 0) return;
   if (sequence.scoring) count = std::min(count, budget_.logit_rows);
   count = place_embeddings(sequence, count);
