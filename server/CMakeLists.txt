@@ -3,7 +3,7 @@ find_package(CURL 7.84 REQUIRED)
 find_package(OpenSSL REQUIRED COMPONENTS Crypto)
 find_package(nlohmann_json REQUIRED)
 # Linked statically, as toml++ is used as headers alone: the binary then needs neither where it runs.
-find_library(YAML_CPP libyaml-cpp.a REQUIRED)
+find_library(YAML_CPP NAMES libyaml-cpp.a yaml-cpp REQUIRED)
 
 add_subdirectory(ffi)
 add_subdirectory(web)

@@ -139,6 +139,8 @@ Texts list_items(const Option& option, const Given& given) {
       continue;
     }
     for (const std::string& item : CLI::detail::split(text, ',')) items.emplace_back(trim(item));
+    if (option.holds_secrets && text.empty())
+      log_warning(given.source + " is empty, which is a key that nobody can send");
     if (!option.holds_secrets || !contains(text, ",")) continue;
     items.emplace_back(trim(text));
     log_warning(given.source +

@@ -143,6 +143,7 @@ std::optional<HttpResponse> Router::screen(HttpRequest& request, Headers& common
   if (const std::string_view origin = request.header("origin"); !origin.empty()) {
     common.emplace_back("Vary", "Origin");
     if (admits_origin(origin)) common.emplace_back("Access-Control-Allow-Origin", origin);
+    if (access_.allows_credentials) common.emplace_back("Access-Control-Allow-Credentials", "true");
   }
   try {
     if (request.method == "OPTIONS" && !request.header("origin").empty()) return preflight(request);

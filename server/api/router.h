@@ -14,6 +14,7 @@ struct Service;
 struct AccessFlags {
   std::vector<std::string> api_keys;
   std::vector<std::string> allowed_origins;  // besides localhost; * admits all
+  bool allows_credentials = false;
 };
 
 class Router : public HttpHandler {

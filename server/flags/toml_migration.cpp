@@ -26,8 +26,7 @@ std::optional<std::string> take_word(std::string_view& text, std::string_view se
     end = text.find(mark, end + 1);
   }
   if (is_quoted && end == std::string_view::npos) return std::nullopt;
-  const std::string word(is_quoted ? replace_all(text.substr(1, end - 1), '\\' + mark, mark)
-                                   : trim(text.substr(0, end)));
+  std::string word(is_quoted ? replace_all(text.substr(1, end - 1), '\\' + mark, mark) : trim(text.substr(0, end)));
   text = trim_left(text.substr(std::min(end, text.size()) + (is_quoted ? 1 : 0)));
   if (text.starts_with(',')) text = trim_left(text.substr(1));
   return word;

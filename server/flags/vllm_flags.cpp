@@ -128,7 +128,7 @@ constexpr Unused kUnused[] = {
     {Kind::single, "--ssl-cert-reqs", "0", kNoTls},
     {Kind::flag, "--enable-ssl-refresh", "", kNoTls},
     {Kind::single, "--uds --root-path --grpc-port", "", kUseProxy},
-    {Kind::flag, "--grpc --allow-credentials", "", kUseProxy},
+    {Kind::flag, "--grpc", "", kUseProxy},
     {Kind::single, "--otlp-traces-endpoint --collect-detailed-traces --profiler-config", "",
      "no traces are exported; see /metrics"},
 };
@@ -138,23 +138,24 @@ struct Translation {
   Kind kind;
   const char* flag;
   const char* effect;
-  void (*apply)(const std::string& value, ServiceFlags& flags);
+  void (*apply)(const std::string& value, ServeFlags& flags);
 };
 
-void override_setting(const char* key, const std::string& value, ServiceFlags& flags) {
-  std::string& overrides = flags.model.loading.config_overrides;
+void override_setting(const char* key, const std::string& value, ServeFlags& flags) {
+  std::string& overrides = flags.service.model.loading.config_overrides;
   Json all = overrides.empty() ? Json::object() : parse_json(overrides);
   all[key] = parse_json(value);
   overrides = dump(all);
 }
 
-void set_video_sampling(const std::string& value, ServiceFlags& flags) {
+void set_video_sampling(const std::string& value, ServeFlags& flags) {
   const Json settings = parse_json(value).flatten();
   for (const auto& [path, setting] : settings.items()) {
     if (path == "/video/num_frames") {
-      if (const int frames = parse_as<int>(dump(setting)); frames > 0) flags.media.max_video_frames = frames;
+      if (const int frames = parse_as<int>(dump(setting)); frames > 0) flags.service.media.max_video_frames = frames;
     } else if (path == "/video/fps") {
-      if (const double fps = parse_real(dump(setting)); fps > 0) flags.media.video_fps = std::clamp(fps, 0.01, 60.0);
+      if (const double fps = parse_real(dump(setting)); fps > 0)
+        flags.service.media.video_fps = std::clamp(fps, 0.01, 60.0);
     } else if (!setting.is_null()) {
       throw std::invalid_argument("only video's num_frames and fps can be set, not " + path);
     }
@@ -163,17 +164,21 @@ void set_video_sampling(const std::string& value, ServiceFlags& flags) {
 
 constexpr Translation kTranslations[] = {
     {Kind::single, "--rope-scaling", "sets rope_scaling, as --hf-overrides does",
-     [](const std::string& value, ServiceFlags& flags) { override_setting("rope_scaling", value, flags); }},
+     [](const std::string& value, ServeFlags& flags) { override_setting("rope_scaling", value, flags); }},
     {Kind::single, "--rope-theta", "sets rope_theta, as --hf-overrides does",
-     [](const std::string& value, ServiceFlags& flags) { override_setting("rope_theta", value, flags); }},
+     [](const std::string& value, ServeFlags& flags) { override_setting("rope_theta", value, flags); }},
     {Kind::single, "--media-io-kwargs", "video's num_frames and fps are --max-video-frames and --video-fps",
      set_video_sampling},
     {Kind::flag, "--language-model-only", "admits no images or video",
-     [](const std::string&, ServiceFlags& flags) { flags.media.max_images = flags.media.max_videos = 0; }},
+     [](const std::string&, ServeFlags& flags) {
+       flags.service.media.max_images = flags.service.media.max_videos = 0;
+     }},
+    {Kind::flag, "--allow-credentials", "lets the admitted origins send cookies too",
+     [](const std::string&, ServeFlags& flags) { flags.access.allows_credentials = true; }},
     {Kind::flag, "--enable-force-include-usage", "puts usage in every chunk of every stream",
-     [](const std::string&, ServiceFlags& flags) { flags.always_include_usage = true; }},
+     [](const std::string&, ServeFlags& flags) { flags.service.always_include_usage = true; }},
     {Kind::flag, "--return-tokens-as-token-ids", "is the default of a request's return_tokens_as_token_ids",
-     [](const std::string&, ServiceFlags& flags) { flags.tokens_as_ids = true; }},
+     [](const std::string&, ServeFlags& flags) { flags.service.tokens_as_ids = true; }},
 };
 
 bool is_off(Kind kind, const std::string& value) { return kind == Kind::flag && !parse_switch(value); }
@@ -216,6 +221,7 @@ int print_table() {
                "Taken as Windlass's own:\n";
   for (const Alias& alias : kAliases) std::cout << "  " << alias.theirs << " is " << alias.ours << '\n';
   for (const Synonyms& same : kSynonyms) {
+    if (std::string_view(same.theirs) == same.ours) continue;  // only its capitals differ
     std::cout << "  " << same.flag << ' ' << replace_all(same.theirs, " ", "|") << " is "
               << (*same.ours == '\0' ? "the default" : same.ours) << '\n';
   }
@@ -237,7 +243,7 @@ void add_vllm_flags(Command& command, ServeFlags& flags) {
   }
   for (const Translation& each : kTranslations) {
     add_hidden(command, each.kind, each.flag, [&](const std::string& value) {
-      if (!is_off(each.kind, value)) each.apply(value, flags.service);
+      if (!is_off(each.kind, value)) each.apply(value, flags);
     });
   }
   for (const Unused& group : kUnused) {

@@ -45,6 +45,20 @@ def test_a_key_in_a_file_is_the_key(tmp_path, text, keys):
         assert "ab,cd" not in server.log()
 
 
+def test_an_empty_key_does_not_open_the_server():
+    with Server("qwen2", "--api-key", "") as server:
+        assert not admitted(server, "any")
+        assert "--api-key is empty" in server.log()
+
+
+def test_the_default_model_yields_to_a_files(tmp_path):
+    env = NO_NAME | {"WINDLASS_DEFAULT_MODEL": str(FIXTURES / "qwen2")}
+    config = saved(tmp_path, f"model: {FIXTURES / 'qwen3'}", "vllm.yaml")
+    for flags, model in [(["serve"], "qwen2"), (["--config", config], "qwen3")]:
+        with Server(None, *flags, env=env) as server:
+            assert server.client.models.list().data[0].id == str(FIXTURES / model)
+
+
 def test_a_key_in_yaml_is_only_ever_whole(tmp_path):
     with Server("qwen2", "--config", saved(tmp_path, "api-key: ab,cd#ef", "vllm.yml")) as server:
         assert admitted(server, "ab", "ab,cd", "ab,cd#ef") == ["ab,cd#ef"]

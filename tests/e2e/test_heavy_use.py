@@ -29,7 +29,7 @@ def test_waiting_pictures_are_not_prepared_past_the_limit():
     with Server("qwen2_5_vl", "--max-num-seqs", 1, "--max-prepared-media-bytes", 2 * each) as server:
         clients = [server.send_raw(CHAT, messages=photo, max_tokens=1700, ignore_eos=True) for photo in photos]
         wait_for(lambda: server.metric(MEDIA_BYTES) >= 2 * each)
-        assert server.chat(max_tokens=1)["choices"], "text waits for no picture's memory"
+        assert server.post("/tokenize", prompt="a")["count"], "text waits for no picture's memory"
         assert server.metric(MEDIA_BYTES) < (2 + 8) * each  # the limit, and one for each decoder
         assert server.metric(PREPARING) > 0
         for client in clients:

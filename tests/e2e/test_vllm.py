@@ -71,7 +71,15 @@ def test_the_table_is_outside_the_help():
 
 
 def test_lists_may_be_json():
-    with Server("qwen2", "--allowed-origins", '["https://a.example", "https://b.example"]') as server:
+    with Server(
+        "qwen2", "--allowed-origins", '["https://a.example", "https://b.example"]', "--allow-credentials"
+    ) as server:
+        assert (
+            server.http.get("/health", headers={"Origin": "https://a.example"}).headers[
+                "access-control-allow-credentials"
+            ]
+            == "true"
+        )
         origins = ["https://a.example", "https://b.example", "https://c.example"]
         answers = [server.http.options("/v1/models", headers={"Origin": origin}).status_code for origin in origins]
         assert answers == [200, 200, 403]
