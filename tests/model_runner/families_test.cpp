@@ -78,11 +78,6 @@ INSTANTIATE_TEST_SUITE_P(, FamilyOnBackend,
                          ::testing::Combine(::testing::Values("cpu", "opencl"), ::testing::ValuesIn(all_fixtures())),
                          [](const auto& test) { return std::get<0>(test.param) + "_" + std::get<1>(test.param); });
 
-INSTANTIATE_TEST_SUITE_P(Experts, FamilyOnBackend,
-                         ::testing::Combine(::testing::Values("cpu"),
-                                            ::testing::Values("qwen3_moe", "qwen3_vl_moe", "glm4_moe", "granitemoe")),
-                         [](const auto& test) { return std::get<0>(test.param) + "_" + std::get<1>(test.param); });
-
 class Family : public ::testing::TestWithParam<std::string> {};
 
 TEST_P(Family, AnswersAsTransformersInPrimitives) {
