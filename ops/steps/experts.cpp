@@ -51,7 +51,8 @@ class ExpertLinearStep {
     projection_.prepare({0, rows});
     list_blocks({site_.inputs[op::ExpertLinear::kChoices].as<std::int32_t>(), static_cast<std::size_t>(choices)});
     std::ranges::fill(gathered_, nullptr);
-    choices <= kMostStreamedRows* std::ssize(blocks_) ? run_streamed() : run_strips();
+    const bool few_rows_each = choices <= kMostStreamedRows * std::ssize(blocks_);
+    few_rows_each ? run_streamed() : run_strips();
   }
 
  private:
