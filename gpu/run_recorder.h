@@ -23,6 +23,7 @@ class RunRecorder final : public Recorder {
   }
   Region scratch() const override { return plan_.scratch(); }
   Region counters() const override { return resources_.counters.region(); }
+  KnownTiles& attention_tiles() override { return attention_tiles_; }
   Chain& chain() override { return plan_.chain(); }
   Launches& launches() override;
 
@@ -46,6 +47,7 @@ class RunRecorder final : public Recorder {
   std::map<const Node*, Region> inputs_;  // only those that this run's stages read
   std::map<std::string, Region, std::less<>> copies_;
   std::vector<std::vector<std::byte>> writable_;
+  KnownTiles attention_tiles_;
 };
 
 }  // namespace windlass::gpu

@@ -56,11 +56,11 @@ enum { kProductWeights, kProductOperand, kProductPartials, kProductExpertTiles, 
 typedef struct {
   Word64 at[kProductAddresses];
   Shares shares;
+  int choices_a_row;  // of x, for a product that gathers its rows
   // The rest is for the persistent kernel.
   int in_place;  // whether work-groups finish their own tiles, with no barrier between product and epilogue
   int is_coded;
   int sorted_by;  // the number, from 1, of the link that writes the expert tiles; 0 if an earlier launch did
-  int unused;
 } Product;
 
 enum { kMaxSections = 3, kNotCached = -1 };
@@ -129,11 +129,13 @@ typedef struct __attribute__((aligned(16))) {
   int end_key;
   int first_split;  // with `splits`, the adjacent tiles that share these rows
   int splits;
+  int end_settled;  // keys from first_key to here fill whole pages that this step does not write
+  int unused[3];
 } AttentionTile;
 
 enum { kQueries, kLayer, kPages, kTiles, kAttended, kSplits, kCounters, kAttendAddresses };
 
-// Decode attention, for attend_narrow in attention_decode.cl.
+// Decode attention, by attention_decode.cl.
 typedef struct {
   Word64 at[kAttendAddresses];
   int items;
@@ -169,11 +171,14 @@ typedef struct {
   Word64 at[kSortAddresses];
   int choices;
   int experts;
-  int token_tile;  // a power of two
-  int tiles;       // the most that any routing needs
+  int token_tile;   // a power of two
+  int tiles;        // the most that any routing needs
+  int is_gathered;  // whether the product gathers its sorted rows of x itself
+  int unused;
 } Sort;
 
-// Prepares each row of x once, and writes it to the sorted rows of its choices, whose sources it sets.
+// Prepares each row of x once, and sets the sources of its choices' sorted rows. It writes the row to those, or if
+// they are gathered, to its own.
 typedef struct {
   Prepare prepare;
   Sort sort;

@@ -10,6 +10,10 @@
 #ifndef TEAM_SYNC
 #define TEAM_SYNC() sync_team(1, TEAM)
 #endif
+// Whether the caller brings a tile's settled keys and values itself.
+#ifndef SKIPS_SETTLED
+#define SKIPS_SETTLED 0
+#endif
 #define TEAM_WARPS (TEAM / 32)
 #define TEAM_KEYS (TEAM_WARPS * PAGE_TOKENS)
 #define KEY_QUADS ((CHUNKS + 3) / 4)   // a lane's registers for one key, in fours
@@ -132,6 +136,7 @@ INLINE int page_of(const Attention* a, const AttentionTile* tile, int key) {
 // wait in, and no other work-group fills the gap between its items.
 INLINE void prefetch_page(const Attention* a, AttentionTile tile, int item, int key) {
 #if TIER == TIER_WGMMA
+  if (SKIPS_SETTLED) return;
   if (key >= tile.end_key) {
     item += get_num_groups(0);
     if (item >= a->items) return;
@@ -145,11 +150,21 @@ INLINE void prefetch_page(const Attention* a, AttentionTile tile, int item, int 
 #endif
 }
 
+INLINE local uint4* own_queries(local DecodeShared* shared) {
+  return &shared->warps[get_local_id(0) / 32].queries[0][lane_index()];
+}
+
+// Begins an item, with the pages that the team loads itself.
 INLINE void attend_to_pages(const Attention* a, const AttentionTile* tile, int item, local uint4* q, DecodeLane* lane) {
+  lane->largest = NO_SCORE, lane->total = 0;
+  UNROLL for (int i = 0; i < 16 * VALUE_RUNS; ++i) lane->sums[i / 16][i / 4 % 4][i % 4] = 0;
   const int step = TEAM_KEYS, kv_head = kv_head_of(a, item);
-  int key = tile->first_key + warp_index() * PAGE_TOKENS;
-  if (key >= tile->end_key) return;
+  int key = (SKIPS_SETTLED ? tile->end_settled : tile->first_key) + warp_index() * PAGE_TOKENS;
   const int row = min(tile->first_row + lane_index() / 4, tile->end_row - 1), row_end = end_of_keys(a, tile, row);
+  if (key >= tile->end_key) {
+    if (SKIPS_SETTLED) load_queries(a, kv_head, row, q);
+    return;
+  }
   global const ushort* page = page_at(a, page_of(a, tile, key), kv_head);
   int next = page_of(a, tile, key + step);
   load_keys(page, lane);
@@ -214,15 +229,11 @@ INLINE Partial merge_published(const Attention* a, const AttentionTile* tile, in
   return merged;
 }
 
-// Runs item `item`, merging its splits if it is the last of them to finish. `shared` is free again after a TEAM_SYNC.
-INLINE void attend_narrow(const Attention* a, int item, local DecodeShared* shared) {
+// Merges the warps' results, and then the splits if this is the last of them. `shared` is free after a TEAM_SYNC.
+INLINE void end_item(const Attention* a, AttentionTile tile, int item, local DecodeShared* shared,
+                     const DecodeLane* lane) {
   const int index = tile_of(a, item), kv_head = kv_head_of(a, item);
-  const AttentionTile tile = a->tiles[index];
-  DecodeLane lane;
-  lane.largest = NO_SCORE, lane.total = 0;
-  UNROLL for (int i = 0; i < 16 * VALUE_RUNS; ++i) lane.sums[i / 16][i / 4 % 4][i % 4] = 0;
-  attend_to_pages(a, &tile, item, &shared->warps[get_local_id(0) / 32].queries[0][lane_index()], &lane);
-  share_lane(&lane, shared);
+  share_lane(lane, shared);
   TEAM_SYNC();
 
   const int quads = (tile.end_row - tile.first_row) * 2 * CHUNKS;

@@ -5,5 +5,8 @@
 KERNEL attend_narrow_tiles(ATTENTION_PARAMETERS) {
   local DecodeShared shared;
   const Attention a = ATTENTION_ARGUMENTS;
-  attend_narrow(&a, get_group_id(0), &shared);
+  const AttentionTile tile = a.tiles[tile_of(&a, get_group_id(0))];
+  DecodeLane lane;
+  attend_to_pages(&a, &tile, get_group_id(0), own_queries(&shared), &lane);
+  end_item(&a, tile, get_group_id(0), &shared, &lane);
 }

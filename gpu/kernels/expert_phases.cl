@@ -15,7 +15,7 @@ KERNEL dispatch_rows(PREPARE_PARAMETERS, SORT_PARAMETERS) {
   const int copies = sort.choices / prepare.rows;
   const RowLoads loads = start_row(&prepare, get_group_id(0), 0);
   place_choices(&sort, get_group_id(0), copies, targets);
-  prepare_row(&prepare, get_group_id(0), loads, copies, targets, cells);
+  prepare_row(&prepare, get_group_id(0), loads, sort.is_gathered ? 0 : copies, targets, cells);
 }
 
 // A work-item for each quad.

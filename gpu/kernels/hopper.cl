@@ -17,6 +17,11 @@ INLINE void arrive_at(uint barrier) {
   asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" :: "r"(barrier) : "memory");
 }
 
+// Arrives once this work-item's copy_async calls so far are done.
+INLINE void arrive_after_copies(uint barrier) {
+  asm volatile("cp.async.mbarrier.arrive.noinc.shared::cta.b64 [%0];" :: "r"(barrier) : "memory");
+}
+
 // Arrives, and makes the barrier wait for this many bytes of bulk copies too.
 INLINE void expect_bytes(uint barrier, uint bytes) {
   asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" :: "r"(barrier), "r"(bytes) : "memory");
@@ -48,6 +53,11 @@ INLINE void stream_bulk(uint to, global const void* from, uint bytes, uint barri
 
 INLINE void prefetch_bulk(global const void* from, uint bytes) {
   asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" :: "l"(from), "r"(bytes) : "memory");
+}
+
+// Lets the cache drop these 128 bytes without writing them to main memory.
+INLINE void discard_line(global const void* line) {
+  asm volatile("discard.global.L2 [%0], 128;" :: "l"(line) : "memory");
 }
 
 INLINE void sync_warp(void) { asm volatile("bar.warp.sync -1;" ::: "memory"); }

@@ -1,14 +1,15 @@
 // A chain of links in one launch, with one work-group on each unit and barriers across them. A work-group has:
-// - A team of eight warps, which computes each link in turn (persistent_product.cl, persistent_links.cl).
+// - A team of eight warps, which computes each link in turn (persistent_product.cl, _attention.cl and _links.cl).
 // - A warp that runs the barriers, and keeps the team's next link in local memory.
-// - Two warps that fill the ring (persistent_feeds.cl). Weights depend on nothing, so one streams them for the whole
-//   chain, and memory stays busy while the team waits. Only experts' weights make it wait, for their list of tiles. The
-//   other adds each block's rows of x once they exist.
+// - Two warps that fill the ring (persistent_feeds.cl). Weights and old keys and values depend on nothing, so one
+//   streams them for the whole chain, and memory stays busy while the team waits. Only experts' weights make it wait,
+//   for their list of tiles. The other adds each block's rows of x once they exist.
 #include "persistent_feeds.cl"
 #include "persistent_links.cl"
 
 typedef struct {
-  uint4 stages[STAGES * STAGE_BYTES / 16];
+  uint4 operands[OPERAND_STAGES * OPERAND_STAGE_BYTES / 16];
+  uint4 weights[STAGES * WEIGHT_BYTES / 16];
   TeamMemory team;
   Link current[2];
   ulong barriers[3 * STAGES];
@@ -78,16 +79,16 @@ INLINE void serve_team(global const Link* links, int count, local Link* current,
   }
 }
 
-INLINE void work(int count, local const Link* current, Ring ring, global uint* signals, local TeamMemory* memory) {
+INLINE void work(int count, local const Link* current, Rings rings, global uint* signals, local TeamMemory* memory) {
   NO_UNROLL for (int i = 0; i < count; i++) {
     local const Link* link = current + i % 2;
     const int kind = uniform(link->kind);
     if (kind == kMultiplyLink) {
       compute_factors(&link->as.multiply, memory->product.factors);
-      multiply(&link->as.multiply, &ring, signals, i + 1, memory);
+      multiply(&link->as.multiply, &rings, signals, i + 1, memory);
       if (!uniform(link->as.multiply.product.in_place)) finish_rows(link, false, memory);
     } else if (kind == kAttendLink) {
-      attend(link->as.attend, memory);
+      attend(link->as.attend, &rings, memory);
     } else if (kind == kPrepareLink || kind == kDispatchLink) {
       prepare(link, memory);
     } else if (kind == kRouteLink) {
@@ -102,8 +103,7 @@ INLINE void work(int count, local const Link* current, Ring ring, global uint* s
   }
 }
 
-KERNEL run_chain(REGION(links), int count, REGION(counters), REGION(clock), int is_timed, int early_in_flight,
-                 int most_in_flight) {
+KERNEL run_chain(REGION(links), int count, REGION(counters), REGION(clock), int is_timed) {
   local Memory memory __attribute__((aligned(1024)));
   EXIT_UNTIL_RETARGETED();
   if (SHARED(&memory) % 1024 != 0) give_up();
@@ -112,19 +112,19 @@ KERNEL run_chain(REGION(links), int count, REGION(counters), REGION(clock), int 
   if (warp == 0) copy_link(links, memory.current);
   if (get_local_id(0) == 0) memory.progress.passed = memory.progress.streamed = memory.progress.fed = 0;
   if (get_local_id(0) < STAGES) init_barrier(SHARED(memory.barriers + 2 * STAGES + get_local_id(0)), 1);
-  const Ring ring = open_ring(memory.stages, memory.barriers, STAGES, STAGE_BYTES, 1, TEAM / 32);
+  const Rings rings = {open_ring(memory.weights, memory.barriers, STAGES, WEIGHT_BYTES, 1, TEAM / 32), 0};
   if (warp >= TEAM / 32) {
     SHRINK_REGISTERS(56);
     local Progress* progress = &memory.progress;
     if (warp == TEAM / 32) {
-      if (lane_index() == 0) stream_weights(links, count, ring, progress, early_in_flight, most_in_flight);
+      if (lane_index() == 0) stream_links(links, count, rings.weights, progress);
     } else if (warp == TEAM / 32 + 1) {
       serve_team(links, count, memory.current, progress, AT(uint, counters), is_timed ? AT(ulong, clock) : 0);
     } else if (warp == TEAM / 32 + 2) {
-      if (lane_index() == 0) feed_operands(links, count, ring, progress);
+      if (lane_index() == 0) feed_links(links, count, rings, progress);
     }
   } else {
     GROW_REGISTERS(224);
-    work(count, memory.current, ring, AT(uint, counters) + kFirstGroupSignal, &memory.team);
+    work(count, memory.current, rings, AT(uint, counters) + kFirstGroupSignal, &memory.team);
   }
 }

@@ -5,6 +5,15 @@
 #include "prepare.cl"
 #include "sort_choices.cl"
 
+// Four lanes have read each line, and take turns.
+INLINE void discard_partials(Partials partials, bool exists) {
+  sync_warp();
+  const int own = lane_index() % 4;
+  NO_UNROLL for (int i = own; exists && i < partials.count; i += 4) {
+    discard_line(partials.first - own + i * partials.stride);
+  }
+}
+
 // Runs the epilogue of a product's partial sums, or of the experts' sum. A warp stays with one strip of 32 quads, for
 // every `step`th row. Warps take turns across work-groups, to involve every unit, unless the link keeps its rows.
 // All but reading the first partial sums is done during the barrier that waits for them.
@@ -39,9 +48,10 @@ INLINE void finish_rows(local const Link* link, bool is_sum, local const TeamMem
         if (awaits) await_other_groups();
         awaits = false;
         sums = add_partials(partials);
-        partials.first += step * (TILE_ROWS / 4);
       }
       close_row(&e, &columns, open, exists, sums, factor_of(&e, memory, row), 0);
+      if (!is_sum && DISCARDS) discard_partials(partials, exists);
+      partials.first += step * (TILE_ROWS / 4);
     }
   }
   if (awaits) await_other_groups();
@@ -55,7 +65,7 @@ INLINE void prepare(local const Link* link, local TeamMemory* memory) {
     const RowLoads loads = start_row(&rows, row, 0);
     const int copies = EXPERTS && link->kind == kDispatchLink ? sort.choices / rows.rows : 0;
     if (copies > 0) place_choices(&sort, row, copies, memory->prepare.targets);
-    prepare_row(&rows, row, loads, copies, memory->prepare.targets, memory->prepare.cells);
+    prepare_row(&rows, row, loads, sort.is_gathered ? 0 : copies, memory->prepare.targets, memory->prepare.cells);
     if (copies > 0) TEAM_SYNC();
   }
 }
@@ -72,26 +82,5 @@ INLINE void route(Route route, local TeamMemory* memory) {
 INLINE void sort(Sort sort, local TeamMemory* memory) {
 #if EXPERTS
   if (get_group_id(0) == 0) sort_choices(&sort, memory->counts);
-#endif
-}
-
-INLINE void attend(Attend link, local TeamMemory* memory) {
-#ifdef HEAD
-  const Attention attention = {(global const void*)link.at[kQueries],
-                               (global const void*)link.at[kLayer],
-                               (global const void*)link.at[kLayer],
-                               (global const int*)link.at[kPages],
-                               (global const AttentionTile*)link.at[kTiles],
-                               (global void*)link.at[kAttended],
-                               (global float*)link.at[kSplits],
-                               (global uint*)link.at[kCounters],
-                               KV_HEADS,
-                               HEAD_GROUP,
-                               link.items,
-                               link.scale};
-  NO_UNROLL for (int item = get_group_id(0); item < attention.items; item += get_num_groups(0)) {
-    attend_narrow(&attention, item, &memory->attention);
-    TEAM_SYNC();
-  }
 #endif
 }

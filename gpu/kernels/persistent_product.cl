@@ -6,7 +6,7 @@
 //   its sums start from the next work-group's.
 // - It is in place, and the segment is the rest of a tile. The sums are stored, and the work-group sets its signal.
 //   Shares are at least a tile, so this is its first segment, and the other's last: nobody waits long.
-#include "persistent_team.cl"
+#include "persistent_rings.cl"
 
 #include "coded_mma.cl"
 #include "finish_lanes.cl"
@@ -14,14 +14,9 @@
 #include "grid_barrier.cl"
 #include "partials.cl"
 
-// A stage of the ring has up to STAGE_BLOCKS blocks of weights, then their rows of x. Coded blocks are too small to be
-// worth a barrier each. With ALSO_PLAIN, a build for codes takes 16-bit weights too, such as a router's.
-#define PLAIN_BYTES (TILE_ELEMENTS * 2)
-#define BLOCK_BYTES (CODE_BITS == 0 ? PLAIN_BYTES : CODED_BLOCK_BYTES(CODE_BITS))
-#define STAGE_BLOCKS (CODE_BITS == 0 || WGMMA_WIDTH > 32 ? 1 : 16 / CODE_BITS)
-#define WEIGHT_BYTES (ALSO_PLAIN && STAGE_BLOCKS == 1 ? PLAIN_BYTES : STAGE_BLOCKS * BLOCK_BYTES)
-#define ROW_BYTES (TILE_COLUMNS * 2)
-#define OPERAND_BYTES (WGMMA_WIDTH * ROW_BYTES)
+// A wide product's partial sums are discarded once read. They would otherwise take a share of main memory's time on
+// their way out of the cache.
+#define DISCARDS (WGMMA_WIDTH > NARROW_WIDTH)
 
 // Saying what the token tile is turns divisions into shifts, and strides into parts of instructions.
 INLINE Shares at_own_width(Shares shares) {
@@ -38,17 +33,6 @@ INLINE void read_epilogue(local const Epilogue* from, Epilogue* e) {
   if (TYPE != F16) e->half_precision = false;
   if (ONLY_ACTIVATION >= 0 && e->activation != kNoActivation) e->activation = ONLY_ACTIVATION;
   if (ONLY_ROPE >= 0 && e->rope != kNoRope) e->rope = ONLY_ROPE;
-}
-
-INLINE bool holds_codes(int is_coded) { return CODE_BITS != 0 && (!ALSO_PLAIN || is_coded); }
-
-// A stage's weights have a barrier of their own, so that the warp that asks for them can tell when they have come.
-INLINE uint weights_barrier(const Ring* ring) { return ring->barriers + 16 * ring->stages + 8 * ring->stage; }
-INLINE void await_weights(const Ring* ring) { await_barrier(weights_barrier(ring), ring->lap); }
-
-INLINE void await_stage(const Ring* ring) {
-  await_full(ring);
-  await_weights(ring);
 }
 
 INLINE void compute_factors(local const Multiply* link, local float* factors) {
@@ -116,16 +100,24 @@ INLINE void take_over_sums(local const Product* product, Segment segment, global
   }
 }
 
+// After a TEAM_SYNC that follows their use.
+INLINE void discard_taken_over(local const Product* product, Segment segment) {
+  global const float* from = (global const float*)product->at[kProductPartials] +
+                             partials_index(at_own_width(product->shares), segment.slot + 1);
+  NO_UNROLL for (int at = 32 * get_local_id(0); at < segment.rows * TILE_ROWS; at += 32 * TEAM) discard_line(from + at);
+}
+
 // A wide block takes long enough to be worth starting while the one before it runs, though that one's stage is then
 // freed later.
-INLINE void multiply_blocks(int blocks, bool is_narrow, Ring* ring, float* sums) {
+INLINE void multiply_blocks(int blocks, bool is_narrow, Rings* rings, float* sums) {
+  const Ring* ring = &rings->weights;
   const bool overlaps = WGMMA_WIDTH > NARROW_WIDTH && !is_narrow;
   const uint own_rows = warp_index() / 4 * 64 * ROW_BYTES;
   uint previous = 0;
   await_blocks(sums);  // none is running, but this keeps the sums' first values out of the loop
   NO_UNROLL do {
     await_stage(ring);
-    start_block(sums, stage_memory(ring) + own_rows, stage_memory(ring) + WEIGHT_BYTES, is_narrow);
+    start_block(sums, stage_memory(ring) + own_rows, operand_memory(rings), is_narrow);
     if (overlaps) {
       await_all_but_last_block();
     } else {
@@ -134,17 +126,18 @@ INLINE void multiply_blocks(int blocks, bool is_narrow, Ring* ring, float* sums)
     }
     if (previous != 0 && lane_index() == 0) arrive_at(previous);
     previous = empty_barrier(ring);
-    advance(ring);
+    advance_both(rings);
   } while (--blocks > 0);
   if (!overlaps) return;
   await_blocks(sums);
   if (lane_index() == 0) arrive_at(previous);
 }
 
-INLINE void multiply_coded_blocks(int blocks, int used, Ring* ring, float* sums) {
+INLINE void multiply_coded_blocks(int blocks, int used, Rings* rings, float* sums) {
+  const Ring* ring = &rings->weights;
   NO_UNROLL for (; blocks > 0; blocks -= STAGE_BLOCKS) {
     await_stage(ring);
-    const uint weights = stage_memory(ring), operand = weights + WEIGHT_BYTES;
+    const uint weights = stage_memory(ring), operand = operand_memory(rings);
     if (blocks >= STAGE_BLOCKS) {
       UNROLL for (int i = 0; i < STAGE_BLOCKS; i++) {
         multiply_coded(weights + i * BLOCK_BYTES, operand + i * OPERAND_BYTES, WGMMA_WIDTH, used, sums);
@@ -156,11 +149,12 @@ INLINE void multiply_coded_blocks(int blocks, int used, Ring* ring, float* sums)
     }
     sync_warp();
     if (lane_index() == 0) arrive_at(empty_barrier(ring));
-    advance(ring);
+    advance_both(rings);
   }
 }
 
-INLINE void multiply(local const Multiply* link, Ring* ring, global uint* signals, int nth, local TeamMemory* memory) {
+INLINE void multiply(local const Multiply* link, Rings* rings, global uint* signals, int nth,
+                     local TeamMemory* memory) {
   const Shares shares = at_own_width(link->product.shares);
   global const ExpertTile* tiles = (global const ExpertTile*)link->product.at[kProductExpertTiles];
   const bool in_place = uniform(link->product.in_place), is_coded = holds_codes(uniform(link->product.is_coded));
@@ -171,16 +165,18 @@ INLINE void multiply(local const Multiply* link, Ring* ring, global uint* signal
     const bool finishes = in_place && uniform(segment.begin) == 0;
     float sums[WGMMA_SUMS];
     UNROLL for (int i = 0; i < WGMMA_SUMS; i++) sums[i] = 0;
-    if (finishes && blocks < uniform(shares.depth)) take_over_sums(&link->product, segment, signals, nth, sums);
+    const bool takes_over = finishes && blocks < uniform(shares.depth);
+    if (takes_over) take_over_sums(&link->product, segment, signals, nth, sums);
     if (is_coded) {
-      multiply_coded_blocks(blocks, EXPERTS ? segment.rows : WGMMA_WIDTH, ring, sums);
+      multiply_coded_blocks(blocks, EXPERTS ? segment.rows : WGMMA_WIDTH, rings, sums);
     } else if (EXPERTS && WGMMA_WIDTH > NARROW_WIDTH && segment.rows <= NARROW_WIDTH) {
-      multiply_blocks(blocks, true, ring, sums);
+      multiply_blocks(blocks, true, rings, sums);
     } else {
-      multiply_blocks(blocks, false, ring, sums);
+      multiply_blocks(blocks, false, rings, sums);
     }
     if (finishes) {
       finish_in_place(link, segment, sums, memory);
+      if (DISCARDS && takes_over) discard_taken_over(&link->product, segment);
       continue;
     }
     store_fragments(shares, segment, (global float*)link->product.at[kProductPartials], get_local_id(0) / 32 * 16, 0,

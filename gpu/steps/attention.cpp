@@ -62,7 +62,13 @@ class PagedAttentionStep {
                                      .kv_heads = op_.kv_heads,
                                      .group = shape_.group,
                                      .scale = op_.scale};
-    const PagedTiles tiles = tile_sequences(host_records<SequenceRow>(recorder, node, kSequences), shape_);
+    const auto [known, is_new] =
+        recorder.attention_tiles().try_emplace({node.inputs[kSequences], node.inputs[kPages], shape_});
+    PagedTiles& tiles = known->second;
+    if (is_new) {
+      tiles = tile_sequences(host_records<SequenceRow>(recorder, node, kSequences), shape_,
+                             host_records<std::int32_t>(recorder, node, kPages));
+    }
     launch_attention(recorder, wide_, operands, tiles.wide);
     launch_attention(recorder, narrow_, operands, tiles.narrow, tiles.split_tiles);
   }

@@ -7,8 +7,35 @@
 namespace windlass::gpu {
 namespace {
 
+// The pages that a step writes. A sequence may read those of another, whose prompt it shares.
+class WrittenPages {
+ public:
+  WrittenPages(std::span<const SequenceRow> sequences, std::span<const std::int32_t> pages) : pages_(pages) {
+    if (pages.empty()) return;
+    is_written_.resize(std::ranges::max(pages) + 1);
+    for (const SequenceRow& sequence : sequences) {
+      for (int page = sequence.past / kPageTokens; page * kPageTokens < sequence.past + sequence.tokens; ++page) {
+        is_written_[pages[sequence.first_page + page]] = true;
+      }
+    }
+  }
+
+  // The keys before the sequence's first such page.
+  int settled_keys(const SequenceRow& sequence) const {
+    int page = 0;
+    while (!pages_.empty() && page < sequence.past / kPageTokens && !is_written_[pages_[sequence.first_page + page]]) {
+      ++page;
+    }
+    return page * kPageTokens;
+  }
+
+ private:
+  std::span<const std::int32_t> pages_;
+  std::vector<bool> is_written_;
+};
+
 // Tiles are counted from the end, so that the ragged one is that with the fewest keys.
-void cut_rows(const SequenceRow& sequence, int group, int rows, std::vector<AttentionTile>& tiles) {
+void cut_rows(const SequenceRow& sequence, int settled_keys, int group, int rows, std::vector<AttentionTile>& tiles) {
   const int first_row = sequence.first_token * group;
   const int reach = sequence.past - sequence.first_token + 1;
   for (int end = first_row + sequence.tokens * group; end > first_row; end -= rows) {
@@ -17,7 +44,8 @@ void cut_rows(const SequenceRow& sequence, int group, int rows, std::vector<Atte
                      .reach = reach,
                      .first_page = sequence.first_page,
                      .end_key = (end - 1) / group + reach,
-                     .splits = 1});
+                     .splits = 1,
+                     .end_settled = settled_keys});
   }
 }
 
@@ -28,24 +56,29 @@ void put_longest_first(std::vector<AttentionTile>& tiles) {
 
 void split_keys(AttentionTile tile, int splits, std::vector<AttentionTile>& tiles) {
   const int keys = tile.end_key;
+  const int settled = tile.end_settled;
   const auto pages = static_cast<int>(ceil_div(keys, kPageTokens));
   tile.first_split = static_cast<std::int32_t>(tiles.size());
   tile.splits = splits;
   for (int split = 0; split < splits; ++split) {
     tile.first_key = pages * split / splits * kPageTokens;
     tile.end_key = std::min(keys, pages * (split + 1) / splits * kPageTokens);
+    tile.end_settled = std::clamp(settled, tile.first_key, tile.end_key);
     tiles.push_back(tile);
   }
 }
 
 }  // namespace
 
-PagedTiles tile_sequences(std::span<const SequenceRow> sequences, const TileShape& shape) {
+PagedTiles tile_sequences(std::span<const SequenceRow> sequences, const TileShape& shape,
+                          std::span<const std::int32_t> pages) {
+  const WrittenPages written(sequences, pages);
   PagedTiles tiles;
   std::vector<AttentionTile> whole;
   for (const SequenceRow& sequence : sequences) {
     const bool narrow = sequence.tokens == 1 || sequence.tokens * shape.group <= kMostNarrowRows;
-    cut_rows(sequence, shape.group, narrow ? kNarrowRows : shape.wide_rows, narrow ? whole : tiles.wide);
+    cut_rows(sequence, written.settled_keys(sequence), shape.group, narrow ? kNarrowRows : shape.wide_rows,
+             narrow ? whole : tiles.wide);
   }
   put_longest_first(whole);
   put_longest_first(tiles.wide);

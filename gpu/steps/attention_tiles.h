@@ -22,6 +22,8 @@ struct TileShape {
   int wide_rows = 1;   // in the tiles of prompts
   int room = 1;        // narrow tiles that the device runs at once
   int split_keys = 1;  // a split of fewer keys would be no faster
+
+  auto operator<=>(const TileShape&) const = default;
 };
 
 // Each list has its longest tiles first.
@@ -31,7 +33,9 @@ struct PagedTiles {
   int split_tiles = 0;  // these come first in `narrow`, and number at most `room`
 };
 
-PagedTiles tile_sequences(std::span<const SequenceRow> sequences, const TileShape& shape);
+// Without the list of pages, no key is settled.
+PagedTiles tile_sequences(std::span<const SequenceRow> sequences, const TileShape& shape,
+                          std::span<const std::int32_t> pages = {});
 std::vector<AttentionTile> tile_segments(std::span<const SegmentRow> segments, int rows);
 
 // The most tiles that tile_sequences() can make.

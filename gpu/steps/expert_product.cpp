@@ -7,10 +7,11 @@
 namespace windlass::gpu {
 
 ExpertProduct::ExpertProduct(Planner& planner, const ProductShape& shape, const args::Epilogue& epilogue, int experts,
-                             int top_k, std::int64_t most_rows)
+                             int top_k, int choices_a_row, std::int64_t most_rows)
     : shape_(shape),
       experts_(experts),
       top_k_(top_k),
+      choices_a_row_(choices_a_row),
       units_(planner.device().traits().units),
       // Writing every expert's codes out as floats first would take more time and memory than wgmma saves.
       has_wgmma_tiles_(tier_for(planner.device(), shape) == Tier::wgmma && shape.code_bits == 0),
@@ -24,6 +25,7 @@ ExpertProduct::ExpertProduct(Planner& planner, const ProductShape& shape, const 
   tile_width_ = width_for_many_tiles(shape);
   KernelSpec spec = tiles_spec(epilogue, shape.operand, tile_width_);
   spec.defines["EXPERTS"] = 1;
+  spec.defines["GATHERS"] = choices_a_row_ > 0;
   tiles_kernel_ = &planner.device().kernel(spec);
 }
 
@@ -35,6 +37,11 @@ std::int64_t ExpertProduct::rows_wanted(std::int64_t rows) const {
   return std::min(rows, 2 * ceil_div(rows * top_k_, experts_));
 }
 
+std::int64_t ExpertProduct::most_operand_rows(std::int64_t most_rows) const {
+  if (!gathers(most_rows)) return most_sorted_rows(most_rows * top_k_, experts_);
+  return std::max(most_sorted_rows(kTileRows * top_k_, experts_), most_rows * top_k_ / choices_a_row_);
+}
+
 int ExpertProduct::token_tile(std::int64_t rows) const { return variant_for(variants_, rows_wanted(rows)).token_tile; }
 
 void ExpertProduct::record(Recorder& recorder, Region weights, Region operand, EpiloguePhase epilogue,
@@ -42,7 +49,7 @@ void ExpertProduct::record(Recorder& recorder, Region weights, Region operand, E
   Chain& chain = recorder.chain();
   const int token_tile = sort.record.token_tile;
   const ProductVariant& variant = variant_for(variants_, token_tile);
-  const bool by_tiles = tiles_kernel_ != nullptr && sort.record.choices > kTileRows * top_k_;
+  const bool by_tiles = is_by_tiles(sort.record.choices / top_k_);
   const Method method = by_tiles ? Method::tiles : variant.spec ? Method::split : Method::persistent;
   const int expert_tiles = static_cast<int>(shape_.weight_rows / kTileRows);
   const int rows = sort.record.tiles * token_tile;
@@ -64,8 +71,9 @@ void ExpertProduct::record(Recorder& recorder, Region weights, Region operand, E
         .form = {token_tile, shape_.operand, shape_.code_bits},
         .groups = by_tiles ? units_ : shares.units,
         .tile_width = by_tiles ? tile_width_ : static_cast<int>(kTileRows),
-        .product = {{.shares = shares, .in_place = 1, .is_coded = shape_.code_bits != 0},
-                    {weights, operand, by_tiles ? recorder.counters() : chain.partials(), sort.at[args::kSortTiles]}},
+        .product =
+            {{.shares = shares, .choices_a_row = choices_a_row_, .in_place = 1, .is_coded = shape_.code_bits != 0},
+             {weights, operand, by_tiles ? recorder.counters() : chain.partials(), sort.at[args::kSortTiles]}},
         .epilogue = epilogue});
   }
 }

@@ -17,7 +17,8 @@ class ExpertLinearStep {
         weights_(planner.weight(op.product.weight, order)),
         epilogue_(plan_epilogue(planner, node, op.product, order)),
         product_(planner, shape_of(op.product, order), epilogue_.record, experts_,
-                 static_cast<int>(choices_.type().width()), choices_.type().rows(planner.bounds())) {
+                 static_cast<int>(choices_.type().width()), choices_a_row(planner),
+                 choices_.type().rows(planner.bounds())) {
     epilogue_.record.scatters = !planner.is_tiled(out_);
     if (planner.is_tiled(x_)) return;
     prologue_ = plan_prologue(planner, x_, op.product);
@@ -25,14 +26,16 @@ class ExpertLinearStep {
     Chain& chain = planner.chain();
     chain.plan_links(planner, 2).experts = true;
     chain.expert_table().reserve(choices, experts_);
-    chain.reserve_operand(most_sorted_rows(choices, experts_), x_.type().width(), op.product.precision);
+    chain.reserve_operand(product_.most_operand_rows(choices_.type().rows(planner.bounds())), x_.type().width(),
+                          op.product.precision);
   }
 
   void operator()(Recorder& recorder) const {
     Chain& chain = recorder.chain();
-    const SortPhase sort =
-        chain.expert_table().sort(recorder.region(choices_), choices_.type().elements(recorder.extents()), experts_,
-                                  product_.token_tile(choices_.type().rows(recorder.extents())));
+    const std::int64_t rows = choices_.type().rows(recorder.extents());
+    SortPhase sort = chain.expert_table().sort(recorder.region(choices_), choices_.type().elements(recorder.extents()),
+                                               experts_, product_.token_tile(rows));
+    sort.record.is_gathered = product_.gathers(rows);
     const Region operand = prologue_ ? chain.operand() : recorder.region(x_);
     if (prologue_) {
       chain.add(sort);
@@ -44,6 +47,11 @@ class ExpertLinearStep {
   }
 
  private:
+  int choices_a_row(const Planner& planner) const {
+    if (planner.is_tiled(x_)) return 0;
+    return x_.shape().front() == choices_.shape().front() ? static_cast<int>(choices_.type().width()) : 1;
+  }
+
   Value out_;
   Value x_;
   Value choices_;

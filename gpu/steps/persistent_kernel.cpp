@@ -7,10 +7,6 @@
 namespace windlass::gpu {
 namespace {
 
-// Stages of weights that a unit asks for at once, tuned on an H100. stream_weights says why there are two.
-constexpr int early_in_flight(const PersistentForm& form) { return form.token_tile <= 8 ? 2 : 1; }
-constexpr int kMostInFlight = 4;
-
 template <class Record>
 Record with_addresses(Device& device, const Phase<Record>& phase) {
   Record record = phase.record;
@@ -179,7 +175,7 @@ void PersistentKernel::launch_all(Recorder& recorder, Launches& launches, Persis
   const Region counter = recorder.upload_writable(std::move(block));
   const Region clock = counter + counter_bytes;
   launches.add(*kernels_.at(form), {device_.traits().units}, clock + clock_bytes, static_cast<int>(links.size()),
-               counter, clock, int{is_timed}, early_in_flight(form), kMostInFlight);
+               counter, clock, int{is_timed});
   if (is_timed) launches.describe(part_names(links), clock);
 }
 

@@ -5,6 +5,7 @@
 
 #include "gpu/kv_cache.h"
 #include "gpu/runtime/launches.h"
+#include "gpu/steps/attention_tiles.h"
 #include "graph/graph.h"
 
 namespace windlass::gpu {
@@ -33,6 +34,9 @@ class Planner {
   virtual Chain& chain() = 0;
 };
 
+// By the values that list the sequences and their pages, and by shape.
+using KnownTiles = std::map<std::tuple<Value, Value, TileShape>, PagedTiles>;
+
 // What a step sees of one run.
 class Recorder {
  public:
@@ -54,6 +58,9 @@ class Recorder {
   // kCounters 32-bit words, shared by all steps. They are zero before a step, which must leave them so.
   virtual Region counters() const = 0;
   static constexpr std::size_t kCounters = 65536;
+
+  // The tiles that this run's layers have cut so far.
+  virtual KnownTiles& attention_tiles() = 0;
 
   // Phases added here run in order with launches.
   virtual Chain& chain() = 0;

@@ -36,6 +36,7 @@ KernelSpec tiles_spec(const args::Epilogue& epilogue, DType type, int width) {
                   {"PERIOD", epilogue.period},
                   {"HEAD_NORMS", epilogue.has_head_norm},
                   {"EXPERTS", 0},
+                  {"GATHERS", 0},
                   {"HAS_BIAS", epilogue.has_bias},
                   {"SCALED", epilogue.scale != 1},
                   {"ACTIVATION", epilogue.activation},

@@ -93,5 +93,19 @@ TEST(AttentionTiles, SegmentsKeepTheirOwnKeysAndEmptyOnesHaveNoTile) {
   EXPECT_EQ(found, (std::vector<std::array<int, 5>>{{4, 68, 1, 4, 104}, {68, 104, 1, 4, 104}, {0, 4, 0, 0, 4}}));
 }
 
+TEST(AttentionTiles, SettleOnlyPagesThatTheStepDoesNotWrite) {
+  // The first sequence fills page 7. The second shares its prefix, that page included.
+  const std::vector<SequenceRow> sequences{{0, 1, 47, 0}, {1, 1, 48, 3}, {2, 1, 40, 7}};
+  const std::vector<std::int32_t> pages{5, 6, 7, 5, 6, 7, 8, 1, 2, 3};
+  const PagedTiles tiles = tile_sequences(sequences, {.room = 1}, pages);
+  ASSERT_EQ(tiles.narrow.size(), 3);
+  for (const AttentionTile& tile : tiles.narrow) EXPECT_EQ(tile.end_settled, 32) << tile.first_row;
+
+  const PagedTiles split = tile_sequences(std::span(sequences).subspan(1, 1), {.room = 4, .split_keys = 16}, pages);
+  std::vector<int> settled;
+  for (const AttentionTile& tile : split.narrow) settled.push_back(tile.end_settled - tile.first_key);
+  EXPECT_EQ(settled, (std::vector{16, 16, 16, 0}));
+}
+
 }  // namespace
 }  // namespace windlass::gpu

@@ -162,7 +162,6 @@ Graph decoder(const Widths& w) {
   const Value sequences = indices("sequences", {Symbol::sequences, 4});
   const Value pages = indices("pages", {Symbol::pages});
 
-  const float scale = 0.2F * std::sqrt(128.0F / static_cast<float>(w.head_size));  // equally sharp at any head size
   Value x = input("x", {DType::f32, {Symbol::tokens, w.hidden}});
   for (int layer = 0; layer < kLayers; ++layer) {
     const Value h = norm(x);
@@ -178,7 +177,7 @@ Graph decoder(const Widths& w) {
     const Value q = turned(w.heads);
     const Value k = cache_write({layer, CachePart::keys}, turned(w.kv_heads), slots);
     const Value v = cache_write({layer, CachePart::values}, heads(w.kv_heads), slots);
-    const op::PagedAttention attention{.layer = layer, .kv_heads = w.kv_heads, .scale = scale, .precision = kType};
+    const op::PagedAttention attention{.layer = layer, .kv_heads = w.kv_heads, .scale = 0.2F, .precision = kType};
     x = x + after(project_back(flatten(paged_attention(attention, q, k, v, sequences, pages), 1)));
     x = x + after(w.experts > 0 ? mixture(norm(x)) : mlp(norm(x), w.inner));
   }

@@ -1,0 +1,47 @@
+// The two rings in the local memory of persistent.cl.
+#include "persistent_team.cl"
+
+// The stages' rows of x have a ring of their own. It can be shorter, since they come from the cache and cannot be
+// fetched early, which leaves more room for weights. Coded blocks pass too quickly for that.
+#define MOST_OPERAND_STAGES (WGMMA_WIDTH <= 8 ? 8 : 5)
+#define OPERAND_STAGE_BYTES (STAGE_BLOCKS * OPERAND_BYTES)
+// The rings have what the rest of Memory in persistent.cl leaves, less 24 bytes a stage for barriers. The driver
+// declares a variable of its own first, so aligning them costs 1,024 bytes.
+#define RING_BYTES (LOCAL_BYTES - 1024 - (int)(sizeof(TeamMemory) + 2 * sizeof(Link) + sizeof(Progress)))
+#define EQUAL_STAGES (RING_BYTES / (WEIGHT_BYTES + 24 + OPERAND_STAGE_BYTES))
+#define OPERAND_STAGES (CODE_BITS == 0 && MOST_OPERAND_STAGES < EQUAL_STAGES ? MOST_OPERAND_STAGES : EQUAL_STAGES)
+#define STAGES ((RING_BYTES - OPERAND_STAGES * OPERAND_STAGE_BYTES) / (WEIGHT_BYTES + 24))
+
+// How many links are behind each of a work-group's warps.
+typedef struct {
+  volatile int passed;    // by the teams of every work-group
+  volatile int streamed;  // by this one's warp for weights
+  volatile int fed;       // and by its warp for operands
+  int unused;
+} Progress;
+
+// A place in both rings. The operands' lies just before the weights'.
+typedef struct {
+  Ring weights;
+  int operand_stage;
+} Rings;
+
+INLINE uint operand_memory(const Rings* rings) {
+  return rings->weights.memory + (rings->operand_stage - OPERAND_STAGES) * OPERAND_STAGE_BYTES;
+}
+
+INLINE void advance_both(Rings* rings) {
+  advance(&rings->weights);
+  if (++rings->operand_stage == OPERAND_STAGES) rings->operand_stage = 0;
+}
+
+INLINE bool holds_codes(int is_coded) { return CODE_BITS != 0 && (!ALSO_PLAIN || is_coded); }
+
+// A stage's weights have a barrier of their own, so that the warp that asks for them can tell when they have come.
+INLINE uint weights_barrier(const Ring* ring) { return ring->barriers + 16 * ring->stages + 8 * ring->stage; }
+INLINE void await_weights(const Ring* ring) { await_barrier(weights_barrier(ring), ring->lap); }
+
+INLINE void await_stage(const Ring* ring) {
+  await_full(ring);
+  await_weights(ring);
+}
