@@ -32,7 +32,7 @@ class OpenClBackend final : public Backend {
              .uses_host_memory = traits.shares_host_memory};
     if (!options_.warn) options_.warn = [](const std::string&) {};
     resources_.device.set_tier(choose_tier(traits, options_.tier));
-    info_.kernels = tier_name(resources_.device.tier());
+    describe_tier();
     if (resources_.device.tier() != Tier::wgmma) return;
     resources_.can_persist = gpu::PersistentKernel::is_resident_on(resources_.device);
     if (!resources_.can_persist) {
@@ -57,7 +57,7 @@ class OpenClBackend final : public Backend {
     const gpu::Building building = ahead ? gpu::Building::ahead : gpu::Building::on_need;
     if (options_.tier != "auto") return compile_program(resources_, graph, bounds, building);
     auto program = compile_with_fallback(resources_, graph, bounds, building, options_.warn);
-    info_.kernels = tier_name(resources_.device.tier());
+    describe_tier();
     return program;
   }
 
@@ -73,6 +73,11 @@ class OpenClBackend final : public Backend {
   }
 
  private:
+  void describe_tier() {
+    info_.kernels = tier_name(resources_.device.tier());
+    info_.rounds_codes = resources_.device.tier() != Tier::portable;
+  }
+
   OpenClOptions options_;
   gpu::Resources resources_;
   DeviceInfo info_;

@@ -57,6 +57,8 @@ struct DeviceInfo {
   int page_size = 16;   // tokens in a KV page
   int depth = 1;        // steps worth keeping in flight; above 1, enqueue returns before the work is done
   bool uses_host_memory = true;
+  // Whether a product in the 16-bit type around its codes rounds each scale, and then each weight, to that type.
+  bool rounds_codes = false;
 };
 
 struct MemoryInfo {

@@ -14,8 +14,8 @@
 // Exact for small numbers, and faster than a conversion.
 INLINE float8 offset_floats(uint8 integers) { return as_float8(integers | 0x4b000000u); }
 
-// The 8 weights from a column that is a multiple of 8, in a block's row.
-INLINE float8 decode_run(int bits, global const uchar* block, int row, int column) {
+// The 8 weights from a column that is a multiple of 8, in a block's row. The scale is rounded to `scale_type`.
+INLINE float8 decode_run(int bits, int scale_type, global const uchar* block, int row, int column) {
   const int slab = row >> 4, first_lane = (row & 7) * 4, lower = row >> 3 & 1, run = column >> 3;
   const int word = bits == 4 ? slab * 128 + (run >> 1) : slab * 256 + (run >> 2) * 128 + (run & 3);
   global const uint* words = (global const uint*)block + word + 4 * first_lane;
@@ -24,7 +24,7 @@ INLINE float8 decode_run(int bits, global const uchar* block, int row, int colum
   const uint8 codes = (uint8)(pairs, pairs >> 16).s04152637;
 
   const int group = slab * 32 + first_lane + (run >> 2) * 2 + lower;
-  const float scale = load1(F16, block + CODE_BYTES(bits), group);
+  const float scale = round_to(scale_type, load1(F16, block + CODE_BYTES(bits), group));
   const uint zero = bits == 4 ? block[CODE_BYTES(bits) + SCALE_BYTES + group] : 128;
   return (offset_floats(bits == 4 ? codes & 15 : (codes & 255) ^ 128) - as_float(zero | 0x4b000000u)) * scale;
 }
@@ -32,7 +32,7 @@ INLINE float8 decode_run(int bits, global const uchar* block, int row, int colum
 // The weight that a matrix of floats would have at `index`.
 INLINE float decode_element(int bits, global const uchar* matrix, ulong index) {
   const int row = index % TILE_ELEMENTS / TILE_COLUMNS, column = index % TILE_COLUMNS ^ (row & 7) << 3;
-  const float8 run = decode_run(bits, matrix + index / TILE_ELEMENTS * CODED_BLOCK_BYTES(bits), row, column & ~7);
+  const float8 run = decode_run(bits, F32, matrix + index / TILE_ELEMENTS * CODED_BLOCK_BYTES(bits), row, column & ~7);
   const float4 four = column & 4 ? run.hi : run.lo;
   const float2 two = column & 2 ? four.hi : four.lo;
   return column & 1 ? two.y : two.x;
@@ -41,5 +41,5 @@ INLINE float decode_element(int bits, global const uchar* matrix, ulong index) {
 // A run of 8 from tile `tile` of a packed matrix, which holds elements of `type` if `bits` is 0.
 INLINE float8 load_run(int type, int bits, global const void* matrix, uint tile, int row, int column) {
   if (bits == 0) return load8(type, matrix, (ulong)tile * TILE_ELEMENTS + tiled_index(row, column, TILE_COLUMNS));
-  return decode_run(bits, (global const uchar*)matrix + (ulong)tile * CODED_BLOCK_BYTES(bits), row, column);
+  return decode_run(bits, F32, (global const uchar*)matrix + (ulong)tile * CODED_BLOCK_BYTES(bits), row, column);
 }

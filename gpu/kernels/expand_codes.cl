@@ -1,4 +1,5 @@
-// Turns a matrix of CODE_BITS codes into tiles of TYPE, a work-group a tile, for products with many rows.
+// Turns a matrix of CODE_BITS codes into tiles of TYPE, a work-group a tile, for products with many rows. The weights
+// are those that coded_mma.cl makes, so they do not depend on the number of rows.
 #include "coded.cl"
 
 KERNEL expand_codes(REGION(codes), REGION(tiles)) {
@@ -7,7 +8,7 @@ KERNEL expand_codes(REGION(codes), REGION(tiles)) {
   const int column = get_local_id(0) % 8 * 8;
   uint4 runs[TILE_ELEMENTS / 8 / GROUP];
   UNROLL for (int i = 0; i < TILE_ELEMENTS / 8 / GROUP; i++) {
-    const float8 run = decode_run(CODE_BITS, block, (i * GROUP + get_local_id(0)) / 8, column);
+    const float8 run = decode_run(CODE_BITS, TYPE, block, (i * GROUP + get_local_id(0)) / 8, column);
     runs[i] = (uint4)(pack4(TYPE, run.lo), pack4(TYPE, run.hi));
   }
   UNROLL for (int i = 0; i < TILE_ELEMENTS / 8 / GROUP; i++) {

@@ -46,7 +46,8 @@ std::string named(const std::string& name, const Encoding& encoding) {
   return named(name + "/" + to_string(encoding), encoding.type) + (encoding.integer_products ? "/int8" : "");
 }
 
-Trial::Trial(Backend& tested) : tested_(tested), reference_(make_reference_backend(tested.device().page_size)) {}
+Trial::Trial(Backend& tested)
+    : tested_(tested), reference_(make_reference_backend(tested.device().page_size, tested.device().rounds_codes)) {}
 
 Dim Trial::size(Symbol symbol, std::int64_t size) {
   extents_[symbol] = size;

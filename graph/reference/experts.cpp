@@ -66,7 +66,7 @@ void compute(const op::ExpertLinear& op, const Call& call) {
   for (const auto& [expert, rows] : rows_of) {
     Tensor x(std::ssize(rows), call.in().width());
     for (int i = 0; i < x.rows(); ++i) std::ranges::copy(call.in().row(rows[i] / choices_a_row), x.row(i).begin());
-    Tensor y = product(product_of(op, expert), std::move(x));
+    Tensor y = product(product_of(op, expert), std::move(x), call.rounds_codes);
     for (int i = 0; i < y.rows(); ++i) std::ranges::copy(y.row(i), call.out().row(rows[i]).begin());
   }
 }

@@ -75,6 +75,24 @@ void attend(Row query, double scale, std::int64_t keys, auto head_of, Row out) {
   }
 }
 
+std::vector<float> multiplied_weights(const op::Linear& op, bool rounds_codes) {
+  const Weight& weight = op.weight;
+  if (!rounds_codes || !weight.encoding().is_coded() || weight.encoding().type != op.precision) {
+    return weight.read_floats();
+  }
+  const CodedRows coded = weight.read_codes(0, weight.rows());
+  std::vector<float> values;
+  values.reserve(weight.rows() * weight.columns());
+  for (std::int64_t row = 0; row < weight.rows(); ++row) {
+    for (std::int64_t column = 0; column < weight.columns(); ++column) {
+      const std::int64_t group = row * coded.groups + column / coded.group;
+      const int steps = coded.codes[group * coded.group + column % coded.group] - coded.zeros[group];
+      values.push_back(rounded(op.precision, steps * rounded(op.precision, from_f16(coded.scales[group]))));
+    }
+  }
+  return values;
+}
+
 Tensor rounded_copy(Tensor x, DType type) {
   round_all(type, x.data);
   return x;
@@ -203,11 +221,11 @@ void compute(const op::SegmentAttention& op, const Call& call) {
   }
 }
 
-Tensor product(const op::Linear& op, Tensor x) {
+Tensor product(const op::Linear& op, Tensor x, bool rounds_codes) {
   if (op.norm) normalise(*op.norm, x);
   for (double& value : x.data) value = rounded(op.precision, value / op.scale);
 
-  const std::vector<float> weight = op.weight.read_floats();
+  const std::vector<float> weight = multiplied_weights(op, rounds_codes);
   const std::vector<float> bias = values_or_zeros(op.bias, op.weight.rows());
   const DType stored = op.precision == DType::f16 ? DType::f16 : DType::f32;
   const std::size_t width = bias.size() / (op.gated ? 2 : 1);
@@ -225,7 +243,7 @@ Tensor product(const op::Linear& op, Tensor x) {
 }
 
 void compute(const op::Linear& op, const Call& call) {
-  Tensor products = product(op, call.in());
+  Tensor products = product(op, call.in(), call.rounds_codes);
   std::int64_t first = 0;
   for (int index = 0; index < std::ssize(op.sections); first += op.sections[index++].width) {
     write_section(op, call, index, products, first);

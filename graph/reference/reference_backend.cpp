@@ -39,8 +39,13 @@ std::vector<std::byte> bytes_of(const Tensor& tensor, DType type) {
 
 class ReferenceProgram final : public Program {
  public:
-  ReferenceProgram(Graph graph, const Extents& bounds, std::map<std::string, TensorPtr> states, Cache& cache)
-      : graph_(std::move(graph)), bounds_(bounds), states_(std::move(states)), cache_(cache) {}
+  ReferenceProgram(Graph graph, const Extents& bounds, std::map<std::string, TensorPtr> states, Cache& cache,
+                   bool rounds_codes)
+      : graph_(std::move(graph)),
+        bounds_(bounds),
+        states_(std::move(states)),
+        cache_(cache),
+        rounds_codes_(rounds_codes) {}
 
   void enqueue(const Run& run) override {
     const int end_stage = std::min(run.end_stage, graph_.stage_count());
@@ -60,7 +65,7 @@ class ReferenceProgram final : public Program {
 
  private:
   void evaluate(const NodePtr& node, const Run& run) {
-    reference::Call call{*node, {}, {}, cache_};
+    reference::Call call{*node, {}, {}, cache_, rounds_codes_};
     for (const Value& input : node->inputs) call.inputs.push_back(input ? values_.at(input).get() : nullptr);
     for (int i = 0; i < std::ssize(node->outputs); ++i) {
       const TensorType& type = node->outputs[i];
@@ -116,6 +121,7 @@ class ReferenceProgram final : public Program {
   Extents bounds_;
   std::map<std::string, TensorPtr> states_;
   Cache& cache_;
+  bool rounds_codes_;
   std::map<Value, TensorPtr> values_;
   std::deque<std::vector<std::vector<std::byte>>> uncollected_;
   std::vector<std::vector<std::byte>> collected_;
@@ -124,7 +130,8 @@ class ReferenceProgram final : public Program {
 
 class ReferenceBackend final : public Backend {
  public:
-  explicit ReferenceBackend(int page_size) : device_{.name = "reference", .kernels = "plain", .page_size = page_size} {}
+  ReferenceBackend(int page_size, bool rounds_codes)
+      : device_{.name = "reference", .kernels = "plain", .page_size = page_size, .rounds_codes = rounds_codes} {}
 
   const DeviceInfo& device() const override { return device_; }
   // It allocates as it goes, so this only gives an engine a budget to plan with.
@@ -150,7 +157,7 @@ class ReferenceBackend final : public Backend {
     for (const Output& output : graph.outputs()) {
       if (output.kind == Output::Kind::state) share(output.name, output.value.type());
     }
-    return std::make_unique<ReferenceProgram>(graph, bounds, std::move(states), cache_);
+    return std::make_unique<ReferenceProgram>(graph, bounds, std::move(states), cache_, device_.rounds_codes);
   }
 
  private:
@@ -161,6 +168,8 @@ class ReferenceBackend final : public Backend {
 
 }  // namespace
 
-std::unique_ptr<Backend> make_reference_backend(int page_size) { return std::make_unique<ReferenceBackend>(page_size); }
+std::unique_ptr<Backend> make_reference_backend(int page_size, bool rounds_codes) {
+  return std::make_unique<ReferenceBackend>(page_size, rounds_codes);
+}
 
 }  // namespace windlass

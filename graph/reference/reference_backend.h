@@ -7,6 +7,7 @@
 
 namespace windlass {
 
-std::unique_ptr<Backend> make_reference_backend(int page_size = 16);
+// The options are those of DeviceInfo, for a reference that is compared with such a device.
+std::unique_ptr<Backend> make_reference_backend(int page_size = 16, bool rounds_codes = false);
 
 }  // namespace windlass

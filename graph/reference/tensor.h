@@ -49,6 +49,7 @@ struct Call {
   std::vector<Tensor*> inputs;
   std::vector<Tensor*> outputs;
   Cache& cache;
+  bool rounds_codes = false;  // as in DeviceInfo
 
   Tensor& in(int index = 0) const { return *inputs.at(index); }
   Tensor& out(int index = 0) const { return *outputs.at(index); }
@@ -60,7 +61,7 @@ inline double rounded(DType type, double value) {
 
 double activated(Activation function, double x);
 // Steps 1 to 4 of op::Linear.
-Tensor product(const op::Linear& op, Tensor x);
+Tensor product(const op::Linear& op, Tensor x, bool rounds_codes);
 // The flat index in `from` that broadcasts to flat index `index` of `to`.
 std::int64_t broadcast_index(std::span<const std::int64_t> from, std::span<const std::int64_t> to, std::int64_t index);
 
