@@ -102,13 +102,13 @@ Given negate_if(bool negated, Given given) {
 Settings read_config(const std::string& path, const Command::Node& node, const Command::Node& root) {
   const auto kind_of_key = [&](const std::string& key) { return kind_of(find_anywhere(root, key)); };
   Settings settings;
-  for (const auto& [key, texts] : read_config_file(path, kind_of_key)) {
+  for (const auto& [key, texts, is_from_yaml] : read_config_file(path, kind_of_key)) {
     if (kind_of_key(key) == ValueKind::no_such_flag || key_of(key) == key_of(kConfig)) {
       throw std::invalid_argument(path + ": '" + key + "' is not a flag" + suggestion(node.options, key));
     }
     const auto [option, negated] = find_option(node.options, key);
     if (option == nullptr) continue;
-    const bool is_literal = option->holds_secrets && is_yaml(path);  // no released version parted these at commas
+    const bool is_literal = option->holds_secrets && is_from_yaml;  // no released version parted these at commas
     settings[option] = negate_if(negated, {key_of(key) + " in the config file", texts, is_literal});
   }
   return settings;

@@ -84,9 +84,12 @@ Json parse_yaml(const std::string& text) {
   }
 }
 
-}  // namespace
+bool is_yaml(const std::string& path, const std::string& text) {
+  const std::string name = to_lower(path);
+  return (name.ends_with(".yaml") || name.ends_with(".yml")) && !opens_as_toml(text);
+}
 
-bool is_yaml(const std::string& path) { return to_lower(path).ends_with(".yaml") || to_lower(path).ends_with(".yml"); }
+}  // namespace
 
 std::vector<Setting> read_config_file(const std::string& path, const KindOfKey& kind_of) {
   if (std::filesystem::is_directory(path)) throw std::invalid_argument(path + " is a folder, not a config file");
@@ -94,7 +97,9 @@ std::vector<Setting> read_config_file(const std::string& path, const KindOfKey& 
   std::vector<Setting> settings;
   try {
     if (text.find('\0') != std::string::npos) throw std::invalid_argument("it is not UTF-8 text; save it as that");
-    add_settings(is_yaml(path) ? parse_yaml(text) : parse_toml(text, kind_of), kind_of, settings);
+    const bool yaml = is_yaml(path, text);
+    add_settings(yaml ? parse_yaml(text) : parse_toml(text, kind_of), kind_of, settings);
+    for (Setting& setting : settings) setting.is_from_yaml = yaml;
   } catch (const std::invalid_argument& error) {
     throw std::invalid_argument(path + ": " + error.what());
   }

@@ -16,9 +16,8 @@ using KindOfKey = std::function<ValueKind(const std::string& key)>;
 struct Setting {
   std::string key;
   std::vector<std::string> texts;
+  bool is_from_yaml = false;
 };
-
-bool is_yaml(const std::string& path);
 
 // Throws, naming the file and the line of a mistake in its syntax.
 std::vector<Setting> read_config_file(const std::string& path, const KindOfKey& kind_of);

@@ -154,6 +154,16 @@ class Migration {
 
 }  // namespace
 
+bool opens_as_toml(const std::string& text) {
+  for (const std::string& whole : split(text, '\n')) {
+    const std::string_view line = before_comment(whole);
+    if (line.empty()) continue;
+    const bool is_key = std::isalpha(static_cast<unsigned char>(line.front())) != 0;
+    return contains("[;", line.substr(0, 1)) || line.find('=') < line.find(':') || (is_key && !contains(line, ":"));
+  }
+  return false;
+}
+
 std::string migrate_to_toml(const std::string& text, const KindOfKey& kind_of, bool (*is_toml)(const std::string&)) {
   return Migration(text, kind_of, is_toml).run();
 }

@@ -93,7 +93,7 @@ override-generation-config:
         ("a.toml", "max-model-length = 5", "did you mean --max-model-len?"),
         ("a.toml", 'api-key = "a"'.encode("utf-16"), "not UTF-8"),
         ("a.yml", "port: 0\napi-key: [a\n", "a.yml: line 3"),
-        ("a.yaml", "api-key = a", "flag: value"),
+        ("a.yaml", "- api-key", "flag: value"),
         ("a.yaml", "tensor-parallel-size: 2", "one device"),
     ],
 )

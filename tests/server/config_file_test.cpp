@@ -22,7 +22,7 @@ Settings read(const std::string& text, const std::string& extension = ".toml") {
   const std::string path = testing::TempDir() + "config-" + std::to_string(getpid()) + extension;
   std::ofstream(path) << text;
   Settings settings;
-  for (const auto& [key, texts] : read_config_file(path, kind_of)) settings[key] = texts;
+  for (const Setting& setting : read_config_file(path, kind_of)) settings[setting.key] = setting.texts;
   std::filesystem::remove(path);
   return settings;
 }
@@ -52,7 +52,9 @@ TEST(ConfigFile, WhatVersion010ReadKeepsItsMeaning) {
       {R"(object = "{"a":1}")", {{"object", {R"({"a":1})"}}}},
       {R"(object = "{\"a\": 1, \"b\": 2}")", {{"object", {R"({"a": 1, "b": 2})"}}}},
   };
-  for (const auto& [text, settings] : files) EXPECT_EQ(read(text), settings) << text;
+  for (const char* extension : {".toml", ".yaml"}) {
+    for (const auto& [text, settings] : files) EXPECT_EQ(read(text, extension), settings) << text << extension;
+  }
 }
 
 TEST(ConfigFile, AllOfTomlIsRead) {
