@@ -41,8 +41,11 @@ KERNEL finish_and_prepare_rows(PRODUCT_PARAMETERS, EPILOGUE_PARAMETERS, PREPARE_
   BIND_PREPARE();
   epilogue.has_head_norm = epilogue.norm.begins = false;
   const int row = get_group_id(0);
-  NO_UNROLL for (int pair = 4 * get_local_id(0); pair < epilogue.pairs; pair += 4 * GROUP) {
-    finish_partials(&epilogue, product.shares, AT(const float, partials), row, pair, true, cells);
+  // All work-items go round equally often: the body can hold a barrier, and PoCL then takes them all through it.
+  NO_UNROLL for (int first = 0; first < epilogue.pairs; first += 4 * GROUP) {
+    const int pair = first + 4 * get_local_id(0);
+    const bool exists = pair < epilogue.pairs;
+    finish_partials(&epilogue, product.shares, AT(const float, partials), row, exists ? pair : 0, exists, cells);
   }
   TEAM_SYNC();
   prepare_row(&prepare, row, start_row(&prepare, row, 0), 0, 0, cells);
