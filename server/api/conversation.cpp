@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <set>
 
+#include "server/chat/tool_format.h"
 #include "server/text.h"
 
 namespace windlass {
@@ -25,7 +26,7 @@ CallableTool callable_tool(const Field& function) {
   const bool is_composed = std::ranges::any_of(std::array{"$ref", "allOf", "anyOf", "oneOf"},
                                                [&](const char* key) { return schema.contains(key); });
   if (!is_composed) schema.emplace("additionalProperties", false);
-  return {function["name"].text(), schema_grammar(std::move(schema), !function["strict"].flag_or(false))};
+  return {function["name"].text(), std::move(schema), function["strict"].flag_or(false)};
 }
 
 }  // namespace
@@ -196,7 +197,10 @@ ReplySyntax ChatInput::prepare_reply(ReplyJob& job, const std::optional<OutputFo
   ReplySyntax syntax = syntax_;
   syntax.parallel_calls = parallel_calls_;
   for (const Field& function : callable_) syntax.tool_names.push_back(function["name"].text());
-  for (const std::string_view tag : {kThinkOpen, kThinkClose, kCallOpen, kCallClose}) {
+  const ToolFormat& calls = *syntax.tool_format;
+  std::vector<std::string> tags = split(calls.inner_tags, ' ');
+  for (const std::string_view tag : {kThinkOpen, kThinkClose, calls.opening, calls.closing}) tags.emplace_back(tag);
+  for (const std::string& tag : tags) {
     if (const std::optional<TokenId> token = service.tokenizer.find_special(tag))
       job.text.kept_specials.push_back(*token);
   }

@@ -2,6 +2,7 @@
 
 #include <ctime>
 
+#include "server/chat/tool_format.h"
 #include "server/chat/tool_prompts.h"
 #include "server/text.h"
 
@@ -78,15 +79,16 @@ std::optional<std::string> find_chat_template(const std::filesystem::path& folde
 }
 
 ChatTemplate::ChatTemplate(std::string_view source, const Tokenizer& tokenizer, MediaMarkers markers, ReplyFormat told)
-    : source_(as_unix_text(source)),
+    : traits_{.source = as_unix_text(source)},
       tokenizer_(&tokenizer),
       markers_(std::move(markers)),
-      compiled_(ffi::call(ffi::wl_template_new, ffi::in(without_generation_tags(source_)), format_now),
+      compiled_(ffi::call(ffi::wl_template_new, ffi::in(without_generation_tags(traits_.source)), format_now),
                 ffi::wl_template_free) {
   probe();
-  reply_format_ = told.tools.value_or(tool_format_);
+  if (own_format_ != nullptr) reply_format_ = own_format_;
+  if (told.tools != nullptr) reply_format_ = told.tools;
   thinks_ = thinks_ || told.thinks;
-  takes_tools_ = takes_tools_ || (told.tools && shows_tools_);
+  takes_tools_ = own_format_ != nullptr || (told.tools != nullptr && !traits_.tools_prompt.empty());
 }
 
 // Learns what the template understands by trying it, so that no model needs a flag.
@@ -95,20 +97,16 @@ void ChatTemplate::probe() {
   const std::string parts =
       try_apply(R"([{"role": "user", "content": [{"type": "text", "text": "PROBE", "x": "LEAK"}]}])");
   takes_parts_ = contains(parts, "PROBE") && !contains(parts, "LEAK");
-  thinks_ = contains(source_, kThinkOpen) || contains(source_, kThinkClose);
+  thinks_ = contains(traits_.source, kThinkOpen) || contains(traits_.source, kThinkClose);
 
   constexpr const char* kTools = R"([{"type": "function", "function": {"name": "PROBE", "description": "",
                                      "parameters": {"type": "object", "properties": {}}}}])";
   const std::string with_tools = try_apply(R"([{"role": "user", "content": "a"}])", kTools);
   const std::string in_message = std::string(R"([{"role": "system", "content": "", "tools": )") + kTools + "}]";
-  shows_tools_ = contains(with_tools, "PROBE");
-  if (shows_tools_ && contains(with_tools, kCallOpen) && contains(with_tools, "\"arguments\"")) {
-    takes_tools_ = true;
-  } else if (shows_tools_ && contains(source_, R"("parameters": )")) {
-    takes_tools_ = true;
-    tool_format_ = ToolFormat::bare_json;
-  } else if (contains(source_, "metadata") && contains(try_apply(in_message.c_str()), "PROBE")) {
-    tool_format_ = ToolFormat::named_line;
+  if (contains(with_tools, "PROBE")) traits_.tools_prompt = with_tools;
+  traits_.reads_tools_from_message = contains(try_apply(in_message.c_str()), "PROBE");
+  for (const ToolFormat* format : tool_formats()) {
+    if (own_format_ == nullptr && format->recognises(traits_)) own_format_ = format;
   }
 }
 
@@ -147,16 +145,11 @@ void ChatTemplate::adapt_content(Json& content) const {
 
 std::string ChatTemplate::render(Conversation conversation) const {
   Json& messages = conversation.messages;
-  if (tool_format_ == ToolFormat::named_line) {
-    move_tools_into_messages(conversation);
-  } else if (!takes_tools_) {
-    describe_tools_in_text(conversation, reply_format_);
-  } else if (tool_format_ == ToolFormat::bare_json) {
-    give_each_call_a_message(conversation);
-  }
+  if (!takes_tools_) describe_tools_in_text(conversation, *reply_format_);
   for (Json& message : messages) join_adjacent_text(message["content"], takes_parts_ ? "" : "\n");
-  if (conversation.continue_final_message) append_text(messages.back()["content"], kEndOfFinalMessage);
   for (Json* given : {&messages, &conversation.tools, &conversation.variables}) guard_strings(*given, *tokenizer_);
+  if (own_format_ != nullptr && own_format_->adapt != nullptr) own_format_->adapt(conversation, traits_);
+  if (conversation.continue_final_message) append_text(messages.back()["content"], kEndOfFinalMessage);
   for (Json& message : messages) adapt_content(message["content"]);
 
   const bool continues = conversation.continue_final_message;

@@ -27,6 +27,13 @@ struct MediaMarkers {
   std::string video;
 };
 
+// What a format is recognised by.
+struct TemplateTraits {
+  std::string source;
+  std::string tools_prompt;  // a prompt with a tool; empty if the template ignores the `tools` variable
+  bool reads_tools_from_message = false;
+};
+
 // From whichever of the usual files has it.
 std::optional<std::string> find_chat_template(const std::filesystem::path& folder);
 
@@ -38,7 +45,7 @@ class ChatTemplate {
   // For TextKind::guarded. Throws ffi::Error if the template refuses the conversation.
   std::string render(Conversation conversation) const;
 
-  const std::string& source() const { return source_; }
+  const std::string& source() const { return traits_.source; }
   // For conversations that do not set them.
   Json& default_variables() { return default_variables_; }
   // With no tools named yet.
@@ -50,18 +57,17 @@ class ChatTemplate {
   void probe();
   void adapt_content(Json& content) const;
 
-  std::string source_;
+  TemplateTraits traits_;
   const Tokenizer* tokenizer_;
   MediaMarkers markers_;
   Json default_variables_ = Json::object();
   ffi::Owned<ffi::Template> compiled_;
   bool takes_strings_ = true;
   bool takes_parts_ = false;
-  bool shows_tools_ = false;
-  bool takes_tools_ = false;  // it also asks for calls in a format that is known
+  bool takes_tools_ = false;  // it shows them, and asks for calls in a format that is known
   bool thinks_ = false;
-  ToolFormat tool_format_ = ToolFormat::tagged;  // as the template writes calls
-  ToolFormat reply_format_ = ToolFormat::tagged;
+  const ToolFormat* own_format_ = nullptr;  // as the template writes calls
+  const ToolFormat* reply_format_ = default_tool_format();
 };
 
 }  // namespace windlass

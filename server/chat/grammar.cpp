@@ -1,6 +1,7 @@
 #include "server/chat/grammar.h"
 
 #include "server/chat/gbnf.h"
+#include "server/chat/tool_format.h"
 
 namespace windlass {
 namespace {
@@ -10,93 +11,72 @@ constexpr const char* kJsonWhitespace = R"( |\n[ \t]{0,24})";
 // A weak model may never choose to stop calling.
 constexpr int kMaxForcedCalls = 16;
 
-std::string literal(std::string_view text) { return dump(text); }
-
-class ReplyGrammar {
- public:
-  ReplyGrammar(const ReplyRules& rules, const ReplySyntax& syntax, const Tokenizer& tokenizer)
-      : rules_(rules), syntax_(syntax), tokenizer_(tokenizer) {}
-
-  std::string build() {
-    const std::string thought = thinking();
-    rule("start", thought + " (" + answer() + ")");
-    rule("TEXT", "/(?s:.*)/");
-    parts_.insert(parts_.begin(), Json::array({"reply", "lark", lark_}));
-    return dump(parts_);
-  }
-
- private:
-  void rule(const std::string& name, const std::string& body) { lark_ += name + ": " + body + '\n'; }
-
-  std::string include(const Grammar& grammar) {
-    const std::string name = "part" + std::to_string(parts_.size());
-    parts_.push_back(Json::array({name, grammar.kind, grammar.source}));
-    return "@" + name;
-  }
-
-  // Text never matches a special token, which must be named by its id.
-  std::string tag(std::string_view text) const {
-    const std::optional<TokenId> token = tokenizer_.find_special(text);
-    return token ? "<[" + std::to_string(*token) + "]>" : literal(text);
-  }
-
-  std::string text_through(const std::string& name, std::string_view end) {
-    rule(tokenizer_.find_special(end) ? name : name + "[lazy]", "TEXT " + tag(end));
-    return name;
-  }
-
-  std::string thinking() {
-    if (syntax_.thinking == Thinking::never) return "";
-    const std::string rest = text_through("thought", kThinkClose) + R"( "\n\n")";
-    return syntax_.thinking == Thinking::begun ? rest : "(" + tag(kThinkOpen) + " " + rest + ")?";
-  }
-
-  // All of a call that follows its opening tag.
-  std::string call_to(const CallableTool& tool) {
-    const std::string arguments = " " + include(tool.arguments) + " ";
-    const std::string named = "{\"name\": " + dump(tool.name);
-    switch (syntax_.tool_format) {
-      case ToolFormat::named_line: return literal(tool.name + '\n') + arguments;
-      case ToolFormat::bare_json: return literal(named + ", \"parameters\": ") + arguments + literal("}");
-      case ToolFormat::tagged: break;
-    }
-    return literal('\n' + named + ", \"arguments\": ") + arguments + literal("}\n") + " " + tag(kCallClose);
-  }
-
-  std::string calls() {
-    if (syntax_.tool_format != ToolFormat::tagged) return "call";
-    std::string one = tag(kCallOpen) + " call";
-    if (!syntax_.parallel_calls) return one;
-    return one + " (" + literal(syntax_.call_separator) + " " + one + "){0," + std::to_string(kMaxForcedCalls - 1) +
-           "}";
-  }
-
-  std::string text_or_calls() {
-    switch (syntax_.tool_format) {
-      case ToolFormat::named_line: return R"(call | /\n(?s:.*)/)";
-      case ToolFormat::bare_json: return R"(call | /[^{](?s:.*)/)";
-      case ToolFormat::tagged: break;
-    }
-    return "(" + text_through("lead", kCallOpen) + " call)* TEXT";
-  }
-
-  std::string answer() {
-    if (rules_.tools.empty()) return include(*rules_.content);
-    std::string alternatives;
-    for (const CallableTool& tool : rules_.tools) alternatives += (alternatives.empty() ? "" : " | ") + call_to(tool);
-    rule("call", alternatives);
-    if (rules_.must_call) return calls();
-    return rules_.content ? calls() + " | " + include(*rules_.content) : text_or_calls();
-  }
-
-  const ReplyRules& rules_;
-  const ReplySyntax& syntax_;
-  const Tokenizer& tokenizer_;
-  std::string lark_;
-  Json parts_ = Json::array();
-};
-
 }  // namespace
+
+std::string lark_literal(std::string_view text) { return ' ' + dump(text) + ' '; }
+
+std::string GrammarWriter::build() {
+  const std::string thought = thinking();
+  const std::string start = "start: " + thought + " (" + answer() + ")\nTEXT: /(?s:.*)/\n";
+  parts_.insert(parts_.begin(), Json::array({"reply", "lark", start + lark_}));
+  return dump(parts_);
+}
+
+std::string GrammarWriter::rule(const std::string& body, bool lazy) {
+  const std::string name = "rule" + std::to_string(rule_count_++);
+  lark_ += name + (lazy ? "[lazy]: " : ": ") + body + '\n';
+  return ' ' + name + ' ';
+}
+
+std::string GrammarWriter::include(const Grammar& grammar) {
+  const std::string name = "part" + std::to_string(parts_.size());
+  parts_.push_back(Json::array({name, grammar.kind, grammar.source}));
+  return " @" + name + ' ';
+}
+
+std::string GrammarWriter::tag(std::string_view text) const {
+  const std::optional<TokenId> token = tokenizer_.find_special(text);
+  return token ? " <[" + std::to_string(*token) + "]> " : lark_literal(text);
+}
+
+std::string GrammarWriter::text_through(std::string_view end) {
+  return rule("TEXT" + tag(end), !tokenizer_.find_special(end));
+}
+
+std::string GrammarWriter::json_arguments(const CallableTool& tool) {
+  return include(schema_grammar(tool.parameters, !tool.strict));
+}
+
+std::string GrammarWriter::any_call(const std::function<std::string(const CallableTool&)>& call_to) {
+  std::string alternatives;
+  for (const CallableTool& tool : rules_.tools) alternatives += (alternatives.empty() ? "" : "|") + call_to(tool);
+  return rule(alternatives);
+}
+
+std::string GrammarWriter::repeated(const std::string& call, std::string_view separator) const {
+  if (!syntax_.parallel_calls) return call;
+  return call + "(" + lark_literal(separator) + call + "){0," + std::to_string(kMaxForcedCalls - 1) + "} ";
+}
+
+CallGrammar GrammarWriter::tagged_calls(const std::string& call) {
+  const ToolFormat& format = *syntax_.tool_format;
+  const std::string closed = call + tag(format.closing);
+  return {repeated(tag(format.opening) + closed, syntax_.call_separator),
+          "(" + text_through(format.opening) + closed + ")* TEXT"};
+}
+
+std::string GrammarWriter::thinking() {
+  if (syntax_.thinking == Thinking::never) return "";
+  const std::string rest = text_through(kThinkClose) + lark_literal("\n\n");
+  return syntax_.thinking == Thinking::possible ? "(" + tag(kThinkOpen) + rest + ")?" : rest;
+}
+
+std::string GrammarWriter::answer() {
+  if (rules_.tools.empty()) return include(*rules_.content);
+  const CallGrammar grammar = syntax_.tool_format->grammar(*this);
+  if (rules_.must_call) return grammar.calls;
+  return rules_.content ? grammar.calls + "|" + include(*rules_.content) : grammar.text_or_calls;
+}
 
 Grammar schema_grammar(Json schema, bool lenient) {
   schema["x-guidance"] = {{"whitespace_pattern", kJsonWhitespace}, {"coerce_one_of", lenient}, {"lenient", lenient}};
@@ -105,14 +85,14 @@ Grammar schema_grammar(Json schema, bool lenient) {
 
 Grammar choice_grammar(const std::vector<std::string>& choices) {
   std::string alternatives;
-  for (const std::string& choice : choices) alternatives += (alternatives.empty() ? "" : " | ") + literal(choice);
+  for (const std::string& choice : choices) alternatives += (alternatives.empty() ? "" : "|") + lark_literal(choice);
   return {"lark", "start: CHOICE\nCHOICE: " + alternatives + '\n'};
 }
 
 Grammar written_grammar(const std::string& source) { return {"lark", is_gbnf(source) ? gbnf_to_lark(source) : source}; }
 
 std::string reply_grammar(const ReplyRules& rules, const ReplySyntax& syntax, const Tokenizer& tokenizer) {
-  return ReplyGrammar(rules, syntax, tokenizer).build();
+  return GrammarWriter(rules, syntax, tokenizer).build();
 }
 
 }  // namespace windlass

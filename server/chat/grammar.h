@@ -1,6 +1,7 @@
 // What a reply may be, as grammars for llguidance.
 #pragma once
 
+#include <functional>
 #include <optional>
 #include <string>
 #include <vector>
@@ -24,13 +25,53 @@ Grammar written_grammar(const std::string& source);
 
 struct CallableTool {
   std::string name;
-  Grammar arguments;
+  Json parameters;  // a schema
+  bool strict = false;
 };
 
 struct ReplyRules {
   std::optional<Grammar> content;   // empty allows any text
   std::vector<CallableTool> tools;  // empty leaves calls unconstrained
   bool must_call = false;
+};
+
+struct CallGrammar;
+
+// This and GrammarWriter return expressions in Lark, with a space at each end so that they can be joined.
+std::string lark_literal(std::string_view text);
+
+// Collects the rules of one reply's grammar.
+class GrammarWriter {
+ public:
+  GrammarWriter(const ReplyRules& rules, const ReplySyntax& syntax, const Tokenizer& tokenizer)
+      : rules_(rules), syntax_(syntax), tokenizer_(tokenizer) {}
+
+  std::string build();
+
+  std::string include(const Grammar& grammar);
+  // As text, or by its id if it is a special token, which text never matches.
+  std::string tag(std::string_view text) const;
+  // Any text, through the first `end`, which is a tag.
+  std::string text_through(std::string_view end);
+  std::string json_arguments(const CallableTool& tool);
+  // What `call_to` gives for any one of the tools.
+  std::string any_call(const std::function<std::string(const CallableTool&)>& call_to);
+  // As many as the reply may have, and at least one.
+  std::string repeated(const std::string& call, std::string_view separator) const;
+  // `call` is what stands between the format's opening and closing tags.
+  CallGrammar tagged_calls(const std::string& call);
+
+ private:
+  std::string rule(const std::string& body, bool lazy = false);
+  std::string thinking();
+  std::string answer();
+
+  const ReplyRules& rules_;
+  const ReplySyntax& syntax_;
+  const Tokenizer& tokenizer_;
+  std::string lark_;
+  int rule_count_ = 0;
+  Json parts_ = Json::array();
 };
 
 // The grammar of a whole reply, reasoning included, in the form that GrammarCompiler takes.

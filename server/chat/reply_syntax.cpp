@@ -1,20 +1,22 @@
 #include "server/chat/reply_syntax.h"
 
-#include <utility>
+#include "server/chat/tool_format.h"
+#include "server/text.h"
 
 namespace windlass {
-namespace {
 
-constexpr std::pair<const char*, ToolFormat> kToolParsers[] = {
-    {"hermes", ToolFormat::tagged},         {"qwen3_json", ToolFormat::tagged},     {"granite4", ToolFormat::tagged},
-    {"llama3_json", ToolFormat::bare_json}, {"llama4_json", ToolFormat::bare_json}, {"glm4", ToolFormat::named_line},
-};
+const std::vector<const ToolFormat*>& tool_formats() {
+  static const std::vector formats{&kTaggedJson, &kBareJson, &kNamedLine};
+  return formats;
+}
 
-}  // namespace
+const ToolFormat* default_tool_format() { return &kTaggedJson; }
 
 std::vector<std::string> tool_parser_names() {
   std::vector<std::string> names;
-  for (const auto& [name, format] : kToolParsers) names.emplace_back(name);
+  for (const ToolFormat* format : tool_formats()) {
+    for (const std::string& name : split(format->parser_names, ' ')) names.push_back(name);
+  }
   return names;
 }
 
@@ -25,8 +27,10 @@ std::vector<std::string> reasoning_parser_names() {
 
 ReplyFormat named_reply_format(const std::string& tool_parser, const std::string& reasoning_parser) {
   ReplyFormat named{.thinks = !reasoning_parser.empty()};
-  for (const auto& [name, format] : kToolParsers) {
-    if (tool_parser == name) named.tools = format;
+  for (const ToolFormat* format : tool_formats()) {
+    for (const std::string& name : split(format->parser_names, ' ')) {
+      if (name == tool_parser) named.tools = format;
+    }
   }
   return named;
 }

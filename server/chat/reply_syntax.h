@@ -2,7 +2,6 @@
 #pragma once
 
 #include <cstdint>
-#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -14,11 +13,12 @@ inline constexpr std::string_view kThinkClose = "</think>";
 inline constexpr std::string_view kCallOpen = "<tool_call>";
 inline constexpr std::string_view kCallClose = "</tool_call>";
 
-enum class ToolFormat : std::uint8_t {
-  tagged,      // Qwen: <tool_call>{"name": …, "arguments": {…}}</tool_call>, anywhere in the reply
-  bare_json,   // Llama 3: the reply is {"name": …, "parameters": {…}}
-  named_line,  // GLM-4: the reply's first line is a function's name, before its arguments, or is empty
-};
+struct ToolFormat;
+
+// Every format, in the order in which templates are tried against them.
+const std::vector<const ToolFormat*>& tool_formats();
+// For a model that was taught none.
+const ToolFormat* default_tool_format();
 
 enum class Thinking : std::uint8_t {
   never,
@@ -32,7 +32,7 @@ std::vector<std::string> reasoning_parser_names();
 
 // What a server has been told of its model's replies, which outranks what the chat template shows.
 struct ReplyFormat {
-  std::optional<ToolFormat> tools;
+  const ToolFormat* tools = nullptr;
   bool thinks = false;
 };
 
@@ -41,7 +41,7 @@ ReplyFormat named_reply_format(const std::string& tool_parser, const std::string
 
 struct ReplySyntax {
   Thinking thinking = Thinking::never;
-  ToolFormat tool_format = ToolFormat::tagged;
+  const ToolFormat* tool_format = default_tool_format();
   std::vector<std::string> tool_names;  // with none, nothing is read as a call
   bool parallel_calls = true;
   std::string_view call_separator = "\n";  // between forced calls

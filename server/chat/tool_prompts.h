@@ -10,13 +10,11 @@ namespace windlass {
 inline constexpr std::string_view kDescribedCallSeparator;
 
 // For a template that knows nothing of tools: all becomes text, asking for calls in `format`.
-void describe_tools_in_text(Conversation& conversation, ToolFormat format);
+void describe_tools_in_text(Conversation& conversation, const ToolFormat& format);
 
-// For ToolFormat::named_line, whose template reads tools from a message and a call's name from `metadata`.
-void move_tools_into_messages(Conversation& conversation);
-
-// For ToolFormat::bare_json, whose template takes one call at a time.
-void give_each_call_a_message(Conversation& conversation);
+Json text_message(const char* role, std::string text);
+// Removes a message's calls, and returns them.
+Json take_calls(Json& from);
 
 // `content` is a string or a list of parts.
 void append_text(Json& content, std::string_view text);

@@ -3,6 +3,7 @@
 #include <random>
 
 #include "server/chat/chat_template.h"
+#include "server/chat/tool_format.h"
 #include "server/text.h"
 
 namespace windlass {
@@ -113,11 +114,11 @@ TEST(ChatTemplate, RecognisesEachFamilysTools) {
   const std::string named =
       "{% for m in messages %}[{{ m.role }}]{{ m.metadata }}{{ m.content }}"
       "{% for tool in m.tools %}{{ tool.function.name }}{% endfor %}{% endfor %}";
-  EXPECT_EQ(ChatTemplate(tagged, tokenizer()).syntax_after("").tool_format, ToolFormat::tagged);
+  EXPECT_EQ(ChatTemplate(tagged, tokenizer()).syntax_after("").tool_format, &kTaggedJson);
   EXPECT_THAT(render(tagged, kRoundTrip, kTools), testing::EndsWith(" 4"));
-  EXPECT_EQ(ChatTemplate(bare, tokenizer()).syntax_after("").tool_format, ToolFormat::bare_json);
+  EXPECT_EQ(ChatTemplate(bare, tokenizer()).syntax_after("").tool_format, &kBareJson);
   EXPECT_THAT(render(bare, kRoundTrip, kTools), testing::EndsWith(" 01100"));
-  EXPECT_EQ(ChatTemplate(named, tokenizer()).syntax_after("").tool_format, ToolFormat::named_line);
+  EXPECT_EQ(ChatTemplate(named, tokenizer()).syntax_after("").tool_format, &kNamedLine);
   EXPECT_EQ(render(named, kRoundTrip, kTools),
             R"([system]get[user]a[assistant][assistant]get{"x":1}[assistant]get{}[observation]b[observation]c)");
 }

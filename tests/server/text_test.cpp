@@ -5,6 +5,7 @@
 #include "server/chat/gbnf.h"
 #include "server/chat/reply_parser.h"
 #include "server/chat/text_stream.h"
+#include "server/chat/tool_format.h"
 #include "server/text.h"
 
 namespace windlass {
@@ -98,7 +99,7 @@ void expect_parse(const ReplySyntax& syntax, const std::string& reply, const Tex
   for (int round = 0; round < 50; ++round) ASSERT_EQ(parse(cut_at_random(reply, random), syntax), expected) << reply;
 }
 
-ReplySyntax with_tools(ToolFormat format) { return {.tool_format = format, .tool_names = {"get", "get_time"}}; }
+ReplySyntax with_tools(const ToolFormat* format) { return {.tool_format = format, .tool_names = {"get", "get_time"}}; }
 
 TEST(ReplyParser, LeavesAPlainReplyAlone) {
   const std::string reply = R"( <think>a</think><tool_call>{"name": "get"}</tool_call> )";
@@ -107,7 +108,7 @@ TEST(ReplyParser, LeavesAPlainReplyAlone) {
 
 TEST(ReplyParser, LooksAtALongRunOfWhitespaceOnlyAFewTimes) {
   constexpr std::size_t kRun = 5000;
-  for (const ToolFormat format : {ToolFormat::tagged, ToolFormat::bare_json, ToolFormat::named_line}) {
+  for (const ToolFormat* format : tool_formats()) {
     for (const std::string opening : {"", "a", "get\n", "<think>a", "<tool_call>"}) {
       ReplySyntax syntax = with_tools(format);
       syntax.thinking = Thinking::possible;
@@ -133,7 +134,7 @@ TEST(ReplyParser, SeparatesReasoning) {
 }
 
 TEST(ReplyParser, ReadsTaggedCalls) {
-  const ReplySyntax syntax = with_tools(ToolFormat::tagged);
+  const ReplySyntax syntax = with_tools(&kTaggedJson);
   expect_parse(syntax,
                "Sure.\n<tool_call>\n{\"name\": \"get\", \"arguments\": {\"a\": \"}\\\"</tool_call>\", \"b\": [{}]}}\n"
                "</tool_call>\n<tool_call>{\"name\": \"get_time\"}</tool_call>\n",
@@ -147,7 +148,7 @@ TEST(ReplyParser, ReadsTaggedCalls) {
 }
 
 TEST(ReplyParser, LosesNothingThatIsNotACall) {
-  for (const ToolFormat format : {ToolFormat::tagged, ToolFormat::bare_json, ToolFormat::named_line}) {
+  for (const ToolFormat* format : tool_formats()) {
     for (const std::string reply :
          {"a <tool_", "a\n<tool_call>\n{\"name\": \"ge", "<tool_call> is a tag", R"({"name": "Ada", "age": 36})",
           R"(<tool_call>{"name": "other", "arguments": {}}</tool_call>)", "<tool_call>{oops</tool_call>", "get",
@@ -158,22 +159,22 @@ TEST(ReplyParser, LosesNothingThatIsNotACall) {
 }
 
 TEST(ReplyParser, KeepsArgumentsThatWereCutShort) {
-  expect_parse(with_tools(ToolFormat::tagged), R"(<tool_call>{"name": "get", "arguments": {"a": "Par)",
+  expect_parse(with_tools(&kTaggedJson), R"(<tool_call>{"name": "get", "arguments": {"a": "Par)",
                {"call:get", R"(arguments:{"a": "Par)"});
 }
 
 TEST(ReplyParser, ReadsBareJsonCalls) {
-  expect_parse(with_tools(ToolFormat::bare_json), R"({"name": "get", "parameters": {"a": 1}}; {"name": "get_time"})",
+  expect_parse(with_tools(&kBareJson), R"({"name": "get", "parameters": {"a": 1}}; {"name": "get_time"})",
                {"call:get", R"(arguments:{"a": 1})", "call:get_time", "arguments:{}"});
 }
 
 TEST(ReplyParser, ReadsANameOnTheFirstLine) {
-  expect_parse(with_tools(ToolFormat::named_line), "get_time\n{\"a\": 1}", {"call:get_time", R"(arguments:{"a": 1})"});
-  expect_parse(with_tools(ToolFormat::named_line), "\nHello", {"content:Hello"});
+  expect_parse(with_tools(&kNamedLine), "get_time\n{\"a\": 1}", {"call:get_time", R"(arguments:{"a": 1})"});
+  expect_parse(with_tools(&kNamedLine), "\nHello", {"content:Hello"});
 }
 
 TEST(ReplyParser, KeepsOnlyTheFirstCallUnlessParallel) {
-  ReplySyntax syntax = with_tools(ToolFormat::tagged);
+  ReplySyntax syntax = with_tools(&kTaggedJson);
   syntax.parallel_calls = false;
   expect_parse(syntax, R"(<tool_call>{"name": "get"}</tool_call><tool_call>{"name": "get_time"}</tool_call>)",
                {"call:get", "arguments:{}"});
@@ -185,7 +186,7 @@ TEST(ReplyParser, GivesTheSameResultForAnyReplyHoweverItIsCut) {
       "<",           "get",          R"({"name": "get")", R"(, "arguments": )"};
   std::mt19937 random(3);
   for (int round = 0; round < 3000; ++round) {
-    ReplySyntax syntax = with_tools(static_cast<ToolFormat>(random() % 3));
+    ReplySyntax syntax = with_tools(tool_formats()[random() % tool_formats().size()]);
     syntax.thinking = static_cast<Thinking>(random() % 3);
     std::string reply;
     for (int count = 0; count < 8; ++count) reply += alphabet[random() % alphabet.size()];

@@ -33,6 +33,26 @@ std::string without_spaces(std::string text) {
   return text;
 }
 
+void check_reply(const ReplySyntax& syntax, std::string_view input) {
+  const std::string reply = to_valid_utf8(input);
+  const Pieces whole = parse_in_cuts(syntax, reply, reply.size());
+  for (const std::size_t cut : kCuts) require(parse_in_cuts(syntax, reply, cut) == whole, "cuts change nothing");
+
+  int calls = 0;
+  std::string content;
+  for (const auto& [kind, text] : whole) {
+    if (kind == Kind::call) require(text == "get" || text == "get_time", "only known tools are called");
+    calls += kind == Kind::call ? 1 : 0;
+    require(kind != Kind::arguments || calls > 0, "arguments follow a call");
+    require(text == to_valid_utf8(text), "each piece is whole characters");
+    content += text;
+  }
+  require(syntax.parallel_calls || calls <= 1, "there is one call unless more are allowed");
+  if (calls == 0 && syntax.thinking == Thinking::never) {
+    require(without_spaces(content) == without_spaces(reply), "what is not a call stays content");
+  }
+}
+
 void check_stops(const std::vector<std::string>& stops, std::string_view bytes, std::size_t cut) {
   TextStream stream(stops, false);
   std::string sent;
@@ -53,26 +73,12 @@ void check_stops(const std::vector<std::string>& stops, std::string_view bytes, 
 void tool_calls(std::string_view input) {
   if (input.empty()) return;
   const auto choice = static_cast<unsigned char>(input.front() - 'a');
-  const ReplySyntax syntax{.thinking = static_cast<Thinking>(choice / 3 % 3),
-                           .tool_format = static_cast<ToolFormat>(choice % 3),
-                           .tool_names = {"get", "get_time"},
-                           .parallel_calls = choice / 9 % 2 == 0};
-  const std::string reply = to_valid_utf8(input.substr(1));
-  const Pieces whole = parse_in_cuts(syntax, reply, reply.size());
-  for (const std::size_t cut : kCuts) require(parse_in_cuts(syntax, reply, cut) == whole, "cuts change nothing");
-
-  int calls = 0;
-  std::string content;
-  for (const auto& [kind, text] : whole) {
-    if (kind == Kind::call) require(text == "get" || text == "get_time", "only known tools are called");
-    calls += kind == Kind::call ? 1 : 0;
-    require(kind != Kind::arguments || calls > 0, "arguments follow a call");
-    require(text == to_valid_utf8(text), "each piece is whole characters");
-    content += text;
-  }
-  require(syntax.parallel_calls || calls <= 1, "there is one call unless more are allowed");
-  if (calls == 0 && syntax.thinking == Thinking::never) {
-    require(without_spaces(content) == without_spaces(reply), "what is not a call stays content");
+  ReplySyntax syntax{.thinking = static_cast<Thinking>(choice / 3 % 3),
+                     .tool_names = {"get", "get_time"},
+                     .parallel_calls = choice / 9 % 2 == 0};
+  for (const ToolFormat* format : tool_formats()) {
+    syntax.tool_format = format;
+    check_reply(syntax, input.substr(1));
   }
 }
 

@@ -1,0 +1,18 @@
+// What the formats that write calls in JSON share.
+#pragma once
+
+#include "server/chat/tool_format.h"
+
+namespace windlass {
+
+// Reads {"name": …, "arguments": …} from `call_start`, and goes on to the format's `after_call`.
+bool in_json_call(ReplyScanner& scan);
+// Streams the object at `start` as the arguments of the call just emitted, which may be an object around it.
+bool open_json_arguments(ReplyScanner& scan, std::size_t start, bool is_wrapped);
+
+// `key` names the arguments.
+std::string write_json_call(const std::string& name, const Json& arguments, const char* key);
+// A rule for such a call to any of the tools, between two texts.
+std::string json_call_rule(GrammarWriter& writer, const char* key, const char* before = "", const char* after = "");
+
+}  // namespace windlass

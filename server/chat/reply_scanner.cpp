@@ -1,0 +1,102 @@
+#include "server/chat/reply_scanner.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "server/chat/tool_format.h"
+#include "server/text.h"
+
+namespace windlass {
+
+using Kind = ReplyPiece::Kind;
+
+void JsonNesting::pass(char letter) {
+  if (in_string) {
+    in_string = escaped || letter != '"';
+    escaped = !escaped && letter == '\\';
+  } else if (letter == '"') {
+    in_string = true;
+  } else if (letter == '{' || letter == '[') {
+    ++depth;
+  } else if (letter == '}' || letter == ']') {
+    --depth;
+  }
+}
+
+bool ReplyScanner::go(State next, std::size_t consumed, bool then_skip_space) {
+  held.erase(0, consumed);
+  state = next;
+  skip_space = then_skip_space;
+  return true;
+}
+
+bool ReplyScanner::open_call(State next, std::size_t start) {
+  call_start = scanned = start;
+  nesting = {};
+  return go(next);
+}
+
+bool ReplyScanner::abandon_call() {
+  emit(Kind::content, std::string_view(held).substr(0, scanned));
+  return go(in_text, scanned);
+}
+
+bool ReplyScanner::is_tool(std::string_view name) const {
+  return std::find(syntax->tool_names.begin(), syntax->tool_names.end(), name) != syntax->tool_names.end();
+}
+
+bool ReplyScanner::could_become_tool(std::string_view start) const {
+  return std::ranges::any_of(syntax->tool_names, [&](const std::string& name) { return name.starts_with(start); });
+}
+
+void ReplyScanner::emit(Kind kind, std::string_view text) {
+  if (kind == Kind::call) ++calls;
+  const bool unwanted_call = kind >= Kind::call && calls > 1 && !syntax->parallel_calls;
+  if (!text.empty() && !unwanted_call) pieces.push_back({kind, std::string(text)});
+}
+
+bool ReplyScanner::emit_all_before(Kind kind, std::string_view tag) {
+  const std::string_view text = held;
+  const std::size_t found = text.find(tag);
+  const bool has_tag = found != std::string_view::npos;
+  const std::size_t end = has_tag ? found : text.size() - partial_match(text, tag);
+  const std::string_view released = last && !has_tag ? text : trim_right(text.substr(0, end));
+  emit(kind, released);
+  awaits_word = !has_tag && end == text.size();
+  held.erase(0, released.size());
+  return has_tag;
+}
+
+bool before_thinking(ReplyScanner& scan) {
+  const std::string_view start = trim_left(scan.held);
+  if (start.starts_with(kThinkOpen)) return scan.go(in_thinking, scan.held.find(kThinkOpen) + kThinkOpen.size(), true);
+  scan.awaits_word = start.empty();
+  return (scan.last || !kThinkOpen.starts_with(start)) && scan.go(before_answer);
+}
+
+bool in_thinking(ReplyScanner& scan) {
+  return scan.emit_all_before(Kind::reasoning, kThinkClose) &&
+         scan.go(before_answer, scan.held.find(kThinkClose) + kThinkClose.size(), true);
+}
+
+bool before_answer(ReplyScanner& scan) {
+  return scan.open_call(scan.syntax->tool_names.empty() ? in_text : scan.syntax->tool_format->at_answer, 0);
+}
+
+bool in_text(ReplyScanner& scan) {
+  const ToolFormat& format = *scan.syntax->tool_format;
+  if (scan.syntax->tool_names.empty() || format.opening.empty()) {
+    scan.emit(Kind::content, std::exchange(scan.held, {}));
+    return false;
+  }
+  return scan.emit_all_before(Kind::content, format.opening) &&
+         scan.open_call(format.at_call, scan.held.find(format.opening) + format.opening.size());
+}
+
+bool pass_closing(ReplyScanner& scan) {
+  const std::string_view closing = scan.syntax->tool_format->closing;
+  if (scan.held.starts_with(closing)) return scan.go(before_answer, closing.size(), true);
+  return !closing.starts_with(scan.held) && scan.go(before_answer);
+}
+
+}  // namespace windlass
