@@ -109,7 +109,7 @@ void completions(const Call& call) {
   const bool echo = body["echo"].flag_or(false);
   ReplyJob job = read_job(call);
   if (const std::optional<OutputFormat> format = read_output_format(body, service)) {
-    constrain(job, reply_grammar({format->grammar}, {}, service.tokenizer), format->source, call);
+    constrain(job, {format->grammar}, {}, format->source, call);
   }
   Request common = std::move(job.requests.front());
   job.requests.clear();

@@ -196,7 +196,10 @@ ReplySyntax ChatInput::prepare_reply(ReplyJob& job, const std::optional<OutputFo
   check_prompt_size(messages_, job.requests.front().prompt.size(), service);
   ReplySyntax syntax = syntax_;
   syntax.parallel_calls = parallel_calls_;
-  for (const Field& function : callable_) syntax.tool_names.push_back(function["name"].text());
+  for (const Field& function : callable_) {
+    syntax.tool_names.push_back(function["name"].text());
+    if (function["parameters"]) syntax.tool_parameters[syntax.tool_names.back()] = function["parameters"].object();
+  }
   const ToolFormat& calls = *syntax.tool_format;
   std::vector<std::string> tags = split(calls.inner_tags, ' ');
   for (const std::string_view tag : {kThinkOpen, kThinkClose, calls.opening, calls.closing}) tags.emplace_back(tag);
@@ -210,8 +213,8 @@ ReplySyntax ChatInput::prepare_reply(ReplyJob& job, const std::optional<OutputFo
   ReplyRules rules{.must_call = must_call_};
   if (format) rules.content = format->grammar;
   std::ranges::transform(callable_, std::back_inserter(rules.tools), callable_tool);
-  constrain(job, reply_grammar(rules, syntax, service.tokenizer),
-            format && !must_call_ ? format->source : call_.body["tools"], call_);
+  const Field source = format && !must_call_ ? format->source : call_.body["tools"];
+  constrain(job, rules, syntax, source, call_);
   return syntax;
 }
 

@@ -10,7 +10,6 @@ namespace {
 constexpr std::size_t kMaxStops = 256;
 constexpr std::size_t kMaxStopBytes = 1024;
 constexpr std::size_t kMaxChoiceWords = 1 << 16;
-constexpr std::size_t kMaxGrammarBytes = 1 << 20;
 constexpr int kMaxTokensToTruncate = 1 << 20;
 
 std::vector<std::string> read_stops(const Field& field) {
@@ -154,15 +153,19 @@ std::optional<OutputFormat> read_output_format(const Field& body, const Service&
   return formats.empty() ? std::nullopt : std::optional(formats.front());
 }
 
-void constrain(ReplyJob& job, const std::string& grammar, const Field& source, const Call& call) {
+void constrain(ReplyJob& job, const ReplyRules& rules, const ReplySyntax& syntax, const Field& source,
+               const Call& call) {
   Service& service = call.service;
   Request& request = job.requests.front();
   call.check_wanted();
   if (!service.tokenizer.exists()) source.fail("needs a tokenizer, and the model has none");
   if (request.min_tokens > 0) source.fail("cannot be combined with 'min_tokens'");
-  if (grammar.size() > kMaxGrammarBytes) source.fail("is over the limit of 1 MiB for a grammar");
   try {
+    const std::string grammar = reply_grammar(rules, syntax, service.tokenizer);
+    if (grammar.size() > kMaxGrammarBytes) source.fail("is over the limit of 1 MiB for a grammar");
     job.grammar = service.grammars->compile(grammar);
+  } catch (const std::invalid_argument& error) {
+    source.fail(std::string("cannot be enforced: ") + error.what());
   } catch (const ffi::Error& error) {
     source.fail("cannot be enforced: " + std::string(error.what()).substr(0, 600));
   }

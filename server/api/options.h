@@ -32,7 +32,8 @@ std::optional<OutputFormat> read_response_format(const Field& format, const Serv
 // From `response_format` or `structured_outputs`.
 std::optional<OutputFormat> read_output_format(const Field& body, const Service& service);
 
-// `grammar` is a result of reply_grammar. The job has one request so far.
-void constrain(ReplyJob& job, const std::string& grammar, const Field& source, const Call& call);
+// The job has one request so far.
+void constrain(ReplyJob& job, const ReplyRules& rules, const ReplySyntax& syntax, const Field& source,
+               const Call& call);
 
 }  // namespace windlass

@@ -1,5 +1,7 @@
 #include "server/chat/grammar.h"
 
+#include <stdexcept>
+
 #include "server/chat/gbnf.h"
 #include "server/chat/tool_format.h"
 
@@ -29,6 +31,8 @@ std::string GrammarWriter::rule(const std::string& body, bool lazy) {
 }
 
 std::string GrammarWriter::include(const Grammar& grammar) {
+  included_bytes_ += grammar.source.size();
+  if (included_bytes_ > kMaxGrammarBytes) throw std::invalid_argument("it is over the limit of 1 MiB for a grammar");
   const std::string name = "part" + std::to_string(parts_.size());
   parts_.push_back(Json::array({name, grammar.kind, grammar.source}));
   return " @" + name + ' ';
@@ -39,8 +43,10 @@ std::string GrammarWriter::tag(std::string_view text) const {
   return token ? " <[" + std::to_string(*token) + "]> " : lark_literal(text);
 }
 
-std::string GrammarWriter::text_through(std::string_view end) {
-  return rule("TEXT" + tag(end), !tokenizer_.find_special(end));
+std::string GrammarWriter::text_through(std::string_view end, const std::string& text) {
+  const std::string terminal = "TEXT" + std::to_string(rule_count_);
+  lark_ += terminal + ": " + text + '\n';
+  return rule(terminal + tag(end), !tokenizer_.find_special(end));
 }
 
 std::string GrammarWriter::json_arguments(const CallableTool& tool) {

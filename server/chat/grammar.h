@@ -12,6 +12,8 @@
 
 namespace windlass {
 
+inline constexpr std::size_t kMaxGrammarBytes = 1 << 20;
+
 struct Grammar {
   std::string kind;  // lark, json or regex
   std::string source;
@@ -51,8 +53,8 @@ class GrammarWriter {
   std::string include(const Grammar& grammar);
   // As text, or by its id if it is a special token, which text never matches.
   std::string tag(std::string_view text) const;
-  // Any text, through the first `end`, which is a tag.
-  std::string text_through(std::string_view end);
+  // A match of `text`, a terminal's expression, through the first `end`, which is a tag.
+  std::string text_through(std::string_view end, const std::string& text = "TEXT");
   std::string json_arguments(const CallableTool& tool);
   // What `call_to` gives for any one of the tools.
   std::string any_call(const std::function<std::string(const CallableTool&)>& call_to);
@@ -71,10 +73,12 @@ class GrammarWriter {
   const Tokenizer& tokenizer_;
   std::string lark_;
   int rule_count_ = 0;
+  std::size_t included_bytes_ = 0;
   Json parts_ = Json::array();
 };
 
 // The grammar of a whole reply, reasoning included, in the form that GrammarCompiler takes.
+// Throws std::invalid_argument if the format cannot enforce the rules.
 std::string reply_grammar(const ReplyRules& rules, const ReplySyntax& syntax, const Tokenizer& tokenizer);
 
 }  // namespace windlass

@@ -23,6 +23,12 @@ void JsonNesting::pass(char letter) {
   }
 }
 
+void append_to_json_string(std::string& json, char letter) {
+  if (static_cast<unsigned char>(letter) >= ' ' && letter != '"' && letter != '\\') return json.push_back(letter);
+  const std::string quoted = dump(std::string(1, letter));
+  json.append(quoted, 1, quoted.size() - 2);
+}
+
 bool ReplyScanner::go(State next, std::size_t consumed, bool then_skip_space) {
   held.erase(0, consumed);
   state = next;

@@ -1,6 +1,7 @@
 // The state of a reply that is being parsed, and the steps that every format shares.
 #pragma once
 
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -31,6 +32,8 @@ struct JsonNesting {
   bool is_broken_by(char letter) const { return !in_string && letter == '<'; }
 };
 
+struct KeyedTags;
+
 struct ReplyScanner {
   // Consumes some of `held`, which is not empty, and returns false once it needs more text.
   using State = bool (*)(ReplyScanner& scan);
@@ -57,7 +60,14 @@ struct ReplyScanner {
   JsonNesting nesting;
   std::size_t call_start = 0;
   std::size_t scanned = 0;
+  // Of a keyed call: its tags, its tool's schema and its latest key.
+  const KeyedTags* keyed_tags = nullptr;
+  const Json* parameters = nullptr;
+  std::optional<std::string> key;
 };
+
+// Adds a byte to the inside of a JSON string.
+void append_to_json_string(std::string& json, char letter);
 
 bool before_thinking(ReplyScanner& scan);
 bool in_thinking(ReplyScanner& scan);

@@ -6,7 +6,7 @@
 namespace windlass {
 
 const std::vector<const ToolFormat*>& tool_formats() {
-  static const std::vector formats{&kTaggedJson, &kBareJson, &kNamedLine};
+  static const std::vector formats{&kQwenXml, &kGlmPairs, &kTaggedJson, &kGraniteList, &kBareJson, &kNamedLine};
   return formats;
 }
 

@@ -6,6 +6,8 @@
 #include <string_view>
 #include <vector>
 
+#include "server/json.h"
+
 namespace windlass {
 
 inline constexpr std::string_view kThinkOpen = "<think>";
@@ -43,6 +45,7 @@ struct ReplySyntax {
   Thinking thinking = Thinking::never;
   const ToolFormat* tool_format = default_tool_format();
   std::vector<std::string> tool_names;  // with none, nothing is read as a call
+  Json tool_parameters;                 // each tool's schema by its name, which types unquoted values
   bool parallel_calls = true;
   std::string_view call_separator = "\n";  // between forced calls
 };

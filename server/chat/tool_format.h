@@ -35,5 +35,8 @@ struct ToolFormat {
 extern const ToolFormat kTaggedJson;
 extern const ToolFormat kBareJson;
 extern const ToolFormat kNamedLine;
+extern const ToolFormat kQwenXml;
+extern const ToolFormat kGlmPairs;
+extern const ToolFormat kGraniteList;
 
 }  // namespace windlass

@@ -51,7 +51,7 @@ def test_a_command_line_starts_and_names_what_changes_nothing(line, unused):
         ("--ssl-keyfile a.pem", "put a proxy that does TLS"),
         ("--max-model-lem 100", "did you mean --max-model-len?"),
         ("--trust-remote-cod", "did you mean --trust-remote-code?"),
-        ("--tool-call-parser pythonic", "is not one of hermes"),
+        ("--tool-call-parser pythonic", "is not one of qwen3_coder"),
         ("--hf-overrides [1]", "not a JSON object"),
         ("--hf-overrides.hidden_size 0", "with --hf-overrides: hidden_size = 0"),
         ("--limit-mm-per-prompt.images 1", "'images' is not one of"),
@@ -126,6 +126,9 @@ def test_template_defaults_yield_to_the_request():
         ("hermes", '<tool_call>\n{"name": "get", "arguments"'),
         ("llama3_json", '{"name": "get", "parameters"'),
         ("glm4", "get\n{"),
+        ("glm45", "<tool_call>get\n"),
+        ("qwen3_coder", "<tool_call>\n<function=get>\n"),
+        ("granite", '<|tool_call|>[{"name": "get", "arguments"'),
     ],
 )
 def test_a_tool_parser_outranks_the_template(parser, opening):

@@ -123,6 +123,12 @@ TEST(ChatTemplate, RecognisesEachFamilysTools) {
             R"([system]get[user]a[assistant][assistant]get{"x":1}[assistant]get{}[observation]b[observation]c)");
 }
 
+TEST(ChatTemplate, WritesGranitesCallsIntoTheContent) {
+  EXPECT_THAT(render(std::string("{{ tools | tojson }}<|tool_call|>") + kPlain, kRoundTrip, kTools),
+              testing::EndsWith(R"([assistant]<|tool_call|>[{"name": "get", "arguments": {"x":1}}, )"
+                                R"({"name": "get", "arguments": {}}][tool]b[tool]c)"));
+}
+
 TEST(Json, RefusesWhatWouldCostTooMuch) {
   const auto nested = [](int depth) { return std::string(depth, '[') + std::string(depth, ']'); };
   EXPECT_TRUE(try_parse_json(nested(kMaxJsonDepth)));

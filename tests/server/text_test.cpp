@@ -173,6 +173,56 @@ TEST(ReplyParser, ReadsANameOnTheFirstLine) {
   expect_parse(with_tools(&kNamedLine), "\nHello", {"content:Hello"});
 }
 
+ReplySyntax with_typed_tools(const ToolFormat* format) {
+  ReplySyntax syntax = with_tools(format);
+  syntax.tool_parameters = parse_json(R"({"get": {"$defs": {"count": {"type": "integer"}}, "properties": {
+      "text": {"type": "string"}, "count": {"$ref": "#/$defs/count"}, "flag": {"type": "boolean"},
+      "note": {"anyOf": [{"type": "string"}, {"type": "null"}]}, "code": {"enum": ["1", "2"]}}}})");
+  return syntax;
+}
+
+TEST(ReplyParser, ReadsQwensXml) {
+  expect_parse(with_typed_tools(&kQwenXml),
+               "Sure.\n\n<tool_call>\n<function=get>\n<parameter=text>\n  \"a\" </b>\n\n</parameter>\n"
+               "<parameter=count>\n3\n</parameter>\n</function>\n</tool_call>\n"
+               "<tool_call>\n<function=get_time>\n</function>\n</tool_call>",
+               {"content:Sure.", "call:get", R"(arguments:{"text": "  \"a\" </b>\n", "count": 3})", "call:get_time",
+                "arguments:{}"});
+  const std::string unknown = "<tool_call>\n<function=other>\n</function>\n</tool_call>";
+  expect_parse(with_tools(&kQwenXml), unknown, {"content:" + unknown});
+  expect_parse(with_typed_tools(&kQwenXml), "<tool_call><function=get><parameter=text>\nPar",
+               {"call:get", R"(arguments:{"text": "Par)"});
+}
+
+TEST(ReplyParser, ReadsGlmsPairs) {
+  expect_parse(with_typed_tools(&kGlmPairs),
+               "\n<tool_call>get\n<arg_key>text</arg_key>\n<arg_value>\na</arg_value>\n<arg_key>flag</arg_key>"
+               "<arg_value>true</arg_value>\n</tool_call><tool_call>get_time</tool_call>",
+               {"call:get", R"(arguments:{"text": "\na", "flag": true})", "call:get_time", "arguments:{}"});
+}
+
+TEST(ReplyParser, TypesAnUnquotedValueByTheSchema) {
+  const std::vector<std::array<std::string, 3>> cases = {
+      {"text", "12", R"("12")"},  {"text", "", R"("")"},      {"count", "12", "12"},     {"count", "many", R"("many")"},
+      {"flag", "True", "true"},   {"note", "None", "null"},   {"note", "12", R"("12")"}, {"code", "1", R"("1")"},
+      {"unlisted", "[1]", "[1]"}, {"unlisted", "a", R"("a")"}};
+  for (const ToolFormat* format : {&kQwenXml, &kGlmPairs}) {
+    for (const auto& [key, text, json] : cases) {
+      expect_parse(with_typed_tools(format), format->write("get", {{key, text}}),
+                   {"call:get", "arguments:{\"" + key + "\": " + json + '}'});
+    }
+  }
+}
+
+TEST(ReplyParser, ReadsGranitesList) {
+  const std::string list = R"([{"name": "get", "arguments": {"a": "]"}}, {"arguments": {}, "name": "get_time"}])";
+  for (const std::string opening : {"<|tool_call|>", "<tool_call>", " "}) {
+    expect_parse(with_tools(&kGraniteList), opening + list,
+                 {"call:get", R"(arguments:{"a": "]"})", "call:get_time", "arguments:{}"});
+  }
+  expect_parse(with_tools(&kGraniteList), "[1] says so", {"content:[1] says so"});
+}
+
 TEST(ReplyParser, KeepsOnlyTheFirstCallUnlessParallel) {
   ReplySyntax syntax = with_tools(&kTaggedJson);
   syntax.parallel_calls = false;
@@ -181,12 +231,38 @@ TEST(ReplyParser, KeepsOnlyTheFirstCallUnlessParallel) {
 }
 
 TEST(ReplyParser, GivesTheSameResultForAnyReplyHoweverItIsCut) {
-  const Texts alphabet = {
-      "<tool_call>", "</tool_call>", "<think>",           "</think>",          "{", "}", "\"", "\\", "\n", " ", ";",
-      "<",           "get",          R"({"name": "get")", R"(, "arguments": )"};
+  const Texts alphabet = {"<tool_call>",
+                          "</tool_call>",
+                          "<think>",
+                          "</think>",
+                          "{",
+                          "}",
+                          "\"",
+                          "\\",
+                          "\n",
+                          " ",
+                          ";",
+                          "<",
+                          "get",
+                          R"({"name": "get")",
+                          R"(, "arguments": )",
+                          "<|tool_call|>",
+                          "[",
+                          "]",
+                          ",",
+                          "</function>",
+                          "<tool_call><function=get>",
+                          "<parameter=text>",
+                          "<parameter=count>",
+                          "</parameter>",
+                          "<tool_call>get\n",
+                          "<arg_key>text</arg_key>",
+                          "<arg_key>count</arg_key>",
+                          "<arg_value>",
+                          "</arg_value>"};
   std::mt19937 random(3);
-  for (int round = 0; round < 3000; ++round) {
-    ReplySyntax syntax = with_tools(tool_formats()[random() % tool_formats().size()]);
+  for (int round = 0; round < 20000; ++round) {
+    ReplySyntax syntax = with_typed_tools(tool_formats()[random() % tool_formats().size()]);
     syntax.thinking = static_cast<Thinking>(random() % 3);
     std::string reply;
     for (int count = 0; count < 8; ++count) reply += alphabet[random() % alphabet.size()];

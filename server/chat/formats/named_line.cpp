@@ -1,4 +1,4 @@
-// GLM-4: the reply's first line is a function's name, before its arguments, or is empty.
+// GLM-4 and GLM-4-0414: the reply's first line is a function's name, before its arguments, or is empty.
 #include "server/chat/json_call.h"
 #include "server/chat/tool_prompts.h"
 #include "server/text.h"
@@ -7,7 +7,8 @@ namespace windlass {
 namespace {
 
 bool recognises(const TemplateTraits& traits) {
-  return contains(traits.source, "metadata") && traits.reads_tools_from_message;
+  const bool reads_tools_variable = !traits.tools_prompt.empty() && contains(traits.source, "observation");
+  return contains(traits.source, "metadata") && (traits.reads_tools_from_message || reads_tools_variable);
 }
 
 // The template reads a call's name from `metadata`.

@@ -75,6 +75,7 @@ void tool_calls(std::string_view input) {
   const auto choice = static_cast<unsigned char>(input.front() - 'a');
   ReplySyntax syntax{.thinking = static_cast<Thinking>(choice / 3 % 3),
                      .tool_names = {"get", "get_time"},
+                     .tool_parameters = parse_json(R"({"get": {"properties": {"text": {"type": "string"}}}})"),
                      .parallel_calls = choice / 9 % 2 == 0};
   for (const ToolFormat* format : tool_formats()) {
     syntax.tool_format = format;
