@@ -11,9 +11,27 @@ std::string call_head(const std::string& name, const char* key) {
   return "{\"name\": " + dump(name) + ", \"" + key + "\": ";
 }
 
+// Models write newlines and tabs raw in strings, where JSON allows none.
+void pass_and_copy(JsonNesting& nesting, char letter, std::string& json) {
+  if (nesting.in_string && static_cast<unsigned char>(letter) < ' ') {
+    if (nesting.escaped) json += '\\';
+    append_to_json_string(json, letter);
+  } else {
+    json += letter;
+  }
+  nesting.pass(letter);
+}
+
+std::string mended(std::string_view text) {
+  JsonNesting nesting;
+  std::string json;
+  for (const char letter : text) pass_and_copy(nesting, letter, json);
+  return json;
+}
+
 // `json` is a whole call, or one whose last member stands in for arguments that are still to come.
 bool take_call(ReplyScanner& scan, const std::string& json, bool has_arguments) {
-  const std::optional<Json> call = try_parse_json(json);
+  const std::optional<Json> call = try_parse_json(mended(json));
   if (!call || !call->contains("name") || !call->at("name").is_string()) return false;
   const auto& name = call->at("name").get_ref<const std::string&>();
   const auto arguments = call->find(call->contains("arguments") ? "arguments" : "parameters");
@@ -23,7 +41,7 @@ bool take_call(ReplyScanner& scan, const std::string& json, bool has_arguments) 
   if (arguments == call->end() || arguments->is_null() || *arguments == "") {
     scan.emit(Kind::arguments, "{}");
   } else {
-    scan.emit(Kind::arguments, arguments->is_string() ? arguments->get<std::string>() : dump(*arguments));
+    scan.emit(Kind::arguments, arguments->is_string() ? mended(arguments->get<std::string>()) : dump(*arguments));
   }
   return true;
 }
@@ -41,13 +59,14 @@ template <int Wrappers>
 bool in_arguments(ReplyScanner& scan) {
   std::size_t size = 0;
   bool ended = false;
+  std::string json;
   while (size < scan.held.size() && !ended) {
     ended = scan.nesting.is_broken_by(scan.held[size]);
     if (ended) break;
-    scan.nesting.pass(scan.held[size++]);
+    pass_and_copy(scan.nesting, scan.held[size++], json);
     ended = scan.nesting.depth == 0;
   }
-  scan.emit(Kind::arguments, std::string_view(scan.held).substr(0, size));
+  scan.emit(Kind::arguments, json);
   if (ended) scan.nesting = {.depth = Wrappers};
   return scan.go(ended ? in_call_tail : scan.state, size);
 }

@@ -9,6 +9,7 @@ namespace windlass {
 ReplyParser::ReplyParser(const ReplySyntax& syntax) : scan_{.syntax = &syntax, .state = before_answer} {
   if (syntax.thinking == Thinking::possible) scan_.go(before_thinking);
   if (syntax.thinking == Thinking::begun) scan_.go(in_thinking, 0, true);
+  if (syntax.thinking == Thinking::resumed) scan_.go(in_thinking);
 }
 
 std::vector<ReplyPiece> ReplyParser::add(std::string_view text, bool last) {

@@ -8,7 +8,21 @@
 
 namespace windlass {
 
+namespace {
+
 using Kind = ReplyPiece::Kind;
+
+// A call in a thought is a draft if the thought is closed later, and ends the thought if it never is.
+bool in_thought_or_call(ReplyScanner& scan) {
+  if (scan.held.find(kThinkClose, scan.scanned) != std::string::npos) return scan.go(in_thinking);
+  scan.scanned = scan.held.size() - std::min(scan.held.size(), kThinkClose.size());
+  if (!scan.last) return false;
+  const ToolFormat& format = *scan.syntax->tool_format;
+  scan.in_thought = true;
+  return scan.open_call(format.at_call, scan.held.find(format.opening) + format.opening.size());
+}
+
+}  // namespace
 
 void JsonNesting::pass(char letter) {
   if (in_string) {
@@ -43,6 +57,10 @@ bool ReplyScanner::open_call(State next, std::size_t start) {
 }
 
 bool ReplyScanner::abandon_call() {
+  if (std::exchange(in_thought, false)) {
+    emit(Kind::reasoning, std::string_view(held).substr(0, call_start));
+    return go(in_thinking, call_start);
+  }
   emit(Kind::content, std::string_view(held).substr(0, scanned));
   return go(in_text, scanned);
 }
@@ -56,7 +74,10 @@ bool ReplyScanner::could_become_tool(std::string_view start) const {
 }
 
 void ReplyScanner::emit(Kind kind, std::string_view text) {
-  if (kind == Kind::call) ++calls;
+  if (kind == Kind::call) {
+    ++calls;
+    in_thought = false;
+  }
   const bool unwanted_call = kind >= Kind::call && calls > 1 && !syntax->parallel_calls;
   if (!text.empty() && !unwanted_call) pieces.push_back({kind, std::string(text)});
 }
@@ -81,6 +102,11 @@ bool before_thinking(ReplyScanner& scan) {
 }
 
 bool in_thinking(ReplyScanner& scan) {
+  const std::string_view opening = scan.syntax->tool_format->opening;
+  const bool may_call = !scan.syntax->tool_names.empty() && !opening.empty() && !contains(scan.held, kThinkClose);
+  if (may_call && (contains(scan.held, opening) || partial_match(scan.held, opening) > 0)) {
+    return scan.emit_all_before(Kind::reasoning, opening) && scan.open_call(in_thought_or_call, 0);
+  }
   return scan.emit_all_before(Kind::reasoning, kThinkClose) &&
          scan.go(before_answer, scan.held.find(kThinkClose) + kThinkClose.size(), true);
 }

@@ -56,6 +56,7 @@ struct ReplyScanner {
   bool last = false;
   bool skip_space = false;
   bool awaits_word = false;  // more whitespace would change nothing
+  bool in_thought = false;   // what is being tried as a call lies in a thought
   int calls = 0;
   JsonNesting nesting;
   std::size_t call_start = 0;

@@ -26,6 +26,7 @@ enum class Thinking : std::uint8_t {
   never,
   possible,  // the reply may open a think block
   begun,     // the prompt has opened one
+  resumed,   // and has written some of it
 };
 
 // What --tool-call-parser and --reasoning-parser take: vLLM's names, where it has one for the format.

@@ -223,6 +223,24 @@ TEST(ReplyParser, ReadsGranitesList) {
   expect_parse(with_tools(&kGraniteList), "[1] says so", {"content:[1] says so"});
 }
 
+TEST(ReplyParser, EscapesWhatJsonAllowsNoStringToHold) {
+  for (const std::string call : {"<tool_call>{\"name\": \"get\", \"arguments\": {\"a\":\"b\nc\t\\\n\"}}",
+                                 "<tool_call>{\"arguments\": {\"a\":\"b\nc\t\\\n\"}, \"name\": \"get\"}"}) {
+    expect_parse(with_tools(&kTaggedJson), call, {"call:get", R"(arguments:{"a":"b\nc\t\\\n"})"});
+  }
+}
+
+TEST(ReplyParser, EndsAThoughtAtACallOnlyIfItIsNeverClosed) {
+  for (const ToolFormat* format : {&kTaggedJson, &kQwenXml, &kGlmPairs, &kGraniteList}) {
+    ReplySyntax syntax = with_tools(format);
+    syntax.thinking = Thinking::begun;
+    const std::string thought = "The tag " + std::string(format->opening) + " calls.";
+    const std::string call = '\n' + format->write("get", Json::object());
+    expect_parse(syntax, thought + call, {"reasoning:" + thought, "call:get", "arguments:{}"});
+    expect_parse(syntax, thought + call + "</think>No.", {"reasoning:" + thought + call, "content:No."});
+  }
+}
+
 TEST(ReplyParser, KeepsOnlyTheFirstCallUnlessParallel) {
   ReplySyntax syntax = with_tools(&kTaggedJson);
   syntax.parallel_calls = false;
