@@ -1,6 +1,7 @@
 #include "server/json.h"
 
 #include <algorithm>
+#include <charconv>
 #include <fstream>
 #include <sstream>
 #include <stdexcept>
@@ -85,6 +86,27 @@ Json parse_around(std::string_view text, const std::vector<std::string_view>& ur
   return json;
 }
 
+// The UTF-16 unit that an escape at the start of `text` spells, or 0.
+unsigned escaped_unit(std::string_view text) {
+  unsigned unit = 0;
+  const bool is_escape = text.size() >= 6 && text.starts_with("\\u");
+  return is_escape && std::from_chars(&text[2], text.data() + 6, unit, 16).ptr == text.data() + 6 ? unit : 0;
+}
+
+// JavaScript's strings can be cut through an emoji, and its JSON then has half a surrogate pair.
+std::string without_lone_surrogates(std::string_view text) {
+  std::string whole(text);
+  for (std::size_t at = text.find('\\'); at != std::string_view::npos; at = text.find('\\', at + 2)) {
+    const unsigned half = escaped_unit(text.substr(at)) & 0xFC00U;
+    if (half == 0xD800U && (escaped_unit(text.substr(at + 6)) & 0xFC00U) == 0xDC00U) {
+      at += 6;
+    } else if (half == 0xD800U || half == 0xDC00U) {
+      whole.replace(at + 2, 4, "fffd");
+    }
+  }
+  return whole;
+}
+
 }  // namespace
 
 Json parse_json(std::string_view text, int max_depth) {
@@ -94,6 +116,7 @@ Json parse_json(std::string_view text, int max_depth) {
   try {
     return Json::parse(text);
   } catch (const Json::exception& error) {
+    if (const std::string whole = without_lone_surrogates(text); whole != text) return parse_json(whole, max_depth);
     // The library's message opens with its own error code, and ends by quoting input of any length.
     const std::string_view message = error.what();
     const std::size_t start = message.find("] ") + 2;

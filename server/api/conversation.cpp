@@ -20,6 +20,14 @@ Json read_arguments(const Field& arguments) {
   return arguments.is_text() ? try_parse_json(arguments.text()).value_or(arguments.json()) : arguments.object();
 }
 
+// Mistral's clients send a list of text parts.
+std::string read_thinking(const Field& thinking) {
+  if (!thinking.is_list()) return thinking.text();
+  std::string text;
+  for (const Field& part : thinking.items(kMaxMessages)) text += part["text"].text();
+  return text;
+}
+
 CallableTool callable_tool(const Field& function) {
   Json schema = function["parameters"] ? function["parameters"].object() : Json::object();
   schema.emplace("type", "object");
@@ -54,6 +62,7 @@ ChatInput::ChatInput(const Call& call, Field messages) : call_(call), messages_(
   }
   read_tools();
   read_tool_choice();
+  template_ = &call.service.chat_template->variant(!conversation_.tools.empty());
 }
 
 void ChatInput::read_tools() {
@@ -80,8 +89,9 @@ void ChatInput::read_tool_choice() {
       callable_.clear();
       conversation_.tools.clear();
     }
+  } else if (choice["type"] && choice["type"].one_of({"function", "allowed_tools"}) == "allowed_tools") {
+    allow_only(choice["allowed_tools"].or_else(choice));
   } else if (choice) {
-    if (choice["type"]) choice["type"].one_of({"function"});
     const std::string& name = function_of(choice)["name"].text();
     std::erase_if(callable_, [&](const Field& function) { return function["name"].text() != name; });
     must_call_ = true;
@@ -90,10 +100,20 @@ void ChatInput::read_tool_choice() {
   if (must_call_ && callable_.empty()) choice.fail("asks for a function that is not in 'tools'");
 }
 
+// The prompt keeps every tool, so that narrowing the choice does not cost the cached prefix.
+void ChatInput::allow_only(const Field& allowed) {
+  must_call_ = allowed["mode"] && allowed["mode"].one_of({"auto", "required"}) == "required";
+  std::set<std::string> names;
+  for (const Field& tool : allowed["tools"].items(kMaxTools)) names.insert(function_of(tool)["name"].text());
+  std::erase_if(callable_, [&](const Field& function) { return !names.contains(function["name"].text()); });
+  if (callable_.size() < names.size()) allowed["tools"].fail("has a function that is not in 'tools'");
+  is_narrowed_ = !callable_.empty() && callable_.size() < conversation_.tools.size();
+}
+
 void ChatInput::read_messages() {
   for (const Field& message : messages_.items(kMaxMessages)) {
     const std::string& role = message["role"].one_of({"system", "developer", "user", "assistant", "tool"});
-    if (role != "assistant") message["content"].json();
+    if (role != "assistant" && role != "tool") message["content"].json();
     role == "tool" ? add_result(message["tool_call_id"], message["content"]) : add_message(role, message["content"]);
     Json& added = conversation_.messages.back();
     if (message["name"]) added["name"] = message["name"].text();
@@ -108,11 +128,17 @@ void ChatInput::read_messages() {
 void ChatInput::add_message(const std::string& role, const Field& content) {
   if (content && !content.is_text() && !content.is_list()) content.fail("must be a string or an array of parts");
   Json parts = Json::array();
-  if (content.is_list()) {
-    for (const Field& part : content.items(kMaxMessages)) parts.push_back(read_part(part));
+  std::string reasoning;
+  for (const Field& part : content.is_list() ? content.items(kMaxMessages) : std::vector<Field>()) {
+    if (role == "assistant" && !part.is_text() && part["type"].text() == "thinking") {
+      reasoning += read_thinking(part["thinking"]);
+    } else {
+      parts.push_back(read_part(part));
+    }
   }
   if (parts.empty()) parts = content.is_text() ? content.text() : "";
   conversation_.messages.push_back({{"role", role == "developer" ? "system" : role}, {"content", std::move(parts)}});
+  if (!reasoning.empty()) conversation_.messages.back()["reasoning_content"] = std::move(reasoning);
 }
 
 void ChatInput::add_call(const Field& id, const Field& function) {
@@ -170,13 +196,14 @@ std::string ChatInput::expand_markers(std::string_view prompt,
 void ChatInput::write_prompt(Request& request) {
   const Service& service = call_.service;
   if (conversation_.messages.empty()) messages_.fail("must have at least one message");
+  const Json continued = conversation_.continue_final_message ? conversation_.messages.back() : Json();
   std::string prompt;
   try {
-    prompt = service.chat_template->render(std::move(conversation_));
+    prompt = template_->render(std::move(conversation_));
   } catch (const ffi::Error& error) {
     messages_.fail(std::string("does not suit the chat template: ") + error.what());
   }
-  syntax_ = service.chat_template->syntax_after(prompt);
+  syntax_ = template_->syntax_after(prompt, continued);
   const bool has_video = std::ranges::any_of(media_, &MediaPart::is_video);
   const std::size_t text_tokens = has_video ? encode_text(messages_, prompt, TextKind::guarded, call_).size() : 0;
   if (has_video) check_prompt_size(messages_, text_tokens, service);
@@ -209,7 +236,7 @@ ReplySyntax ChatInput::prepare_reply(ReplyJob& job, const std::optional<OutputFo
   }
 
   const auto is_strict = [](const Field& function) { return function["strict"].flag_or(false); };
-  if (!format && !must_call_ && std::ranges::none_of(callable_, is_strict)) return syntax;
+  if (!format && !must_call_ && !is_narrowed_ && std::ranges::none_of(callable_, is_strict)) return syntax;
   ReplyRules rules{.must_call = must_call_};
   if (format) rules.content = format->grammar;
   std::ranges::transform(callable_, std::back_inserter(rules.tools), callable_tool);

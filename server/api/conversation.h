@@ -30,15 +30,18 @@ class ChatInput {
  private:
   void read_tools();
   void read_tool_choice();
+  void allow_only(const Field& allowed);
   Json read_part(const Field& part);
   std::string expand_markers(std::string_view prompt, std::span<const std::shared_ptr<const Media>> media) const;
 
   const Call& call_;
+  const ChatTemplate* template_ = nullptr;
   Field messages_;
   Conversation conversation_;
   std::vector<MediaPart> media_;
   std::vector<Field> callable_;  // the functions that the reply may call
   bool must_call_ = false;
+  bool is_narrowed_ = false;  // the prompt shows tools that may not be called
   bool parallel_calls_ = true;
   ReplySyntax syntax_;
 };

@@ -128,7 +128,8 @@ std::optional<OutputFormat> read_response_format(const Field& format, const Serv
   const std::string& type = format["type"].one_of({"text", "json_object", "json_schema"});
   if (type == "text") return std::nullopt;
   if (type == "json_object") return any_object(format);
-  return schema_format(format["json_schema"]["schema"].or_else(format["schema"]), service);
+  const Field schema = format["json_schema"]["schema"].or_else(format["schema"]);
+  return schema ? schema_format(schema, service) : OutputFormat{schema_grammar(Json::object()), format};
 }
 
 std::optional<OutputFormat> read_output_format(const Field& body, const Service& service) {
@@ -147,6 +148,11 @@ std::optional<OutputFormat> read_output_format(const Field& body, const Service&
     formats.push_back({{"regex", regex.text()}, regex});
   }
   if (const Field grammar = outputs["grammar"].or_else(body["guided_grammar"])) {
+    formats.push_back({written_grammar(grammar.text()), grammar});
+  }
+  // llama.cpp's, whose clients send an empty grammar for none.
+  if (body["json_schema"]) formats.push_back(schema_format(body["json_schema"], service));
+  if (const Field grammar = body["grammar"]; !grammar.text_or("").empty()) {
     formats.push_back({written_grammar(grammar.text()), grammar});
   }
   if (formats.size() > 1) formats[1].source.fail("cannot be combined with " + quote(formats[0].source.path()));

@@ -29,7 +29,7 @@ struct OutputFormat {
 
 // From an object whose `type` is text, json_object or json_schema.
 std::optional<OutputFormat> read_response_format(const Field& format, const Service& service);
-// From `response_format` or `structured_outputs`.
+// From `response_format`, `structured_outputs`, or the other servers' fields for them.
 std::optional<OutputFormat> read_output_format(const Field& body, const Service& service);
 
 // The job has one request so far.

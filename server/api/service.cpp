@@ -57,12 +57,12 @@ std::vector<TokenId> merge_eos_tokens(const ModelInfo& model, const Tokenizer& t
   return tokens;
 }
 
-std::optional<std::string> template_source(const std::string& flag, const fs::path& tokenizer, const fs::path& model) {
-  if (contains(flag, "{{") || contains(flag, "{%")) return flag;
-  if (flag.ends_with(".json")) return parse_json(read_file(flag)).at("chat_template").get<std::string>();
-  if (!flag.empty()) return read_file(flag);
-  std::optional<std::string> source = find_chat_template(tokenizer);
-  return source ? source : find_chat_template(model);
+TemplateSources template_sources(const std::string& flag, const fs::path& tokenizer, const fs::path& model) {
+  if (contains(flag, "{{") || contains(flag, "{%")) return {flag};
+  if (flag.ends_with(".json")) return read_chat_templates(parse_json(read_file(flag)).at("chat_template"));
+  if (!flag.empty()) return {read_file(flag)};
+  TemplateSources sources = find_chat_templates(tokenizer);
+  return sources.usual ? sources : find_chat_templates(model);
 }
 
 std::unique_ptr<ChatTemplate> compile_template(const std::string& source, Tokenizer& tokenizer,
@@ -107,8 +107,11 @@ Service::Service(ServiceFlags given)
   tokenizer = loading.get();
   eos_tokens = merge_eos_tokens(info(), tokenizer);
   grammars = std::make_unique<GrammarCompiler>(tokenizer, info().vocabulary, eos_tokens);
-  if (auto source = template_source(flags.chat_template, tokenizer_folder, folder); source && tokenizer.exists()) {
-    chat_template = compile_template(*source, tokenizer, model->processor().get(), flags);
+  const TemplateSources sources = template_sources(flags.chat_template, tokenizer_folder, folder);
+  if (sources.usual && tokenizer.exists()) {
+    const Processor* processor = model->processor().get();
+    chat_template = compile_template(*sources.usual, tokenizer, processor, flags);
+    if (sources.tool_use) chat_template->set_tool_use(compile_template(*sources.tool_use, tokenizer, processor, flags));
   }
 
   EngineOptions engine_options = flags.model.engine;

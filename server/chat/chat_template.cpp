@@ -1,5 +1,6 @@
 #include "server/chat/chat_template.h"
 
+#include <algorithm>
 #include <ctime>
 
 #include "server/chat/tool_format.h"
@@ -64,18 +65,55 @@ std::string cut_at_end_of_final_message(const std::string& prompt) {
   return std::string(prompt.compare(end, kEndOfFinalMessage.size(), kEndOfFinalMessage) == 0 ? kept : trim_right(kept));
 }
 
+// A string iterates as a list of one.
+std::string text_of(const Json& content) {
+  std::vector<std::string> texts;
+  for (const Json& part : content) texts.push_back(part.is_string() ? part.get<std::string>() : part.value("text", ""));
+  return join(texts, "\n");
+}
+
+// For a template that drops or refuses a system message anywhere but first.
+void gather_system_messages(Json& messages) {
+  const auto is_text = [](const Json& part) { return part.is_string() || part.contains("text"); };
+  Json gathered = Json::array();
+  for (Json& message : messages) {
+    const Json& content = message["content"];
+    if (gathered.empty() || message["role"] != "system" || !std::all_of(content.begin(), content.end(), is_text)) {
+      gathered.push_back(std::move(message));
+      continue;
+    }
+    if (gathered[0]["role"] != "system") gathered.insert(gathered.begin(), text_message("system", ""));
+    append_paragraph(gathered[0]["content"], text_of(content), "\n\n");
+  }
+  messages = std::move(gathered);
+}
+
+bool ends_inside_thought(std::string_view text) {
+  const std::size_t opened = text.rfind(kThinkOpen);
+  return opened != std::string_view::npos && !contains(text.substr(opened), kThinkClose);
+}
+
 }  // namespace
 
-std::optional<std::string> find_chat_template(const std::filesystem::path& folder) {
-  if (exists(folder / "chat_template.jinja")) return read_file(folder / "chat_template.jinja");
-  for (const char* file : {"chat_template.json", "tokenizer_config.json"}) {
-    const Json found = read_json_file(folder / file).value("chat_template", Json());
-    if (found.is_string()) return found.get<std::string>();
-    for (const Json& named : found) {
-      if (named.at("name") == "default") return named.at("template").get<std::string>();
-    }
+TemplateSources read_chat_templates(const Json& value) {
+  if (value.is_string()) return {value.get<std::string>()};
+  TemplateSources sources;
+  for (const Json& named : value) {
+    if (named.at("name") == "default") sources.usual = named.at("template").get<std::string>();
+    if (named.at("name") == "tool_use") sources.tool_use = named.at("template").get<std::string>();
   }
-  return std::nullopt;
+  return sources;
+}
+
+TemplateSources find_chat_templates(const std::filesystem::path& folder) {
+  TemplateSources sources;
+  if (exists(folder / "chat_template.jinja")) sources.usual = read_file(folder / "chat_template.jinja");
+  for (const char* file : {"chat_template.json", "tokenizer_config.json"}) {
+    if (!sources.usual) sources = read_chat_templates(read_json_file(folder / file).value("chat_template", Json()));
+  }
+  const std::filesystem::path tool_use = folder / "additional_chat_templates" / "tool_use.jinja";
+  if (exists(tool_use)) sources.tool_use = read_file(tool_use);
+  return sources;
 }
 
 ChatTemplate::ChatTemplate(std::string_view source, const Tokenizer& tokenizer, MediaMarkers markers, ReplyFormat told)
@@ -97,6 +135,10 @@ void ChatTemplate::probe() {
   const std::string parts =
       try_apply(R"([{"role": "user", "content": [{"type": "text", "text": "PROBE", "x": "LEAK"}]}])");
   takes_parts_ = contains(parts, "PROBE") && !contains(parts, "LEAK");
+  Json turns = parse_json(R"([{"role": "system", "content": "a"}, {"role": "user", "content": "b"},
+      {"role": "assistant", "content": "c"}, {"role": "system", "content": "PROBE"}, {"role": "user", "content": "d"}])");
+  for (Json& turn : turns) adapt_content(turn["content"]);
+  takes_later_system_ = contains(try_apply(dump(turns).c_str()), "PROBE");
   thinks_ = contains(traits_.source, kThinkOpen) || contains(traits_.source, kThinkClose);
 
   constexpr const char* kTools = R"([{"type": "function", "function": {"name": "PROBE", "description": "",
@@ -145,6 +187,7 @@ void ChatTemplate::adapt_content(Json& content) const {
 
 std::string ChatTemplate::render(Conversation conversation) const {
   Json& messages = conversation.messages;
+  if (!takes_later_system_) gather_system_messages(messages);
   if (!takes_tools_) describe_tools_in_text(conversation, *reply_format_);
   for (Json& message : messages) join_adjacent_text(message["content"], takes_parts_ ? "" : "\n");
   for (Json* given : {&messages, &conversation.tools, &conversation.variables}) guard_strings(*given, *tokenizer_);
@@ -157,11 +200,15 @@ std::string ChatTemplate::render(Conversation conversation) const {
   return continues ? cut_at_end_of_final_message(prompt) : prompt;
 }
 
-ReplySyntax ChatTemplate::syntax_after(std::string_view prompt) const {
+ReplySyntax ChatTemplate::syntax_after(std::string_view prompt, const Json& continued) const {
   ReplySyntax syntax{.tool_format = reply_format_};
   if (!takes_tools_) syntax.call_separator = kDescribedCallSeparator;
   if (thinks_ && !trim_right(prompt).ends_with(kThinkClose)) {
     syntax.thinking = trim_right(prompt).ends_with(kThinkOpen) ? Thinking::begun : Thinking::possible;
+  }
+  if (syntax.thinking == Thinking::possible && !continued.is_null() &&
+      ends_inside_thought(text_of(continued.at("content")))) {
+    syntax.thinking = Thinking::resumed;
   }
   return syntax;
 }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <filesystem>
+#include <memory>
 #include <optional>
 #include <string>
 
@@ -34,8 +35,15 @@ struct TemplateTraits {
   bool reads_tools_from_message = false;
 };
 
-// From whichever of the usual files has it.
-std::optional<std::string> find_chat_template(const std::filesystem::path& folder);
+struct TemplateSources {
+  std::optional<std::string> usual;
+  std::optional<std::string> tool_use;
+};
+
+// From the `chat_template` of a JSON file: one template, or a list of named ones.
+TemplateSources read_chat_templates(const Json& value);
+// From whichever of the usual files has them.
+TemplateSources find_chat_templates(const std::filesystem::path& folder);
 
 class ChatTemplate {
  public:
@@ -48,8 +56,12 @@ class ChatTemplate {
   const std::string& source() const { return traits_.source; }
   // For conversations that do not set them.
   Json& default_variables() { return default_variables_; }
-  // With no tools named yet.
-  ReplySyntax syntax_after(std::string_view prompt) const;
+  // With no tools named yet. `continued` is the message that the prompt ends inside, if any.
+  ReplySyntax syntax_after(std::string_view prompt, const Json& continued = {}) const;
+
+  // Some models have a second template, for conversations with tools.
+  void set_tool_use(std::unique_ptr<ChatTemplate> variant) { tool_use_ = std::move(variant); }
+  const ChatTemplate& variant(bool has_tools) const { return has_tools && tool_use_ ? *tool_use_ : *this; }
 
  private:
   std::string apply(Conversation conversation) const;
@@ -62,6 +74,8 @@ class ChatTemplate {
   MediaMarkers markers_;
   Json default_variables_ = Json::object();
   ffi::Owned<ffi::Template> compiled_;
+  std::unique_ptr<ChatTemplate> tool_use_;
+  bool takes_later_system_ = true;
   bool takes_strings_ = true;
   bool takes_parts_ = false;
   bool takes_tools_ = false;  // it shows them, and asks for calls in a format that is known

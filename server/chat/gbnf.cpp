@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cctype>
+#include <span>
 #include <vector>
 
 #include "server/text.h"
@@ -43,13 +44,13 @@ std::vector<std::string_view> split_tokens(std::string_view source) {
   return tokens;
 }
 
-// In Lark, a capital would make the rule a terminal.
+// In Lark, a capital would make the rule a terminal, and a hyphen is an underscore. No two names become one.
 std::string rule_name(std::string_view name) {
   if (name == "root") return "start";
   std::string lowered = "rule_";
   for (const unsigned char letter : name) {
-    if (std::isupper(letter) != 0) lowered += '_';
-    lowered += static_cast<char>(std::tolower(letter));
+    if (std::islower(letter) == 0 && std::isdigit(letter) == 0) lowered += '_';
+    lowered += letter == '_' ? '0' : letter == '-' ? '1' : static_cast<char>(std::tolower(letter));
   }
   return lowered;
 }
@@ -72,6 +73,71 @@ std::string translate(std::string_view token) {
   return in_name(token.front()) ? rule_name(token) : std::string(token);
 }
 
+using Tokens = std::span<const std::string_view>;
+
+std::string translate(Tokens tokens) {
+  std::string lark;
+  for (const std::string_view token : tokens) lark += ' ' + translate(token);
+  return lark;
+}
+
+int nesting_change(std::string_view token) { return token == "(" ? 1 : token == ")" ? -1 : 0; }
+
+std::string group(const std::vector<std::string>& alternatives) { return " (" + join(alternatives, " |") + " )"; }
+
+// A rule's alternatives: those that end in the rule itself, with that ending cut off, and the others.
+struct TailCalls {
+  std::vector<std::string> loops;
+  std::vector<std::string> exits;
+};
+
+TailCalls split_tail_calls(Tokens body, std::string_view name, int depth);
+
+void add_alternative(TailCalls& into, Tokens whole, std::string_view name, int depth) {
+  constexpr int kDeepestTail = 8;
+  const bool is_optional = !whole.empty() && whole.back() == "?";
+  const Tokens tokens = whole.first(whole.size() - (is_optional ? 1 : 0));
+  std::size_t last = tokens.size();
+  int nesting = 0;
+  while (last > 0) {
+    nesting += nesting_change(tokens[--last]);
+    if (nesting >= 0) break;
+  }
+  TailCalls tail;
+  if (!tokens.empty() && tokens.back() == name) {
+    tail.loops = {""};
+  } else if (!tokens.empty() && tokens.back() == ")" && nesting == 0 && depth < kDeepestTail) {
+    tail = split_tail_calls(tokens.subspan(last + 1, tokens.size() - last - 2), name, depth + 1);
+  }
+  if (tail.loops.empty()) return into.exits.push_back(translate(whole));
+  const std::string head = translate(tokens.first(last));
+  if (is_optional) tail.exits.emplace_back();
+  into.loops.push_back(tail.loops == std::vector<std::string>{""} ? head : head + group(tail.loops));
+  if (!tail.exits.empty()) into.exits.push_back(head + group(tail.exits));
+}
+
+TailCalls split_tail_calls(Tokens body, std::string_view name, int depth) {
+  TailCalls calls;
+  std::size_t first = 0;
+  int nesting = 0;
+  for (std::size_t at = 0; at <= body.size(); ++at) {
+    if (at < body.size()) nesting += nesting_change(body[at]);
+    if (at < body.size() && (nesting != 0 || body[at] != "|")) continue;
+    add_alternative(calls, body.subspan(first, at - first), name, depth);
+    first = at + 1;
+  }
+  return calls;
+}
+
+// An Earley parser keeps an item for each turn of a rule that ends in itself, and gives up mid-reply. A loop is free.
+std::string translate_rule(Tokens rule) {
+  if (rule.size() < 2) return translate(rule);
+  const TailCalls calls = split_tail_calls(rule.subspan(2), rule[0], 0);
+  const bool is_loop = !calls.loops.empty() && !calls.exits.empty();
+  return translate(rule[0]) + " :" +
+         (is_loop ? group(calls.loops) + '*' + group(calls.exits) : translate(rule.subspan(2)));
+}
+
 }  // namespace
 
 bool is_gbnf(std::string_view source) {
@@ -82,11 +148,14 @@ bool is_gbnf(std::string_view source) {
 std::string gbnf_to_lark(std::string_view source) {
   const std::vector<std::string_view> tokens = split_tokens(source);
   std::string lark;
-  for (std::size_t at = 0; at < tokens.size(); ++at) {
+  std::size_t first = 0;
+  for (std::size_t at = 1; at <= tokens.size(); ++at) {
     const bool opens_rule = at + 1 < tokens.size() && tokens[at + 1] == kDefines;
-    lark += (opens_rule ? '\n' : ' ') + translate(tokens[at]);
+    if (!opens_rule && at < tokens.size()) continue;
+    lark += translate_rule(Tokens(tokens).subspan(first, at - first)) + '\n';
+    first = at;
   }
-  return lark + '\n';
+  return lark;
 }
 
 }  // namespace windlass

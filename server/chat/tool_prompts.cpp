@@ -7,10 +7,6 @@ namespace {
 
 bool is_blank(const Json& content) { return content == "" || content.empty(); }
 
-void append_paragraph(Json& content, const std::string& text, const char* separator) {
-  append_text(content, is_blank(content) ? text : separator + text);
-}
-
 std::string describe(const Json& tools, const ToolFormat& format) {
   std::string text = "You can call these functions:\n";
   for (const Json& tool : tools) text += dump(tool.at("function")) + '\n';
@@ -50,6 +46,10 @@ void append_text(Json& content, std::string_view text) {
     content.push_back({{"type", "text"}, {"text", ""}});
   }
   (content.is_string() ? content : content.back()["text"]).get_ref<std::string&>() += text;
+}
+
+void append_paragraph(Json& content, const std::string& text, const char* separator) {
+  append_text(content, is_blank(content) ? text : separator + text);
 }
 
 void describe_tools_in_text(Conversation& conversation, const ToolFormat& format) {

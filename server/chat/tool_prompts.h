@@ -18,5 +18,7 @@ Json take_calls(Json& from);
 
 // `content` is a string or a list of parts.
 void append_text(Json& content, std::string_view text);
+// With `separator` first, unless `content` is empty.
+void append_paragraph(Json& content, const std::string& text, const char* separator);
 
 }  // namespace windlass

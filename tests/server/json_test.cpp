@@ -26,5 +26,11 @@ TEST(ParseJson, AgreesWithTheLibraryWhereverLongDataUrlsLie) {
   EXPECT_GT(accepted, 100);
 }
 
+TEST(ParseJson, ReplacesHalfASurrogatePair) {
+  EXPECT_EQ(parse_json(R"("\ud83c\ud83c\udf0a\uDF0A\\ud83c\ud83c\n\ud83c")"),
+            "\uFFFD\U0001F30A\uFFFD\\ud83c\uFFFD\n\uFFFD");
+  EXPECT_FALSE(try_parse_json(R"("\ud83c\ud8)"));
+}
+
 }  // namespace
 }  // namespace windlass
