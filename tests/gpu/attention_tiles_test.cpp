@@ -103,6 +103,7 @@ TEST(AttentionTiles, SettleOnlyPagesThatTheStepDoesNotWrite) {
 
   const PagedTiles split = tile_sequences(std::span(sequences).subspan(1, 1), {.room = 4, .split_keys = 16}, pages);
   std::vector<int> settled;
+  settled.reserve(split.narrow.size());
   for (const AttentionTile& tile : split.narrow) settled.push_back(tile.end_settled - tile.first_key);
   EXPECT_EQ(settled, (std::vector{16, 16, 16, 0}));
 }
