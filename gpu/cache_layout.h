@@ -8,10 +8,10 @@ namespace windlass::gpu {
 
 inline constexpr int kPageTokens = args::kTokensInPage;
 
-// One page of one layer: keys and values, with heads padded to whole blocks of 8 channels.
-inline std::size_t page_bytes(const CacheShape& shape) {
-  const auto width = static_cast<std::size_t>(round_up(shape.head_size, 8));
-  return std::size_t{2} * kPageTokens * shape.kv_heads * width * size_of(shape.type);
+// One page of one layer, with heads padded to whole blocks of 8 channels.
+inline std::size_t page_bytes(PageShape shape) {
+  shape.head_size = static_cast<int>(round_up(shape.head_size, 8));
+  return shape.bytes(kPageTokens);
 }
 
 }  // namespace windlass::gpu

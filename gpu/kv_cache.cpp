@@ -2,25 +2,20 @@
 
 namespace windlass::gpu {
 
-KvCache::KvCache(Device& device, const CacheShape& shape, std::int64_t pages) : shape_(shape) {
-  const std::string purpose = "one of " + std::to_string(shape.layers) + " layers of a KV cache for " +
-                              std::to_string(pages * kPageTokens) + " tokens";
-  for (int index = 0; index < shape.layers; ++index) {
-    layers_.push_back(device.allocate(page_bytes(shape) * static_cast<std::size_t>(pages), purpose));
-  }
+KvCache::KvCache(Device& device, const CacheLayout& layout, std::int64_t blocks) : layout_(layout) {
+  const std::string purpose = "one of the " + std::to_string(layout.lanes) + " parts of a KV cache";
+  const std::size_t bytes = layout.lane_block_bytes(page_bytes) * static_cast<std::size_t>(blocks);
+  for (int lane = 0; lane < layout.lanes; ++lane) lanes_.push_back(device.allocate(bytes, purpose));
 }
 
 Region KvCache::layer(int index) const {
-  if (index < 0 || index >= shape_.layers) {
-    throw GraphError("the KV cache has " + std::to_string(shape_.layers) + " layers, so no layer " +
-                     std::to_string(index));
-  }
-  return layers_[static_cast<std::size_t>(index)].region();
+  const CacheLayer& layer = placement(index);
+  return lanes_[static_cast<std::size_t>(layer.lane)].region() + layer.place * page_bytes(layer.page);
 }
 
 Region KvCache::layer_for_rows(int index, std::int64_t width) const {
   const Region region = layer(index);
-  if (width != std::int64_t{shape_.kv_heads} * shape_.head_size) {
+  if (width != std::int64_t{shape(index).kv_heads} * shape(index).head_size) {
     throw GraphError("a row of " + std::to_string(width) + " does not fit the KV cache");
   }
   return region;

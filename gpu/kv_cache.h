@@ -1,5 +1,5 @@
-// The paged KV cache. Each layer is a buffer of its own, so one page id serves all layers and no buffer nears the
-// device's limit. kernels/cache_layout.cl has the layout inside one.
+// The paged KV cache. Each lane (graph/cache.h) is a buffer of its own, so none nears the device's limit.
+// kernels/cache_layout.cl has the layout inside a page.
 #pragma once
 
 #include <vector>
@@ -12,17 +12,19 @@ namespace windlass::gpu {
 class KvCache {
  public:
   KvCache() = default;
-  KvCache(Device& device, const CacheShape& shape, std::int64_t pages);
+  KvCache(Device& device, const CacheLayout& layout, std::int64_t blocks);
 
-  const CacheShape& shape() const { return shape_; }
-  // Throws GraphError if the cache has no such layer.
+  // These throw GraphError if the cache has no such layer.
+  const CacheLayer& placement(int index) const { return layout_.layer(index); }
+  const PageShape& shape(int index) const { return placement(index).page; }
+  // From the layer's page 0 on.
   Region layer(int index) const;
   // The same, for a write. It also throws unless a token's keys are `width` wide.
   Region layer_for_rows(int index, std::int64_t width) const;
 
  private:
-  CacheShape shape_;
-  std::vector<Buffer> layers_;
+  CacheLayout layout_;
+  std::vector<Buffer> lanes_;
 };
 
 }  // namespace windlass::gpu

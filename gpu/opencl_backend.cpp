@@ -43,7 +43,8 @@ class OpenClBackend final : public Backend {
   const DeviceInfo& device() const override { return info_; }
 
   MemoryInfo memory() const override {
-    return {resources_.device.traits().memory_bytes, resources_.device.allocated_bytes()};
+    const gpu::Device& device = resources_.device;
+    return {device.traits().memory_bytes, device.allocated_bytes(), device.traits().max_buffer_bytes};
   }
 
   DType precision_for(DType weights) const override { return weights; }
@@ -61,9 +62,9 @@ class OpenClBackend final : public Backend {
     return program;
   }
 
-  void allocate_cache(const CacheShape& shape, std::int64_t pages) override {
+  void allocate_cache(const CacheLayout& layout, std::int64_t blocks) override {
     resources_.cache = {};  // first, since both may not fit
-    resources_.cache = gpu::KvCache(resources_.device, shape, pages);
+    resources_.cache = gpu::KvCache(resources_.device, layout, blocks);
   }
 
   void finish() override { resources_.device.finish(); }

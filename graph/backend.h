@@ -9,6 +9,7 @@
 #include <string>
 #include <vector>
 
+#include "graph/cache.h"
 #include "graph/graph.h"
 
 namespace windlass {
@@ -42,15 +43,6 @@ class Program {
   virtual std::span<const Bytes> collect() = 0;
 };
 
-struct CacheShape {
-  int layers = 0;
-  int kv_heads = 0;
-  int head_size = 0;
-  DType type = DType::f32;
-
-  std::size_t bytes_per_token() const { return std::size_t{2} * layers * kv_heads * head_size * size_of(type); }
-};
-
 struct DeviceInfo {
   std::string name;     // as its maker calls it
   std::string kernels;  // the instruction set or tier in use
@@ -64,6 +56,7 @@ struct DeviceInfo {
 struct MemoryInfo {
   std::size_t total = 0;  // the device's memory, or the limit set on this process
   std::size_t used = 0;   // weights, states, cache and scratch of this back end, at their bounds
+  std::size_t largest_lane = std::numeric_limits<std::size_t>::max();  // of the cache
 };
 
 // What the device reached in a short measurement.
@@ -93,7 +86,7 @@ class Backend {
   // GraphError for a node that it does not support.
   virtual std::unique_ptr<Program> compile(const Graph& graph, const Extents& bounds) = 0;
   // Replaces the KV cache. Programs compiled before or after use it from their next run.
-  virtual void allocate_cache(const CacheShape& shape, std::int64_t pages) = 0;
+  virtual void allocate_cache(const CacheLayout& layout, std::int64_t blocks) = 0;
   // Waits for everything enqueued.
   virtual void finish() = 0;
 

@@ -99,7 +99,9 @@ class CpuBackend final : public Backend {
     repertoire().require(graph, *this);
     return compile_program(device_, graph, bounds);
   }
-  void allocate_cache(const CacheShape& shape, std::int64_t pages) override { device_.allocate_cache(shape, pages); }
+  void allocate_cache(const CacheLayout& layout, std::int64_t blocks) override {
+    device_.allocate_cache(layout, blocks);
+  }
   void finish() override {}
 
   DeviceLimits measure_limits() override {

@@ -78,21 +78,24 @@ void Device::reserve_thread_scratch(std::size_t floats) {
   thread_scratch_bytes_ = bytes;
 }
 
-void Device::allocate_cache(const CacheShape& shape, std::int64_t pages) {
-  check_head_size(shape.head_size);
-  cache_ = Mapping(shape.bytes_per_token() * kPageTokens * pages + kReadSlack);
-  cache_shape_ = shape;
-  cache_pages_ = pages;
+void Device::allocate_cache(const CacheLayout& layout, std::int64_t blocks) {
+  for (const CacheLayer& layer : layout.layers) check_head_size(layer.page.head_size);
+  lane_bytes_ = blocks * layout.lane_block_bytes([](const PageShape& page) { return page.bytes(kPageTokens); });
+  cache_ = Mapping(layout.lanes * lane_bytes_ + kReadSlack);
+  cache_layout_ = layout;
 }
 
-PagePool Device::cache_layer(int layer, std::int64_t channels) const {
-  if (layer >= cache_shape_.layers || channels != cache_shape_.kv_heads * cache_shape_.head_size) {
-    throw GraphError("the KV cache has no layer " + std::to_string(layer) + " of " + std::to_string(channels) +
+std::byte* Device::cache_pages(const CacheLayer& layer) const {
+  return cache_.data() + layer.lane * lane_bytes_ + layer.place * layer.page.bytes(kPageTokens);
+}
+
+PagePool Device::cache_layer(int index, std::int64_t channels) const {
+  const CacheLayer& layer = cache_layout_.layer(index);
+  if (channels != layer.page.kv_heads * layer.page.head_size) {
+    throw GraphError("the KV cache has no layer " + std::to_string(index) + " of " + std::to_string(channels) +
                      " channels");
   }
-  PagePool layer_pool{cache_.data(), cache_shape_.kv_heads, cache_shape_.head_size, cache_shape_.type};
-  layer_pool.data += layer * cache_pages_ * layer_pool.page_bytes();
-  return layer_pool;
+  return {cache_pages(layer), layer.page.kv_heads, layer.page.head_size, layer.page.type};
 }
 
 }  // namespace windlass::cpu

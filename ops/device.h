@@ -39,9 +39,12 @@ class Device {
     return reinterpret_cast<float*>(thread_scratch_.data() + thread * thread_scratch_bytes_);
   }
 
-  void allocate_cache(const CacheShape& shape, std::int64_t pages);
+  void allocate_cache(const CacheLayout& layout, std::int64_t blocks);
+  const CacheLayout& cache_layout() const { return cache_layout_; }
+  // Where the layer's page 0 begins.
+  std::byte* cache_pages(const CacheLayer& layer) const;
   // Throws unless the cache has this layer, with `channels` values a token.
-  PagePool cache_layer(int layer, std::int64_t channels) const;
+  PagePool cache_layer(int index, std::int64_t channels) const;
 
  private:
   std::vector<std::weak_ptr<const Mapping>> allocations_;
@@ -51,8 +54,8 @@ class Device {
   Mapping thread_scratch_;
   std::size_t thread_scratch_bytes_ = 0;
   Mapping cache_;
-  CacheShape cache_shape_;
-  std::int64_t cache_pages_ = 0;
+  CacheLayout cache_layout_;
+  std::size_t lane_bytes_ = 0;
 };
 
 }  // namespace windlass::cpu

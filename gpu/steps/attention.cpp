@@ -53,7 +53,7 @@ class PagedAttentionStep {
   void operator()(Recorder& recorder) {
     const Node& node = *out_.node;
     const Region layer = recorder.cache().layer(op_.layer);
-    follow_cache(recorder.device(), recorder.cache().shape());
+    follow_cache(recorder.device(), recorder.cache().shape(op_.layer));
     const AttentionOperands operands{.q = recorder.region(node.inputs[kQueries]),
                                      .keys = layer,
                                      .values = layer,
@@ -86,7 +86,7 @@ class PagedAttentionStep {
   }
 
   // The cache may be replaced after compiling, by one of another type.
-  void follow_cache(Device& device, const CacheShape& cache) {
+  void follow_cache(Device& device, const PageShape& cache) {
     if (cache.kv_heads != op_.kv_heads || cache.head_size != form_.head_size) {
       throw GraphError("PagedAttention has " + std::to_string(op_.kv_heads) + " KV heads of " +
                        std::to_string(form_.head_size) + ", but the cache has " + std::to_string(cache.kv_heads) +

@@ -27,7 +27,7 @@ void plan_head_norms(Planner& planner, const op::Linear& linear, const RowOrder&
 
 // The cache may be replaced after compiling, so its shape is read in each run.
 void bind_cache(EpiloguePhase& epilogue, const KvCache& cache, std::size_t section, int layer) {
-  const CacheShape& shape = cache.shape();
+  const PageShape& shape = cache.shape(layer);
   epilogue.at[args::kFirstOutput + section] = cache.layer_for_rows(layer, epilogue.record.sections[section].width);
   epilogue.record.sections[section].type = code_of(shape.type);
   epilogue.record.kv_heads = shape.kv_heads;

@@ -128,7 +128,7 @@ Step plan_cache_write(Planner& planner, const NodePtr& node) {
     const Value& x = node->inputs[0];
     const std::int64_t elements = x.type().elements(recorder.extents());
     const std::int64_t rows = x.shape().front().at(recorder.extents());
-    const CacheShape& cache = recorder.cache().shape();
+    const PageShape& cache = recorder.cache().shape(layer);
     launch(recorder, elements, recorder.region(x), type_of(x), recorder.region(node->inputs[1]),
            recorder.cache().layer_for_rows(layer, elements / rows), code_of(cache.type), static_cast<int>(part),
            cache.kv_heads, cache.head_size, narrow(rows));

@@ -31,7 +31,7 @@ class PagedSequences {
     }
     std::iota(pages_.begin(), pages_.end(), 0);
     std::ranges::shuffle(pages_, trial.random());
-    trial.allocate_cache({kLayer + 1, heads.kv, heads.size, type}, std::ssize(pages_));
+    trial.allocate_cache(CacheShape{kLayer + 1, heads.kv, heads.size, type}, std::ssize(pages_));
 
     std::vector<std::int32_t> slots(pages_.size() * page_size_);
     std::iota(slots.begin(), slots.end(), 0);

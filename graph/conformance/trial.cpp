@@ -107,9 +107,9 @@ op::Norm Trial::norm(NormKind kind, std::int64_t width, DType type) {
   return {kind, 1e-5F, vector(width, type, 1), kind == NormKind::layer ? vector(width, type) : Weight{}};
 }
 
-void Trial::allocate_cache(const CacheShape& shape, std::int64_t pages) {
-  tested_.allocate_cache(shape, pages);
-  reference_->allocate_cache(shape, pages);
+void Trial::allocate_cache(const CacheLayout& layout, std::int64_t blocks) {
+  tested_.allocate_cache(layout, blocks);
+  reference_->allocate_cache(layout, blocks);
 }
 
 bool Trial::takes(const Value& value) {

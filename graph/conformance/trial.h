@@ -52,7 +52,7 @@ class Trial {
   op::Linear projection(Weight weight) const;
   Weight vector(std::int64_t length, DType type, float mean = 0);
   op::Norm norm(NormKind kind, std::int64_t width, DType type);
-  void allocate_cache(const CacheShape& shape, std::int64_t pages);
+  void allocate_cache(const CacheLayout& layout, std::int64_t blocks);
 
   // Whether the tested back end supports all that `value` needs. If not, the check counts as skipped.
   bool takes(const Value& value);

@@ -52,14 +52,16 @@ void rotate(const op::Rope& rope, Row head, Row cos, Row sin) {
   }
 }
 
+std::int64_t entry_of(const Cache& cache, CachePart part, std::int64_t token) {
+  return static_cast<int>(part) * cache.page_size() + token % cache.page_size();
+}
+
 void store(Cache& cache, const op::CacheWrite& where, std::int64_t slot, Row values) {
-  if (where.layer >= cache.shape.layers || slot < 0 || slot >= cache.pages * cache.page_size ||
-      std::ssize(values) != cache.shape.kv_heads * cache.shape.head_size) {
+  const PageShape& shape = cache.layer(where.layer).page;
+  if (slot < 0 || std::ssize(values) != shape.kv_heads * shape.head_size) {
     throw GraphError("CacheWrite: slot " + std::to_string(slot) + " or its row does not fit the cache");
   }
-  std::vector<double>& row = cache.rows[{where.layer, where.part, slot}];
-  row.assign(values.begin(), values.end());
-  round_all(cache.shape.type, row);
+  cache.write(where.layer, slot / cache.page_size(), entry_of(cache, where.part, slot), values);
 }
 
 // `head_of(part, i)` gives the i-th key or value.
@@ -181,17 +183,14 @@ void compute(const op::CacheWrite& op, const Call& call) {
 void compute(const op::PagedAttention& op, const Call& call) {
   Tensor q = rounded_copy(call.in(), op.precision);
   const std::int64_t heads = q.sizes[1];
-  const std::int64_t page_size = call.cache.page_size;
   for (std::int64_t s = 0; s < call.in(3).rows(); ++s) {
     const auto sequence = call.in(3).record<SequenceRow>(s);
     std::array<std::vector<Row>, 2> cached;
     for (std::int64_t i = 0; i < sequence.past + sequence.tokens; ++i) {
-      const std::int64_t slot = call.in(4).integer(sequence.first_page + i / page_size) * page_size + i % page_size;
+      const std::int64_t page = call.in(4).integer(sequence.first_page + i / call.cache.page_size());
       for (const CachePart part : {CachePart::keys, CachePart::values}) {
-        const auto found = call.cache.rows.find({op.layer, part, slot});
-        if (found == call.cache.rows.end())
-          throw GraphError("PagedAttention: slot " + std::to_string(slot) + " was never written");
-        cached[static_cast<std::size_t>(part)].emplace_back(found->second);
+        cached[static_cast<std::size_t>(part)].push_back(
+            call.cache.read(op.layer, page, entry_of(call.cache, part, i)));
       }
     }
     for (std::int64_t i = 0; i < sequence.tokens * heads; ++i) {

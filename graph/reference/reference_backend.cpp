@@ -139,8 +139,8 @@ class ReferenceBackend final : public Backend {
   bool supports(const Node&) const override { return true; }
   void finish() override {}
 
-  void allocate_cache(const CacheShape& shape, std::int64_t pages) override {
-    cache_ = {shape, device_.page_size, pages, {}};
+  void allocate_cache(const CacheLayout& layout, std::int64_t blocks) override {
+    cache_ = {layout, device_.page_size, blocks};
   }
 
   std::unique_ptr<Program> compile(const Graph& graph, const Extents& bounds) override {

@@ -36,11 +36,31 @@ struct Tensor {
   }
 };
 
-struct Cache {
-  CacheShape shape;
-  std::int64_t page_size = 0;
-  std::int64_t pages = 0;
-  std::map<std::tuple<int, CachePart, std::int64_t>, std::vector<double>> rows;  // by layer, part and slot
+// Layers that share a block overwrite each other here as they do on a device, but reading what is lost throws.
+class Cache {
+ public:
+  Cache() = default;
+  Cache(CacheLayout layout, std::int64_t page_size, std::int64_t blocks)
+      : layout_(std::move(layout)), page_size_(page_size), blocks_(blocks) {}
+
+  const CacheLayer& layer(int index) const { return layout_.layer(index); }
+  std::int64_t page_size() const { return page_size_; }
+  // A page is a number of entries: its keys and then its values, or one part of a state.
+  void write(int layer, std::int64_t page, std::int64_t entry, std::span<const double> values);
+  std::span<double> read(int layer, std::int64_t page, std::int64_t entry);
+
+ private:
+  struct Block {
+    PageShape shape;
+    std::map<std::pair<std::int64_t, std::int64_t>, std::pair<int, std::vector<double>>> entries;  // with the writer
+  };
+
+  Block& block_of(const CacheLayer& layer, std::int64_t page);
+
+  CacheLayout layout_;
+  std::int64_t page_size_ = 0;
+  std::int64_t blocks_ = 0;
+  std::map<std::pair<int, std::int64_t>, Block> written_;  // by lane and block
 };
 
 // One node's operands. Absent inputs are null, and outputs start as zeros.

@@ -191,7 +191,7 @@ class Decoder {
     pages_each_ = static_cast<int>(ceil_div(most.past, page_size_));
     pages_.resize(std::size_t{1} * most.sequences * pages_each_);
     std::iota(pages_.rbegin(), pages_.rend(), 0);
-    backend_->allocate_cache({kLayers, widths.kv_heads, widths.head_size, kType}, std::ssize(pages_));
+    backend_->allocate_cache(CacheShape{kLayers, widths.kv_heads, widths.head_size, kType}, std::ssize(pages_));
     program_ = backend_->compile(optimise(decoder(widths), *backend_).graph, extents(most.sequences, most.tokens));
   }
 

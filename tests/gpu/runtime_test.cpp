@@ -177,7 +177,7 @@ TEST_F(OpenClSettings, TheCacheMayExceedOneBufferButNotTheDevice) {
   expect_with("POCL_MEMORY_LIMIT", "1", [] {
     const auto backend = open_pocl();  // 1 GiB, of which a buffer may hold a quarter
     const auto cache = [&](int layers, std::int64_t mebibytes_each) {
-      backend->allocate_cache({layers, 1, 128, DType::f32}, mebibytes_each * 64);
+      backend->allocate_cache(CacheShape{layers, 1, 128, DType::f32}, mebibytes_each * 64);
     };
     cache(3, 100);
     EXPECT_GE(backend->memory().used, 300 << 20);

@@ -24,7 +24,7 @@ class LinearPasses : public PassTest {
   Value decoder_layer(DType precision, const LayerKind& kind) {
     using Indices = std::vector<std::int32_t>;
     constexpr std::array kFrequencies{1.0F, 0.3F, 0.1F, 0.03F};
-    trial.allocate_cache({1, 1, 8, precision}, 1);
+    trial.allocate_cache(CacheShape{1, 1, 8, precision}, 1);
     const Value slots = trial.integers({tokens}, Indices{0, 1, 2, 3, 4});
     const Angles angles = rope_tables(
         {{kFrequencies.begin(), kFrequencies.begin() + kind.pairs}, std::vector<int>(kind.pairs)}, unsqueeze(slots, 0));

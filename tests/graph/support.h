@@ -21,7 +21,9 @@ class AlteredBackend final : public Backend {
   const DeviceInfo& device() const override { return inner_->device(); }
   MemoryInfo memory() const override { return inner_->memory(); }
   bool supports(const Node& node) const override { return !declines(node); }
-  void allocate_cache(const CacheShape& shape, std::int64_t pages) override { inner_->allocate_cache(shape, pages); }
+  void allocate_cache(const CacheLayout& layout, std::int64_t blocks) override {
+    inner_->allocate_cache(layout, blocks);
+  }
   void finish() override {}
   std::unique_ptr<Program> compile(const Graph& graph, const Extents& bounds) override {
     const Graph altered = alter(graph);

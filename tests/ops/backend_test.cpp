@@ -92,7 +92,7 @@ Extents extents_of(std::int64_t tokens, std::int64_t sequences) {
 
 // The logits of one sequence, fed in chunks of up to `most`, behind up to `most_others` tokens of another.
 std::vector<std::byte> run_sequence(Backend& backend, const Encoding& encoding, int most, int most_others) {
-  backend.allocate_cache({1, 1, kHeadSize, encoding.type}, 2 * kPages);
+  backend.allocate_cache(CacheShape{1, 1, kHeadSize, encoding.type}, 2 * kPages);
   const auto program = backend.compile(layer_graph(encoding), extents_of(2 * kTokens, 2));
   std::mt19937 random(most);
   std::vector<std::int32_t> pages(2 * kPages);

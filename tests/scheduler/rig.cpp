@@ -70,7 +70,9 @@ class WatchedBackend final : public Backend {
   std::unique_ptr<Program> compile(const Graph& graph, const Extents& bounds) override {
     return std::make_unique<QueuedProgram>(inner_->compile(graph, bounds), graph, device_.depth, hook_);
   }
-  void allocate_cache(const CacheShape& shape, std::int64_t pages) override { inner_->allocate_cache(shape, pages); }
+  void allocate_cache(const CacheLayout& layout, std::int64_t blocks) override {
+    inner_->allocate_cache(layout, blocks);
+  }
   void finish() override { inner_->finish(); }
 
  private:
