@@ -27,9 +27,15 @@ auto members_of(const Struct& whole) {
   } else if constexpr (kCount == 5) {
     const auto& [a, b, c, d, e] = whole;
     return std::tie(a, b, c, d, e);
+  } else if constexpr (kCount == 7) {
+    const auto& [a, b, c, d, e, f, g] = whole;
+    return std::tie(a, b, c, d, e, f, g);
+  } else if constexpr (kCount == 8) {
+    const auto& [a, b, c, d, e, f, g, h] = whole;
+    return std::tie(a, b, c, d, e, f, g, h);
   } else {
-    const auto& [a, b, c, d, e, f, g, h, i, j] = whole;
-    return std::tie(a, b, c, d, e, f, g, h, i, j);
+    const auto& [a, b, c, d, e, f, g, h, i, j, k] = whole;
+    return std::tie(a, b, c, d, e, f, g, h, i, j, k);
   }
 }
 
@@ -38,7 +44,9 @@ std::string_view pick(Enum value, std::initializer_list<std::string_view> names)
   return std::data(names)[static_cast<std::size_t>(value)];
 }
 
-std::string_view name_of(Activation value) { return pick(value, {"none", "silu", "gelu", "gelu_tanh", "quick_gelu"}); }
+std::string_view name_of(Activation value) {
+  return pick(value, {"none", "silu", "gelu", "gelu_tanh", "quick_gelu", "sigmoid", "tanh"});
+}
 std::string_view name_of(NormKind value) { return pick(value, {"rms", "layer"}); }
 std::string_view name_of(Pairing value) { return pick(value, {"rotate_half", "interleaved"}); }
 std::string_view name_of(CachePart value) { return pick(value, {"keys", "values"}); }

@@ -23,6 +23,7 @@ Value add(const Value& a, const Value& b, std::optional<DType> type = {});
 Value multiply(const Value& a, const Value& b, std::optional<DType> type = {});
 Value negate(const Value& x);
 Value activate(const Value& x, Activation function);
+Value clamp(const Value& x, op::Clamp bounds);
 Value convert(const Value& x, DType type);
 
 inline Value operator+(const Value& a, const Value& b) { return add(a, b); }
@@ -48,12 +49,15 @@ std::vector<Value> variadic_split(const Value& x, int axis, std::vector<std::int
 Value concat(std::vector<Value> parts, int axis);
 Value gather(const Value& x, const Value& indices, int axis);
 
-// These five give f32.
+// These six give f32.
 Value embed(Weight table, const Value& ids, const Value& last_tokens = {}, float scale = 1);
 Value rms_norm(const Value& x, Weight gain, float epsilon);
 Value layer_norm(const Value& x, Weight gain, Weight shift, float epsilon);
 Value paged_attention(op::PagedAttention attributes, const Value& q, const Value& keys_written,
-                      const Value& values_written, const Value& sequences, const Value& pages);
+                      const Value& values_written, const Value& sequences, const Value& pages,
+                      const Value& key_ends = {});
+// Operands are in the order of op::GatedDelta::Operand.
+Value gated_delta(op::GatedDelta attributes, std::vector<Value> operands);
 Value segment_attention(op::SegmentAttention attributes, const Value& q, const Value& k, const Value& v,
                         const Value& segments);
 
@@ -65,8 +69,9 @@ struct Routing {
   Value weights;
 };
 Routing route(op::Route attributes, const Value& logits);
-// The bare product, in f32. `weight` holds every expert's rows, one expert after another.
-Value expert_linear(const Value& x, const Value& choices, Weight weight, int experts, DType precision);
+// The product, in f32. `weight`, and `bias` if there is one, hold every expert's rows, one expert after another.
+Value expert_linear(const Value& x, const Value& choices, Weight weight, int experts, DType precision,
+                    Weight bias = {});
 Value expert_sum(op::ExpertSum attributes, const Value& y, const Value& weights, const Value& residual = {});
 
 Value overlay_rows(const Value& x, const Value& table, const Value& rows, bool add);
@@ -77,7 +82,7 @@ struct Angles {
   Value cos;
   Value sin;
 };
-Angles rope_tables(op::RopeTables attributes, const Value& positions);
+Angles rope_tables(op::RopeTables attributes, const Value& positions, const Value& is_long = {});
 
 // Rotate-half RoPE in primitives, on the first 2 * pairs channels of x [n, heads, head size], from tables [n, pairs].
 Value rope(const Value& x, const Angles& angles);

@@ -26,8 +26,9 @@ Routing route(op::Route attributes, const Value& logits) {
   return {values[0], values[1]};
 }
 
-Value expert_linear(const Value& x, const Value& choices, Weight weight, int experts, DType precision) {
-  return fused_expert_linear({experts, {.weight = std::move(weight), .precision = precision}}, x, choices);
+Value expert_linear(const Value& x, const Value& choices, Weight weight, int experts, DType precision, Weight bias) {
+  return fused_expert_linear({experts, {.weight = std::move(weight), .precision = precision, .bias = std::move(bias)}},
+                             x, choices);
 }
 
 Value fused_expert_linear(op::ExpertLinear attributes, const Value& x, const Value& choices, DType type) {
@@ -41,8 +42,9 @@ Value fused_expert_linear(op::ExpertLinear attributes, const Value& x, const Val
   if (product.sections.empty()) product.sections = {{width}};
   const op::Section& section = product.sections.front();
   node.require(product.sections.size() == 1 && section.width == width && !section.rotated && !section.cache &&
-                   !section.head_norm && !product.rope && !product.bias,
-               "one plain section, and no bias");
+                   !section.head_norm && !product.rope,
+               "one plain section");
+  node.require_epilogue(product);
   node.require(choices && choices.dtype() == DType::i32 && choices.type().rank() == 2, "a matrix of i32 choices");
   node.require(is_floats(x, 2) && x.shape().back() == Dim{weight.columns()},
                "a matrix with the " + std::to_string(weight.columns()) + " columns of " + weight.name());

@@ -16,6 +16,8 @@ bool is_records(const Value& x, std::int64_t words) {
   return x && x.dtype() == DType::i32 && x.type().rank() == 2 && x.shape().back() == Dim{words};
 }
 
+bool is_vector(const Weight& weight, std::int64_t length) { return weight.rows() == length && weight.columns() == 1; }
+
 TensorType one_index_a_row(const Value& x) { return {DType::i32, {x.shape().front()}}; }
 
 void check_rows(const NodeBuilder& node, const Value& x, const Value& table, const Value& rows) {
@@ -90,14 +92,38 @@ Value fused_norm(op::Norm attributes, const Value& x, const Value& residual) {
 }
 
 Value paged_attention(op::PagedAttention attributes, const Value& q, const Value& keys_written,
-                      const Value& values_written, const Value& sequences, const Value& pages) {
-  NodeBuilder node(attributes, {q, keys_written, values_written, sequences, pages});
+                      const Value& values_written, const Value& sequences, const Value& pages, const Value& key_ends) {
+  NodeBuilder node(attributes, {q, keys_written, values_written, sequences, pages, key_ends});
   node.require(is_floats(q, 3) && attributes.kv_heads > 0 && q.type().size(1) % attributes.kv_heads == 0,
                "query heads in equal groups for " + std::to_string(attributes.kv_heads) + " KV heads");
   node.require_type(keys_written, kOrder, "the keys' write");
   node.require_type(values_written, kOrder, "the values' write");
   node.require(is_records(sequences, kWordsOf<SequenceRow>) && is_list(pages), "sequence rows and a page list");
+  node.require(attributes.window >= 0 && (!attributes.growth || attributes.growth->period > 0), "positive lengths");
+  node.require(!attributes.sinks || is_vector(attributes.sinks, q.type().size(1)), "a sink for each head");
+  if (key_ends) node.require_type(key_ends, one_index_a_row(q), "key ends");
   return node.value({DType::f32, q.shape()});
+}
+
+Value gated_delta(op::GatedDelta attributes, std::vector<Value> operands) {
+  using enum op::GatedDelta::Operand;
+  NodeBuilder node(std::move(attributes), operands);
+  const auto& delta = node.attributes<op::GatedDelta>();
+  const std::int64_t heads = delta.value_heads();
+  const std::int64_t values = heads * delta.value_size();
+  node.require(delta.key_heads > 0 && heads % delta.key_heads == 0 && is_vector(delta.step_bias, heads),
+               "value heads in equal groups, each with a decay and a bias");
+  node.require(delta.norm.kind == NormKind::rms && !delta.norm.shift, "an RMS norm");
+  node.require(delta.taps.rows() == std::int64_t{2} * delta.key_heads * delta.key_size + values,
+               "taps for each channel of q, k and v");
+  node.require(
+      operands.size() == kPages + 1 && is_records(operands[kStates], kWordsOf<StateRow>) && is_list(operands[kPages]),
+      "four projections, state rows and a page list");
+  const Dim rows = operands[kQkv].shape().front();
+  for (const auto& [operand, width] : {std::pair{kQkv, delta.taps.rows()}, {kZ, values}, {kB, heads}, {kA, heads}}) {
+    node.require_type(operands[operand], {DType::f32, {rows, width}}, "a projection");
+  }
+  return node.value({DType::f32, {rows, values}});
 }
 
 Value segment_attention(op::SegmentAttention attributes, const Value& q, const Value& k, const Value& v,
@@ -120,8 +146,7 @@ std::vector<Value> fused_linear(op::Linear attributes, const LinearOperands& ope
   const auto& linear = node.attributes<op::Linear>();
   node.require(is_floats(x, 2) && x.shape().back() == Dim{linear.weight.columns()},
                "a matrix with the " + std::to_string(linear.weight.columns()) + " columns of " + linear.weight.name());
-  node.require(!linear.bias || (linear.bias.rows() == linear.weight.rows() && linear.bias.columns() == 1),
-               "a bias for each row of " + linear.weight.name());
+  node.require_epilogue(linear);
   if (linear.norm) node.require_width(*linear.norm, x.type().width());
   check_sections(node, linear, operands);
 
@@ -153,12 +178,14 @@ Value cache_write(op::CacheWrite attributes, const Value& x, const Value& slots)
   return node.value(kOrder);
 }
 
-Angles rope_tables(op::RopeTables attributes, const Value& positions) {
-  NodeBuilder node(std::move(attributes), {positions});
-  const auto& [frequencies, axes] = node.attributes<op::RopeTables>();
+Angles rope_tables(op::RopeTables attributes, const Value& positions, const Value& is_long) {
+  NodeBuilder node(std::move(attributes), {positions, is_long});
+  const auto& [frequencies, axes, amplitude, long_frequencies] = node.attributes<op::RopeTables>();
   node.require(positions.dtype() == DType::i32 && positions.type().rank() == 2, "i32 positions as [axes, tokens]");
   const auto exists = [&](int axis) { return axis >= 0 && axis < positions.type().size(0); };
   node.require(axes.size() == frequencies.size() && std::ranges::all_of(axes, exists), "a position axis for each pair");
+  node.require(long_frequencies.size() == (is_long ? frequencies.size() : 0), "long frequencies exactly with is_long");
+  if (is_long) node.require_type(is_long, {DType::i32, {positions.shape().back()}}, "is_long");
   const TensorType table{DType::f32, {positions.shape().back(), std::ssize(frequencies)}};
   const auto tables = node.values({table, table});
   return {tables[0], tables[1]};

@@ -100,6 +100,12 @@ Value negate(const Value& x) { return unary(op::Negate{}, x); }
 
 Value activate(const Value& x, Activation function) { return unary(op::Activate{function}, x); }
 
+Value clamp(const Value& x, op::Clamp bounds) {
+  NodeBuilder node(bounds, {x});
+  node.require(is_float(x.dtype()) && bounds.low <= bounds.high, "floats, and bounds in order");
+  return node.value(x.type());
+}
+
 Value convert(const Value& x, DType type) {
   NodeBuilder node(op::Convert{}, {x});
   node.require(is_numeric(x) && is_float(type), "floats or bytes, and a float type");

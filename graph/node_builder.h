@@ -36,6 +36,12 @@ class NodeBuilder {
     require(fits(norm.gain) && (!norm.shift || fits(norm.shift)), "floats as wide as " + norm.gain.name());
   }
 
+  void require_epilogue(const op::Linear& linear) const {
+    require(!linear.bias || (linear.bias.rows() == linear.weight.rows() && linear.bias.columns() == 1),
+            "a bias for each row of " + linear.weight.name());
+    require(linear.gate_limit == 0 || (linear.gated && linear.gate_limit > 0), "a gate for its positive limit");
+  }
+
   void require_residual(const Value& residual, const Shape& output) const {
     require(!residual || (is_float(residual.dtype()) && residual.shape() == output),
             "a residual of the output's shape");

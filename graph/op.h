@@ -6,6 +6,7 @@
 
 #include <array>
 #include <cstdint>
+#include <limits>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -21,7 +22,7 @@ constexpr std::array<std::string_view, sizeof...(Names)> field_names(Names... na
   return {names...};
 }
 
-enum class Activation : std::uint8_t { none, silu, gelu, gelu_tanh, quick_gelu };
+enum class Activation : std::uint8_t { none, silu, gelu, gelu_tanh, quick_gelu, sigmoid, tanh };
 enum class NormKind : std::uint8_t { rms, layer };
 enum class Pairing : std::uint8_t { rotate_half, interleaved };
 enum class CachePart : std::uint8_t { keys, values };
@@ -32,7 +33,17 @@ struct SequenceRow {
   std::int32_t first_token;  // its first row in this step
   std::int32_t tokens;       // its rows in this step
   std::int32_t past;         // tokens cached before this step
-  std::int32_t first_page;   // where its pages begin in the `pages` input
+  std::int32_t first_page;   // where its pages begin in the `pages` input; negative if the first few are left out
+};
+
+// A row of the `states` input of a recurrence. A state is a list of pages, given by where it begins in `pages`.
+struct StateRow {
+  static constexpr std::int32_t kZeros = -1;
+
+  std::int32_t first_token;
+  std::int32_t tokens;
+  std::int32_t source;       // the state before these tokens, or kZeros. Other rows may read it too
+  std::int32_t destination;  // takes the state after them. It is the source itself, or shares no page with any
 };
 
 // A row of the `segments` input of segment attention. Segments tile the rows in order.
@@ -91,6 +102,14 @@ struct Activate {
   static constexpr std::string_view kName = "Activate";
   static constexpr auto kFields = field_names("function");
   Activation function = Activation::none;
+};
+
+// NaN stays NaN.
+struct Clamp {
+  static constexpr std::string_view kName = "Clamp";
+  static constexpr auto kFields = field_names("low", "high");
+  float low = std::numeric_limits<float>::lowest();
+  float high = std::numeric_limits<float>::max();
 };
 
 struct Convert {
@@ -186,12 +205,15 @@ struct Norm {
   Weight shift;
 };
 
-// (i32 positions [axes, n]) -> cos and sin, each f32 [n, pairs], of float(positions[axis[j]][i]) * frequencies[j].
+// (i32 positions [axes, n], optional i32 is_long [n]) -> `amplitude` times the cos and the sin, each f32 [n, pairs], of
+// float(positions[axis[j]][i]) * frequencies[j]. Where is_long[i] is not 0, `long_frequencies` serve instead.
 struct RopeTables {
   static constexpr std::string_view kName = "RopeTables";
-  static constexpr auto kFields = field_names("frequencies", "axis");
+  static constexpr auto kFields = field_names("frequencies", "axis", "amplitude", "long_frequencies");
   std::vector<float> frequencies;
   std::vector<int> axis;
+  float amplitude = 1;
+  std::vector<float> long_frequencies{};
 };
 
 // Fused. (x [..., head size], cos, sin [..., table_width]): turns the first `rotated_width` channels and copies the
@@ -213,17 +235,67 @@ struct CacheWrite {
   CachePart part = CachePart::keys;
 };
 
-// (q [tokens, heads, head size], keys written, values written, i32 sequences [sequences, 4], i32 pages [pages])
-// -> [tokens, heads, head size]. Causal; every key and value is read from the cache. q is rounded to `precision`.
-// Slots past a sequence's end may hold NaN.
+// The scores of a sequence's i-th token are multiplied by 1 + gain * ln(1 + floor(i / period)).
+struct ScoreGrowth {
+  static constexpr auto kFields = field_names("gain", "period");
+  float gain = 0;
+  int period = 1;
+};
+
+// (q [tokens, heads, head size], keys written, values written, i32 sequences [sequences, 4], i32 pages [pages],
+// optional i32 key_ends [tokens]) -> [tokens, heads, head size]. Every key and value is read from the cache. q is
+// rounded to `precision`. Slots past a sequence's end may hold NaN.
+//
+// A sequence's i-th token sees the keys from i + 1 - `window` on, and before i + 1 or its key end. Key ends never fall
+// within a sequence, and lie from i + 1 to its length. Pages wholly behind the window of a sequence's first row are not
+// in `pages`, and their entries must not be read.
 struct PagedAttention {
   static constexpr std::string_view kName = "PagedAttention";
-  static constexpr auto kFields = field_names("cache_group", "layer", "kv_heads", "scale", "precision");
+  static constexpr auto kFields =
+      field_names("cache_group", "layer", "kv_heads", "scale", "precision", "window", "sinks", "growth");
+  enum Operand : std::uint8_t { kQ, kKeysWritten, kValuesWritten, kSequences, kPages, kKeyEnds };
+
   int cache_group = 0;
   int layer = 0;
   int kv_heads = 1;
   float scale = 1;
   DType precision = DType::f32;
+  int window = 0;  // 0 for none
+  Weight sinks{};  // for each head, an unscaled score that joins the softmax and has no value
+  std::optional<ScoreGrowth> growth{};
+};
+
+// Gated DeltaNet, between its projections. (qkv [n, channels], z [n, value heads * value size], b and a [n, value
+// heads], i32 states [sequences, 4], i32 pages [pages]) -> z's shape. All in f32, token by token:
+//   1. qkv, which is all q, then all k, then all v, is convolved causally with `taps`, and takes SiLU;
+//   2. each head of q and k is divided by sqrt(sum of squares + kEpsilon), and q also by sqrt(key size);
+//   3. for each value head h, with key head h / (value heads / key heads): beta = sigmoid(b), and
+//      alpha = exp(-exp(log_decay) * softplus(a + step_bias));
+//   4. its matrix S [key size, value size] becomes alpha S, then gains beta k (v - S'k)', and gives o = S'q;
+//   5. the result is norm(o) * SiLU(z).
+// A state has a page for each head's S, then as many as hold the convolution's last inputs: `state_pages` in all, from
+// CacheLayer::first_state_page on. The order within them is the back end's.
+struct GatedDelta {
+  static constexpr std::string_view kName = "GatedDelta";
+  static constexpr auto kFields =
+      field_names("layer", "key_heads", "key_size", "taps", "log_decay", "step_bias", "norm");
+  enum Operand : std::uint8_t { kQkv, kZ, kB, kA, kStates, kPages };
+  static constexpr float kEpsilon = 1e-6F;
+
+  int layer = 0;
+  int key_heads = 1;
+  int key_size = 0;
+  Weight taps;       // [channels, taps]; the last is the token's own
+  Weight log_decay;  // for each value head
+  Weight step_bias;  // likewise
+  Norm norm;         // an RMS norm, as wide as a value head
+
+  std::int64_t value_heads() const { return log_decay.rows(); }
+  std::int64_t value_size() const { return norm.gain.rows(); }
+  std::int64_t page_floats() const { return key_size * value_size(); }
+  std::int64_t state_pages() const {
+    return value_heads() + ceil_div(taps.rows() * (taps.columns() - 1), page_floats());
+  }
 };
 
 // (q, k, v [n, heads, head size], i32 segments [m, 2]) -> [n, heads, head size]. Each row attends to its whole
@@ -248,7 +320,8 @@ struct Section {
 //   1. prologue: `norm`, then division by `scale`, then rounding to `precision`;
 //   2. the product, accumulated in f32, plus bias / `scale`;
 //   3. if `precision` is f16, rounding to it, overflow included; then multiplication by `scale`;
-//   4. `activation`; if `gated`, only on the first half of the columns, which then multiplies the second half;
+//   4. `activation`; if `gated`, only on the first half of the columns, which then multiplies the second half. With a
+//      `gate_limit`, the first half is capped at it beforehand, and the second is clamped to within it and gains 1;
 //   5. on each head, the section's `head_norm`; then, if it is rotated, `rope`, with f32 tables [n, rotated_width / 2];
 //   6. the residual, if that input is present.
 // Every back end runs 2 and 3 with `scale` and `bias`; it may decline the rest. A Linear with an activation or a
@@ -256,7 +329,7 @@ struct Section {
 struct Linear {
   static constexpr std::string_view kName = "Linear";
   static constexpr auto kFields = field_names("weight", "precision", "norm", "scale", "bias", "activation", "gated",
-                                              "rope", "head_size", "sections");
+                                              "rope", "head_size", "sections", "gate_limit");
   // Positions among the node's inputs. There are always five; unused ones are absent.
   enum Operand : std::uint8_t { kX, kResidual, kCos, kSin, kSlots, kOperands };
 
@@ -270,6 +343,7 @@ struct Linear {
   std::optional<Rope> rope{};
   std::int64_t head_size = 0;  // set with `rope` or a head norm
   std::vector<Section> sections{};
+  float gate_limit = 0;  // 0 for none
 };
 
 // (f32 logits [n, experts]) -> i32 choices [n, top_k], f32 weights [n, top_k]. The best comes first, and ties go to
@@ -290,8 +364,8 @@ struct Route {
 // `product` of x's row (i, or that same row) with the weights of expert choices[i][j].
 //
 // product.weight is [experts * width, columns]. If gated it has twice the rows: every expert's gate, and then every
-// expert's partner. `product` may have a norm, a scale, an activation and a gate. It has no bias, and one plain
-// section, of `width`.
+// expert's partner. `product` may have a norm, a scale, a bias for each row of the weight, an activation and a gate.
+// It has one plain section, of `width`.
 struct ExpertLinear {
   static constexpr std::string_view kName = "ExpertLinear";
   static constexpr auto kFields = field_names("experts", "product");
@@ -337,11 +411,12 @@ struct Sample {
 
 }  // namespace op
 
-using Op = std::variant<op::Input, op::State, op::Parameter, op::Constant, op::Add, op::Multiply, op::Negate,
-                        op::Activate, op::Convert, op::Reshape, op::Transpose, op::Broadcast, op::Slice, op::Split,
-                        op::VariadicSplit, op::Concat, op::Gather, op::Embed, op::OverlayRows, op::WriteRows, op::Norm,
-                        op::RopeTables, op::Rope, op::CacheWrite, op::PagedAttention, op::SegmentAttention, op::Linear,
-                        op::Route, op::ExpertLinear, op::ExpertSum, op::SetHistory, op::Sample>;
+using Op =
+    std::variant<op::Input, op::State, op::Parameter, op::Constant, op::Add, op::Multiply, op::Negate, op::Activate,
+                 op::Convert, op::Reshape, op::Transpose, op::Broadcast, op::Slice, op::Split, op::VariadicSplit,
+                 op::Concat, op::Gather, op::Embed, op::OverlayRows, op::WriteRows, op::Norm, op::RopeTables, op::Rope,
+                 op::CacheWrite, op::PagedAttention, op::SegmentAttention, op::Linear, op::Route, op::ExpertLinear,
+                 op::ExpertSum, op::SetHistory, op::Sample, op::Clamp, op::GatedDelta>;
 
 std::string_view name_of(const Op& operation);
 

@@ -15,12 +15,22 @@ struct Heads {
   float scale() const { return 1 / std::sqrt(static_cast<float>(size)); }
 };
 
+// What a layer adds to causal attention.
+struct Variant {
+  int window = 0;
+  bool sinks = false;
+  bool images = false;  // the middle half of a chunk sees itself both ways
+  std::optional<op::ScoreGrowth> growth{};
+};
+
 // Sequences that grow over shuffled pages, each of which first held NaN.
 class PagedSequences {
  public:
-  PagedSequences(Trial& trial, Heads heads, DType type, const std::vector<int>& final_lengths)
+  PagedSequences(Trial& trial, Heads heads, DType type, const std::vector<int>& final_lengths,
+                 const Variant& variant = {})
       : trial_(trial),
         heads_(heads),
+        variant_(variant),
         type_(type),
         precision_(precision_on(trial.tested(), type)),
         page_size_(trial.tested().device().page_size),
@@ -29,6 +39,7 @@ class PagedSequences {
       first_pages_.push_back(static_cast<int>(pages_.size()));
       pages_.resize(pages_.size() + ceil_div(length, page_size_));
     }
+    if (variant.window > 0) pages_.emplace_back();  // stays NaN, and stands for those behind the window
     std::iota(pages_.begin(), pages_.end(), 0);
     std::ranges::shuffle(pages_, trial.random());
     trial.allocate_cache(CacheShape{kLayer + 1, heads.kv, heads.size, type}, std::ssize(pages_));
@@ -84,20 +95,28 @@ class PagedSequences {
     Value slots;
     Value sequences;
     Value pages;
+    Value key_ends;
   };
 
   Step grow(const std::vector<int>& counts) {
     std::vector<std::int32_t> slots;
+    std::vector<std::int32_t> key_ends;
     std::vector<SequenceRow> rows;
     for (std::size_t s = 0; s < counts.size(); ++s) {
-      if (counts[s] > 0) rows.push_back({static_cast<int>(slots.size()), counts[s], lengths_[s], first_pages_[s]});
+      const int past = lengths_[s];
+      if (counts[s] > 0) rows.push_back({static_cast<int>(slots.size()), counts[s], past, first_pages_[s]});
+      if (variant_.window > 0) {
+        std::fill_n(pages_.begin() + first_pages_[s], (past + 1 - variant_.window) / page_size_, pages_.back());
+      }
       for (int i = 0; i < counts[s]; ++i, ++lengths_[s]) {
         slots.push_back(pages_.at(first_pages_[s] + lengths_[s] / page_size_) * page_size_ + lengths_[s] % page_size_);
+        key_ends.push_back(past + std::max(i + 1, i < counts[s] / 4 ? 0 : 3 * counts[s] / 4));
       }
     }
     return {trial_.integers({trial_.size(Symbol::tokens, std::ssize(slots))}, slots),
             trial_.integers({trial_.size(Symbol::sequences, std::ssize(rows)), 4}, rows),
-            trial_.integers({trial_.size(Symbol::pages, std::ssize(pages_))}, pages_)};
+            trial_.integers({trial_.size(Symbol::pages, std::ssize(pages_))}, pages_),
+            variant_.images ? trial_.integers({Symbol::tokens}, key_ends) : Value{}};
   }
 
   Value random_heads(int count) { return trial_.floats({Symbol::tokens, count, heads_.size}); }
@@ -107,12 +126,19 @@ class PagedSequences {
   }
 
   Value attend(const Value& q, const Value& keys, const Value& values, const Step& step) const {
-    return paged_attention({.layer = kLayer, .kv_heads = heads_.kv, .scale = heads_.scale(), .precision = precision_},
-                           q, keys, values, step.sequences, step.pages);
+    return paged_attention({.layer = kLayer,
+                            .kv_heads = heads_.kv,
+                            .scale = heads_.scale(),
+                            .precision = precision_,
+                            .window = variant_.window,
+                            .sinks = variant_.sinks ? trial_.vector(heads_.query, DType::f32, 3) : Weight{},
+                            .growth = variant_.growth},
+                           q, keys, values, step.sequences, step.pages, step.key_ends);
   }
 
   Trial& trial_;
   Heads heads_;
+  Variant variant_;
   DType type_;
   DType precision_;
   int page_size_;
@@ -124,6 +150,15 @@ class PagedSequences {
 void check_mixed_steps(Trial& trial, Heads heads, DType type) {
   PagedSequences sequences(trial, heads, type, {160, 80, 8, 40});
   sequences.check_step({150, 31, 1, 0});
+  sequences.check_step({1, 37, 1, 3});
+  sequences.check_step({1, 1, 1, 1});
+  sequences.check_step({0, 1, 0, 0});
+}
+
+void check_variant(Trial& trial, Heads heads, const Variant& variant, DType type) {
+  PagedSequences sequences(trial, heads, type, {160, 1400, 8, 40}, variant);
+  sequences.fill({0, 1300, 0, 0});
+  sequences.check_step({150, 0, 1, 0});
   sequences.check_step({1, 37, 1, 3});
   sequences.check_step({1, 1, 1, 1});
   sequences.check_step({0, 1, 0, 0});
@@ -194,7 +229,12 @@ void add_attention_checks(Checks& checks) {
     add("head_norm/128", check_layer_with_head_norms, Heads{4, 2, 128}, op::Rope{Pairing::rotate_half, 128, 64});
     add("segments/64", check_segments, Heads{2, 2, 64});
     add("segments/80", check_segments, Heads{2, 2, 80});
+    add("window/sinks", check_variant, Heads{8, 2, 64}, Variant{.window = 45, .sinks = true});
     if (type != DType::bf16) continue;
+    add("sinks", check_variant, Heads{8, 2, 64}, Variant{.sinks = true});
+    add("window/images/256", check_variant, Heads{2, 1, 256}, Variant{.window = 1024, .images = true});
+    add("paged/512", check_variant, Heads{2, 1, 512}, Variant{});
+    add("growth", check_variant, Heads{2, 1, 128}, Variant{.growth = op::ScoreGrowth{0.3F, 50}});
     add("many_sequences", check_many_sequences);
     add("head_norm/64", check_layer_with_head_norms, Heads{3, 1, 64}, op::Rope{Pairing::rotate_half, 32, 16});
     add("head_norm/256", check_layer_with_head_norms, Heads{2, 1, 256}, op::Rope{Pairing::interleaved, 64, 32});

@@ -11,6 +11,7 @@ std::vector<CheckResult> check_conformance(Backend& backend, std::string_view fi
   add_linear_checks(checks);
   add_quantised_checks(checks);
   add_attention_checks(checks);
+  add_recurrence_checks(checks);
   add_norm_checks(checks);
   add_expert_checks(checks);
   add_sampling_checks(checks);

@@ -136,6 +136,23 @@ void check_products(Trial& trial, const Mixture& mixture, const Encoding& encodi
   }
 }
 
+// As in gpt-oss, with a limit that many products exceed.
+void check_biased_products(Trial& trial, const Mixture& mixture, const Encoding& encoding) {
+  const auto& [experts, top_k, hidden, inner] = mixture;
+  op::Linear up = gated(trial.projection(trial.matrix(2 * experts * inner, hidden, encoding)));
+  up.activation = Activation::quick_gelu;
+  up.gate_limit = 1.5F;
+  op::Linear down = trial.projection(trial.matrix(experts * hidden, inner, encoding));
+  for (op::Linear* product : {&up, &down}) product->bias = trial.vector(product->weight.rows(), DType::f32);
+  for (const int rows : {1, 9, 70, 301}) {
+    const Value choices = random_routing(trial, mixture, rows, Load::even).choices;
+    trial.check(
+        {fused_expert_linear({experts, up}, trial.exact_activations(Symbol::tokens, hidden), choices),
+         fused_expert_linear({experts, down}, trial.exact_activations({Symbol::tokens, top_k}, inner), choices)},
+        up.precision);
+  }
+}
+
 void check_sum(Trial& trial, DType type) {
   for (const auto& [rows, top_k, width] : {std::array{1, 8, 2048}, {9, 1, 75}, {70, 3, 147}, {301, 2, 128}}) {
     const Value weights = random_routing(trial, {12, top_k}, rows, Load::even).weights;
@@ -270,6 +287,8 @@ void add_expert_checks(Checks& checks) {
     add("product/whole", check_products, kWhole, encoding);
     add("product/ragged", check_products, kRagged, encoding);
   }
+  add("product/biased", check_biased_products, kRagged, {DType::bf16});
+  add("product/biased", check_biased_products, kWhole, {DType::f16, 4});
   add("shared/ragged", check_block_with_shared_expert, kRagged, {DType::bf16});
   add("block/many", check_block, {.experts = 128, .top_k = 8, .hidden = 64, .inner = 32}, {DType::bf16});
   add("product/deep", check_products, {.experts = 3, .top_k = 1, .hidden = 1088, .inner = 160}, {DType::bf16});

@@ -13,7 +13,8 @@ void check_arithmetic(Trial& trial, DType type) {
   trial.check({x + trial.floats(x.shape(), type), column * x, x * table, add(table, x, type), -x, negate(x),
                x + parameter(trial.vector(45, type)), convert(x, DType::f32), convert(table, type), silu(x),
                activate(x, Activation::gelu), activate(x, Activation::gelu_tanh), activate(x, Activation::quick_gelu),
-               silu(x * scalar(100, type))});
+               silu(x * scalar(100, type)), activate(x, Activation::sigmoid), activate(x, Activation::tanh),
+               activate(x * scalar(100, type), Activation::tanh), clamp(x, {-0.5F, 1}), clamp(x, {.high = 0.25F})});
 }
 
 void check_pixels(Trial& trial) {
@@ -81,7 +82,9 @@ void check_rope_tables(Trial& trial) {
   const Dim tokens = trial.size(Symbol::tokens, 3);
   const Value positions = trial.integers({3, tokens}, Indices{0, 1, 131071, 5, 70, 900, 32000, 2, 3});
   const Angles angles = rope_tables({{1, 0.8F, 0.1F, 0.01F, 1e-4F, 1e-6F}, {0, 1, 2, 0, 1, 2}}, positions);
-  trial.check({angles.cos, angles.sin});
+  const Angles scaled =
+      rope_tables({{1, 0.1F}, {0, 0}, 1.2F, {0.5F, 0.01F}}, positions, trial.integers({tokens}, Indices{0, 1, 0}));
+  trial.check({angles.cos, angles.sin, scaled.cos, scaled.sin});
 }
 
 void check_rope(Trial& trial, DType type) {

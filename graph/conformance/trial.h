@@ -88,6 +88,7 @@ void add_primitive_checks(Checks& checks);
 void add_linear_checks(Checks& checks);
 void add_quantised_checks(Checks& checks);
 void add_attention_checks(Checks& checks);
+void add_recurrence_checks(Checks& checks);
 void add_norm_checks(Checks& checks);
 void add_expert_checks(Checks& checks);
 void add_sampling_checks(Checks& checks);

@@ -30,9 +30,13 @@ std::vector<int> ranking(const std::vector<double>& keys) {
 }
 
 op::Linear product_of(const op::ExpertLinear& op, int expert) {
-  const auto matrix = [&](int index) { return op.product.weight.slice_rows(index * op.width(), op.width()); };
+  const auto rows_of = [&](const Weight& all) {
+    const auto part = [&](int index) { return all.slice_rows(index * op.width(), op.width()); };
+    return op.product.gated ? Weight::stack(std::array{part(expert), part(op.experts + expert)}) : part(expert);
+  };
   op::Linear own = op.product;
-  own.weight = own.gated ? Weight::stack(std::array{matrix(expert), matrix(op.experts + expert)}) : matrix(expert);
+  own.weight = rows_of(own.weight);
+  if (own.bias) own.bias = rows_of(own.bias);
   return own;
 }
 

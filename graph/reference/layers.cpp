@@ -20,20 +20,6 @@ void round_all(DType type, Row values) {
   for (double& value : values) value = rounded(type, value);
 }
 
-// Each run of x that is as wide as the gain.
-void normalise(const op::Norm& norm, Tensor& x) {
-  const std::int64_t width = norm.gain.rows();
-  const std::vector<float> gain = norm.gain.read_floats();
-  const std::vector<float> shift = values_or_zeros(norm.shift, width);
-  for (std::int64_t r = 0; r < std::ssize(x.data) / width; ++r) {
-    const Row row = x.part(r, width);
-    const double mean = norm.kind == NormKind::layer ? std::reduce(row.begin(), row.end()) / width : 0;
-    for (double& value : row) value -= mean;
-    const double deviation = std::sqrt(dot(row, row.data()) / width + norm.epsilon);
-    for (std::size_t i = 0; i < row.size(); ++i) row[i] = row[i] / deviation * gain[i] + shift[i];
-  }
-}
-
 void add(const Tensor& addend, Tensor& sum) {
   std::ranges::transform(sum.data, addend.data, sum.data.begin(), std::plus{});
 }
@@ -65,11 +51,11 @@ void store(Cache& cache, const op::CacheWrite& where, std::int64_t slot, Row val
 }
 
 // `head_of(part, i)` gives the i-th key or value.
-void attend(Row query, double scale, std::int64_t keys, auto head_of, Row out) {
+void attend(Row query, double scale, std::int64_t keys, auto head_of, Row out, double sink = -HUGE_VAL) {
   std::vector<double> weights(keys);
   for (std::int64_t i = 0; i < keys; ++i) weights[i] = scale * dot(query, head_of(CachePart::keys, i).data());
-  const double largest = std::ranges::max(weights);
-  double total = 0;
+  const double largest = std::max(std::ranges::max(weights), sink);
+  double total = std::exp(sink - largest);
   for (double& weight : weights) total += weight = std::exp(weight - largest);
   for (std::int64_t i = 0; i < keys; ++i) {
     const Row value = head_of(CachePart::values, i);
@@ -121,6 +107,19 @@ void write_section(const op::Linear& op, const Call& call, int index, Tensor& pr
 
 }  // namespace
 
+void normalise(const op::Norm& norm, Tensor& x) {
+  const std::int64_t width = norm.gain.rows();
+  const std::vector<float> gain = norm.gain.read_floats();
+  const std::vector<float> shift = values_or_zeros(norm.shift, width);
+  for (std::int64_t r = 0; r < std::ssize(x.data) / width; ++r) {
+    const Row row = x.part(r, width);
+    const double mean = norm.kind == NormKind::layer ? std::reduce(row.begin(), row.end()) / width : 0;
+    for (double& value : row) value -= mean;
+    const double deviation = std::sqrt(dot(row, row.data()) / width + norm.epsilon);
+    for (std::size_t i = 0; i < row.size(); ++i) row[i] = row[i] / deviation * gain[i] + shift[i];
+  }
+}
+
 void compute(const op::Embed& op, const Call& call) {
   for (std::int64_t r = 0; r < call.out().rows(); ++r) {
     const std::int64_t id = call.in().integer(r);
@@ -157,9 +156,11 @@ void compute(const op::Norm& op, const Call& call) {
 void compute(const op::RopeTables& op, const Call& call) {
   for (std::int64_t token = 0; token < call.out().rows(); ++token) {
     for (std::size_t pair = 0; pair < op.frequencies.size(); ++pair) {
-      const double angle = static_cast<float>(call.in().row(op.axis[pair])[token]) * op.frequencies[pair];
-      call.out(0).row(token)[pair] = std::cos(angle);
-      call.out(1).row(token)[pair] = std::sin(angle);
+      const bool is_long = call.inputs[1] != nullptr && call.in(1).integer(token) != 0;
+      const float frequency = (is_long ? op.long_frequencies : op.frequencies)[pair];
+      const double angle = static_cast<float>(call.in().row(op.axis[pair])[token]) * frequency;
+      call.out(0).row(token)[pair] = op.amplitude * std::cos(angle);
+      call.out(1).row(token)[pair] = op.amplitude * std::sin(angle);
     }
   }
 }
@@ -181,25 +182,36 @@ void compute(const op::CacheWrite& op, const Call& call) {
 }
 
 void compute(const op::PagedAttention& op, const Call& call) {
+  using enum op::PagedAttention::Operand;
   Tensor q = rounded_copy(call.in(), op.precision);
   const std::int64_t heads = q.sizes[1];
-  for (std::int64_t s = 0; s < call.in(3).rows(); ++s) {
-    const auto sequence = call.in(3).record<SequenceRow>(s);
-    std::array<std::vector<Row>, 2> cached;
-    for (std::int64_t i = 0; i < sequence.past + sequence.tokens; ++i) {
-      const std::int64_t page = call.in(4).integer(sequence.first_page + i / call.cache.page_size());
+  const std::vector<float> sinks = op.sinks ? op.sinks.read_floats() : std::vector(heads, -HUGE_VALF);
+  const auto first_key = [&](std::int64_t i) {
+    return op.window > 0 ? std::max<std::int64_t>(0, i + 1 - op.window) : 0;
+  };
+  for (std::int64_t s = 0; s < call.in(kSequences).rows(); ++s) {
+    const auto sequence = call.in(kSequences).record<SequenceRow>(s);
+    std::vector<std::array<Row, 2>> cached(sequence.past + sequence.tokens);
+    for (std::int64_t i = first_key(sequence.past); i < std::ssize(cached); ++i) {
+      const std::int64_t page = call.in(kPages).integer(sequence.first_page + i / call.cache.page_size());
       for (const CachePart part : {CachePart::keys, CachePart::values}) {
-        cached[static_cast<std::size_t>(part)].push_back(
-            call.cache.read(op.layer, page, entry_of(call.cache, part, i)));
+        cached[i][static_cast<std::size_t>(part)] = call.cache.read(op.layer, page, entry_of(call.cache, part, i));
       }
     }
-    for (std::int64_t i = 0; i < sequence.tokens * heads; ++i) {
-      const std::int64_t kv_head = i % heads / (heads / op.kv_heads);
-      const auto head_of = [&](CachePart part, std::int64_t key) {
-        return cached[static_cast<std::size_t>(part)][key].subspan(kv_head * q.width(), q.width());
-      };
-      const std::int64_t row = sequence.first_token * heads + i;
-      attend(q.row(row), op.scale, sequence.past + i / heads + 1, head_of, call.out().row(row));
+    for (std::int64_t i = sequence.past; i < std::ssize(cached); ++i) {
+      const std::int64_t token = sequence.first_token + i - sequence.past;
+      const std::int64_t first = first_key(i);
+      const std::int64_t end = call.inputs[kKeyEnds] ? call.in(kKeyEnds).integer(token) : i + 1;
+      const std::int64_t periods = op.growth ? i / op.growth->period : 0;
+      const double scale = op.scale * (op.growth ? 1 + op.growth->gain * std::log1p(periods) : 1);
+      for (std::int64_t head = 0; head < heads; ++head) {
+        const std::int64_t channel = head / (heads / op.kv_heads) * q.width();
+        const auto head_of = [&](CachePart part, std::int64_t key) {
+          return cached.at(first + key)[static_cast<std::size_t>(part)].subspan(channel, q.width());
+        };
+        const std::int64_t row = token * heads + head;
+        attend(q.row(row), scale, end - first, head_of, call.out().row(row), sinks[head]);
+      }
     }
   }
 }
@@ -235,7 +247,13 @@ Tensor product(const op::Linear& op, Tensor x, bool rounds_codes) {
       columns[c] = rounded(stored, dot(x.row(row), &weight[c * x.width()]) + bias[c] / op.scale) * op.scale;
     }
     for (std::size_t c = 0; c < width; ++c) {
-      products.row(row)[c] = activated(op.activation, columns[c]) * (op.gated ? columns[width + c] : 1);
+      double gate = columns[c];
+      double partner = op.gated ? columns[width + c] : 1;
+      if (op.gate_limit != 0) {
+        gate = std::min<double>(gate, op.gate_limit);
+        partner = std::clamp<double>(partner, -op.gate_limit, op.gate_limit) + 1;
+      }
+      products.row(row)[c] = activated(op.activation, gate) * partner;
     }
   }
   return products;

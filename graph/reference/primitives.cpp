@@ -1,4 +1,5 @@
 // Arithmetic and data movement, by coordinates. It shares no indexing with graph/strided.h, which it checks.
+#include <algorithm>
 #include <cmath>
 #include <numbers>
 
@@ -57,6 +58,8 @@ double activated(Activation function, double x) {
     case Activation::quick_gelu: return x / (1 + std::exp(-1.702 * x));
     case Activation::gelu: return x / 2 * (1 + std::erf(x / std::numbers::sqrt2));
     case Activation::gelu_tanh: return x / 2 * (1 + std::tanh(std::sqrt(2 / pi) * (x + 0.044715 * x * x * x)));
+    case Activation::sigmoid: return 1 / (1 + std::exp(-x));
+    case Activation::tanh: return std::tanh(x);
     case Activation::none: break;
   }
   return x;
@@ -81,6 +84,10 @@ void compute(const op::Negate&, const Call& call) {
 
 void compute(const op::Activate& op, const Call& call) {
   map_elements(call, [&](double x, double) { return activated(op.function, x); });
+}
+
+void compute(const op::Clamp& op, const Call& call) {
+  map_elements(call, [&](double x, double) { return std::clamp<double>(x, op.low, op.high); });
 }
 
 void compute(const op::Broadcast&, const Call& call) {

@@ -80,6 +80,8 @@ inline double rounded(DType type, double value) {
 }
 
 double activated(Activation function, double x);
+// Each run of x that is as wide as the gain.
+void normalise(const op::Norm& norm, Tensor& x);
 // Steps 1 to 4 of op::Linear.
 Tensor product(const op::Linear& op, Tensor x, bool rounds_codes);
 // The flat index in `from` that broadcasts to flat index `index` of `to`.
@@ -89,6 +91,7 @@ void compute(const op::Add&, const Call& call);
 void compute(const op::Multiply&, const Call& call);
 void compute(const op::Negate&, const Call& call);
 void compute(const op::Activate& op, const Call& call);
+void compute(const op::Clamp& op, const Call& call);
 void compute(const op::Convert&, const Call& call);
 void compute(const op::Reshape&, const Call& call);
 void compute(const op::Transpose& op, const Call& call);
@@ -107,6 +110,7 @@ void compute(const op::Rope& op, const Call& call);
 void compute(const op::CacheWrite& op, const Call& call);
 void compute(const op::PagedAttention& op, const Call& call);
 void compute(const op::SegmentAttention& op, const Call& call);
+void compute(const op::GatedDelta& op, const Call& call);
 void compute(const op::Linear& op, const Call& call);
 void compute(const op::Route& op, const Call& call);
 void compute(const op::ExpertLinear& op, const Call& call);

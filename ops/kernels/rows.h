@@ -80,6 +80,9 @@ inline void activate(Activation function, const float* x, float* out, std::int64
     case Activation::gelu: return map(x, out, count, [](Floats v) { return gelu(v); });
     case Activation::gelu_tanh: return map(x, out, count, [](Floats v) { return gelu_tanh(v); });
     case Activation::quick_gelu: return map(x, out, count, [](Floats v) { return times_sigmoid(v, v * 1.702F); });
+    case Activation::sigmoid: return map(x, out, count, [](Floats v) { return times_sigmoid(Floats(1.0F), v); });
+    case Activation::tanh:
+      return map(x, out, count, [](Floats v) { return times_sigmoid(Floats(2.0F), v + v) - Floats(1.0F); });
   }
 }
 

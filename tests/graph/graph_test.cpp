@@ -68,7 +68,8 @@ TEST(Attributes, EachTakesPartInEqualityAndDumps) {
       [](auto& op) { op.gated = true; },
       [](auto& op) { op.rope->pairing = Pairing::interleaved; },
       [](auto& op) { op.head_size = 64; },
-      [](auto& op) { op.sections[0].cache = op::CacheWrite{}; }};
+      [](auto& op) { op.sections[0].cache = op::CacheWrite{}; },
+      [](auto& op) { op.gate_limit = 7; }};
   ASSERT_EQ(changes.size(), op::Linear::kFields.size());
 
   const auto node_of = [](const op::Linear& op) { return std::make_shared<const Node>(Node{op, {}, {TensorType{}}}); };

@@ -1,0 +1,93 @@
+#include <algorithm>
+#include <numeric>
+
+#include "graph/conformance/trial.h"
+#include "graph/sampling.h"
+
+namespace windlass::conformance {
+namespace {
+
+struct Sizes {
+  int key_heads;
+  int value_heads;
+  int key_size;
+  int value_size;
+};
+
+// Tokens that take one numbered state to another.
+struct Advance {
+  int tokens;
+  int source;
+  int destination;
+};
+
+// States over shuffled pages, each after the pages of another layer.
+class States {
+ public:
+  States(Trial& trial, const Sizes& sizes) : trial_(trial) {
+    const std::int64_t channels = 2 * sizes.key_heads * sizes.key_size + sizes.value_heads * sizes.value_size;
+    const auto for_each_head = [&](float mean, float deviation) {
+      return Weight::from_values("heads", sizes.value_heads, 1, {}, trial.normal(sizes.value_heads, mean, deviation));
+    };
+    delta_ = {.key_heads = sizes.key_heads,
+              .key_size = sizes.key_size,
+              .taps = trial.matrix(channels, 4, DType::f32),
+              .log_decay = for_each_head(-2, 2),
+              .step_bias = for_each_head(0, 1),
+              .norm = trial.norm(NormKind::rms, sizes.value_size, DType::f32)};
+    pages_.resize(round_up(kStates * stride(), 2));
+    std::iota(pages_.begin(), pages_.end(), 0);
+    std::ranges::shuffle(pages_, trial.random());
+    CacheLayout layout;
+    layout.lanes = 2;
+    layout.layers = {{.page = {.state_floats = delta_.page_floats()},
+                      .lane = 1,
+                      .pages_per_block = 2,
+                      .first_state_page = kOthersPages}};
+    trial.allocate_cache(layout, std::ssize(pages_) / 2);
+  }
+
+  void check(const std::vector<Advance>& advances) {
+    std::vector<StateRow> rows;
+    int total = 0;
+    for (const auto& [tokens, source, destination] : advances) {
+      rows.push_back({total, tokens, source < 0 ? StateRow::kZeros : source * stride(), destination * stride()});
+      total += tokens;
+    }
+    const Dim tokens = trial_.size(Symbol::tokens, total);
+    const std::int64_t heads = delta_.value_heads();
+    trial_.check({gated_delta(
+        delta_, {trial_.floats({tokens, delta_.taps.rows()}), trial_.floats({tokens, heads * delta_.value_size()}),
+                 trial_.floats({tokens, heads}), trial_.floats({tokens, heads}, DType::f32, 3),
+                 trial_.integers({trial_.size(Symbol::sequences, std::ssize(rows)), kWordsOf<StateRow>}, rows),
+                 trial_.integers({trial_.size(Symbol::pages, std::ssize(pages_))}, pages_)})});
+  }
+
+ private:
+  static constexpr int kStates = 4;
+  static constexpr int kOthersPages = 3;
+
+  int stride() const { return kOthersPages + static_cast<int>(delta_.state_pages()); }
+
+  Trial& trial_;
+  op::GatedDelta delta_;
+  std::vector<std::int32_t> pages_;
+};
+
+void check_gated_delta(Trial& trial, const Sizes& sizes) {
+  States states(trial, sizes);
+  states.check({{70, -1, 0}, {1, -1, 1}, {2, -1, 2}});
+  states.check({{1, 0, 0}, {2, 1, 1}, {5, 2, 2}});
+  states.check({{1, 0, 1}, {19, 0, 3}, {1, -1, 2}});  // a snapshot read twice, and a used state begun again
+  states.check({{1, 0, 0}, {1, 1, 1}, {1, 2, 2}, {1, 3, 3}});
+  states.check({{1, 3, 3}});
+}
+
+}  // namespace
+
+void add_recurrence_checks(Checks& checks) {
+  checks.push_back({"gated_delta/128", [](Trial& trial) { check_gated_delta(trial, {2, 6, 128, 128}); }});
+  checks.push_back({"gated_delta/narrow", [](Trial& trial) { check_gated_delta(trial, {3, 3, 16, 24}); }});
+}
+
+}  // namespace windlass::conformance
