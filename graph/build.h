@@ -55,7 +55,7 @@ Value rms_norm(const Value& x, Weight gain, float epsilon);
 Value layer_norm(const Value& x, Weight gain, Weight shift, float epsilon);
 Value paged_attention(op::PagedAttention attributes, const Value& q, const Value& keys_written,
                       const Value& values_written, const Value& sequences, const Value& pages,
-                      const Value& key_ends = {});
+                      const Value& key_ends = {}, const Value& gate = {});
 // Operands are in the order of op::GatedDelta::Operand.
 Value gated_delta(op::GatedDelta attributes, std::vector<Value> operands);
 Value segment_attention(op::SegmentAttention attributes, const Value& q, const Value& k, const Value& v,
@@ -107,6 +107,7 @@ struct LinearOperands {
   Value residual{};
   Angles angles{};
   Value slots{};
+  Value factor{};
 };
 // One value a section. No sections means one plain section; no types means f32.
 std::vector<Value> fused_linear(op::Linear attributes, const LinearOperands& operands, std::vector<DType> types = {});

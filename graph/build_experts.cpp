@@ -19,8 +19,10 @@ Routing route(op::Route attributes, const Value& logits) {
   node.require(is_floats(logits, 2) && logits.dtype() == DType::f32, "a matrix of f32 logits");
   const std::int64_t experts = logits.type().width();
   node.require(router.top_k > 0 && router.top_k <= experts, "experts enough to choose " + std::to_string(router.top_k));
-  node.require(!router.bias || (router.bias.rows() == experts && router.bias.columns() == 1),
-               "a value of " + router.bias.name() + " for each expert");
+  for (const Weight& each : {router.bias, router.expert_scales}) {
+    node.require(!each || (each.rows() == experts && each.columns() == 1),
+                 "a value of " + each.name() + " for each expert");
+  }
   const Shape chosen{logits.shape().front(), router.top_k};
   const std::vector<Value> values = node.values({{DType::i32, chosen}, {DType::f32, chosen}});
   return {values[0], values[1]};

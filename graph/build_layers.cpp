@@ -59,11 +59,15 @@ void check_sections(const NodeBuilder& node, const op::Linear& linear, const Lin
     }
   }
   if (cached) node.require_type(operands.slots, one_index_a_row(operands.x), "slots");
-  if (operands.residual || linear.gated || linear.activation != Activation::none) {
+  if (operands.residual || operands.factor || linear.gated || linear.activation != Activation::none) {
     node.require(linear.sections.size() == 1 && !rotated && !cached && !linear.sections.front().head_norm,
                  "one plain section");
   }
   node.require_residual(operands.residual, {rows, width});
+  if (const Value& factor = operands.factor) {
+    node.require(is_floats(factor, 2) && factor.dtype() == DType::f32 && broadcasts_to(factor.shape(), {rows, width}),
+                 "an f32 factor that broadcasts to the output");
+  }
 }
 
 }  // namespace
@@ -88,12 +92,14 @@ Value fused_norm(op::Norm attributes, const Value& x, const Value& residual) {
   node.require(is_float(x.dtype()), "floats");
   node.require_width(node.attributes<op::Norm>(), x.type().width());
   node.require_residual(residual, x.shape());
+  node.require(residual || node.attributes<op::Norm>().scale == 1, "a residual with a scale");
   return node.value({DType::f32, x.shape()});
 }
 
 Value paged_attention(op::PagedAttention attributes, const Value& q, const Value& keys_written,
-                      const Value& values_written, const Value& sequences, const Value& pages, const Value& key_ends) {
-  NodeBuilder node(attributes, {q, keys_written, values_written, sequences, pages, key_ends});
+                      const Value& values_written, const Value& sequences, const Value& pages, const Value& key_ends,
+                      const Value& gate) {
+  NodeBuilder node(attributes, {q, keys_written, values_written, sequences, pages, key_ends, gate});
   node.require(is_floats(q, 3) && attributes.kv_heads > 0 && q.type().size(1) % attributes.kv_heads == 0,
                "query heads in equal groups for " + std::to_string(attributes.kv_heads) + " KV heads");
   node.require_type(keys_written, kOrder, "the keys' write");
@@ -102,6 +108,7 @@ Value paged_attention(op::PagedAttention attributes, const Value& q, const Value
   node.require(attributes.window >= 0 && (!attributes.growth || attributes.growth->period > 0), "positive lengths");
   node.require(!attributes.sinks || is_vector(attributes.sinks, q.type().size(1)), "a sink for each head");
   if (key_ends) node.require_type(key_ends, one_index_a_row(q), "key ends");
+  node.require(!gate || (is_float(gate.dtype()) && gate.shape() == flatten(q, 1).shape()), "a gate for each channel");
   return node.value({DType::f32, q.shape()});
 }
 
@@ -142,7 +149,7 @@ std::vector<Value> fused_linear(op::Linear attributes, const LinearOperands& ope
   if (attributes.sections.empty()) attributes.sections = {{attributes.weight.rows() / (attributes.gated ? 2 : 1)}};
   const Value& x = operands.x;
   NodeBuilder node(std::move(attributes),
-                   {x, operands.residual, operands.angles.cos, operands.angles.sin, operands.slots});
+                   {x, operands.residual, operands.angles.cos, operands.angles.sin, operands.slots, operands.factor});
   const auto& linear = node.attributes<op::Linear>();
   node.require(is_floats(x, 2) && x.shape().back() == Dim{linear.weight.columns()},
                "a matrix with the " + std::to_string(linear.weight.columns()) + " columns of " + linear.weight.name());

@@ -195,14 +195,15 @@ struct WriteRows {
 };
 
 // (x, optional residual of x's shape): normalises the last axis, multiplies by `gain`, and adds `shift` and then the
-// residual, where there is one.
+// residual, where there is one. Only a Norm with a residual has a `scale`, which multiplies the sum.
 struct Norm {
   static constexpr std::string_view kName = "Norm";
-  static constexpr auto kFields = field_names("kind", "epsilon", "gain", "shift");
+  static constexpr auto kFields = field_names("kind", "epsilon", "gain", "shift", "scale");
   NormKind kind = NormKind::rms;
   float epsilon = 0;
   Weight gain;
   Weight shift;
+  float scale = 1;
 };
 
 // (i32 positions [axes, n], optional i32 is_long [n]) -> `amplitude` times the cos and the sin, each f32 [n, pairs], of
@@ -243,8 +244,9 @@ struct ScoreGrowth {
 };
 
 // (q [tokens, heads, head size], keys written, values written, i32 sequences [sequences, 4], i32 pages [pages],
-// optional i32 key_ends [tokens]) -> [tokens, heads, head size]. Every key and value is read from the cache. q is
-// rounded to `precision`. Slots past a sequence's end may hold NaN.
+// optional i32 key_ends [tokens], optional gate [tokens, heads * head size]) -> [tokens, heads, head size], times the
+// gate's sigmoid. Every key and value is read from the cache. q is rounded to `precision`. Slots past a sequence's end
+// may hold NaN.
 //
 // A sequence's i-th token sees the keys from i + 1 - `window` on, and before i + 1 or its key end. Key ends never fall
 // within a sequence, and lie from i + 1 to its length. Pages wholly behind the window of a sequence's first row are not
@@ -253,7 +255,7 @@ struct PagedAttention {
   static constexpr std::string_view kName = "PagedAttention";
   static constexpr auto kFields =
       field_names("cache_group", "layer", "kv_heads", "scale", "precision", "window", "sinks", "growth");
-  enum Operand : std::uint8_t { kQ, kKeysWritten, kValuesWritten, kSequences, kPages, kKeyEnds };
+  enum Operand : std::uint8_t { kQ, kKeysWritten, kValuesWritten, kSequences, kPages, kKeyEnds, kGate };
 
   int cache_group = 0;
   int layer = 0;
@@ -323,15 +325,15 @@ struct Section {
 //   4. `activation`; if `gated`, only on the first half of the columns, which then multiplies the second half. With a
 //      `gate_limit`, the first half is capped at it beforehand, and the second is clamped to within it and gains 1;
 //   5. on each head, the section's `head_norm`; then, if it is rotated, `rope`, with f32 tables [n, rotated_width / 2];
-//   6. the residual, if that input is present.
-// Every back end runs 2 and 3 with `scale` and `bias`; it may decline the rest. A Linear with an activation or a
-// residual has one section, with no head norm, and neither rotated nor cached.
+//   6. multiplication by the factor, f32 [n or 1, width or 1], then the residual, where those inputs are present.
+// Every back end runs 2 and 3 with `scale` and `bias`; it may decline the rest. A Linear with an activation, a factor
+// or a residual has one section, with no head norm, and neither rotated nor cached.
 struct Linear {
   static constexpr std::string_view kName = "Linear";
   static constexpr auto kFields = field_names("weight", "precision", "norm", "scale", "bias", "activation", "gated",
                                               "rope", "head_size", "sections", "gate_limit");
-  // Positions among the node's inputs. There are always five; unused ones are absent.
-  enum Operand : std::uint8_t { kX, kResidual, kCos, kSin, kSlots, kOperands };
+  // Positions among the node's inputs. There are always six; unused ones are absent.
+  enum Operand : std::uint8_t { kX, kResidual, kCos, kSin, kSlots, kFactor, kOperands };
 
   Weight weight;
   DType precision = DType::f32;
@@ -348,16 +350,17 @@ struct Linear {
 
 // (f32 logits [n, experts]) -> i32 choices [n, top_k], f32 weights [n, top_k]. The best comes first, and ties go to
 // the lower index. With no `bias` the choice is by the logits themselves, and otherwise by score + bias. A weight is
-// the score, divided by the sum of the chosen scores if `normalise`, times `scale`. Choices are distinct and in range
-// whatever the logits hold, NaN included.
+// the score, divided by the sum of the chosen scores if `normalise`, times `scale` and the expert's own scale.
+// Choices are distinct and in range whatever the logits hold, NaN included.
 struct Route {
   static constexpr std::string_view kName = "Route";
-  static constexpr auto kFields = field_names("top_k", "scoring", "bias", "normalise", "scale");
+  static constexpr auto kFields = field_names("top_k", "scoring", "bias", "normalise", "scale", "expert_scales");
   int top_k = 1;
   Scoring scoring = Scoring::softmax;
   Weight bias{};
   bool normalise = false;
   float scale = 1;
+  Weight expert_scales{};
 };
 
 // (x [n, columns] or [top_k * n, columns], i32 choices [n, top_k]) -> [top_k * n, width]. Row top_k * i + j is

@@ -30,12 +30,16 @@ LinearParts::LinearParts(const Node& node) : op(*product_of(node)) {
     experts = mixture->experts;
     choices = node.inputs[op::ExpertLinear::kChoices];
   } else {
-    operands = {node.inputs[kX], node.inputs[kResidual], {node.inputs[kCos], node.inputs[kSin]}, node.inputs[kSlots]};
+    operands = {node.inputs[kX],
+                node.inputs[kResidual],
+                {node.inputs[kCos], node.inputs[kSin]},
+                node.inputs[kSlots],
+                node.inputs[kFactor]};
   }
 }
 
 bool LinearParts::works_only_on_heads() const {
-  return op.activation == Activation::none && !op.gated && !operands.residual && !operands.slots;
+  return op.activation == Activation::none && !op.gated && !operands.residual && !operands.factor && !operands.slots;
 }
 
 std::vector<Value> LinearParts::build() const {

@@ -44,6 +44,8 @@ op::Linear product_of(const op::ExpertLinear& op, int expert) {
 
 void compute(const op::Route& op, const Call& call) {
   const std::vector<float> bias = op.bias ? op.bias.read_floats() : std::vector<float>{};
+  const std::vector<float> scales =
+      op.expert_scales ? op.expert_scales.read_floats() : std::vector<float>(call.in().width(), 1);
   for (std::int64_t r = 0; r < call.in().rows(); ++r) {
     const std::span<const double> logits = call.in().row(r);
     const std::vector<double> scores = scores_of(op.scoring, logits);
@@ -54,7 +56,7 @@ void compute(const op::Route& op, const Call& call) {
     for (int j = 0; j < op.top_k; ++j) total += scores[order[j]];
     for (int j = 0; j < op.top_k; ++j) {
       call.out(0).row(r)[j] = order[j];
-      call.out(1).row(r)[j] = scores[order[j]] / (op.normalise ? total : 1) * op.scale;
+      call.out(1).row(r)[j] = scores[order[j]] / (op.normalise ? total : 1) * op.scale * scales[order[j]];
     }
   }
 }

@@ -151,6 +151,7 @@ void compute(const op::Norm& op, const Call& call) {
   call.out().data = call.in().data;
   normalise(op, call.out());
   if (call.inputs[1]) add(call.in(1), call.out());
+  for (double& value : call.out().data) value *= op.scale;
 }
 
 void compute(const op::RopeTables& op, const Call& call) {
@@ -214,6 +215,9 @@ void compute(const op::PagedAttention& op, const Call& call) {
       }
     }
   }
+  if (!call.inputs[kGate]) return;
+  std::ranges::transform(call.out().data, call.in(kGate).data, call.out().data.begin(),
+                         [](double seen, double gate) { return seen * activated(Activation::sigmoid, gate); });
 }
 
 void compute(const op::SegmentAttention& op, const Call& call) {
@@ -261,6 +265,12 @@ Tensor product(const op::Linear& op, Tensor x, bool rounds_codes) {
 
 void compute(const op::Linear& op, const Call& call) {
   Tensor products = product(op, call.in(), call.rounds_codes);
+  if (const Tensor* factor = call.inputs[op::Linear::kFactor]) {
+    for (std::int64_t i = 0; i < std::ssize(products.data); ++i) {
+      const std::int64_t row = i / products.width() % factor->rows();
+      products.data[i] *= factor->data[row * factor->width() + i % factor->width()];
+    }
+  }
   std::int64_t first = 0;
   for (int index = 0; index < std::ssize(op.sections); first += op.sections[index++].width) {
     write_section(op, call, index, products, first);

@@ -187,7 +187,7 @@ TEST_F(LinearPasses, ABackEndThatDeclinesEveryFusionGetsPrimitives) {
     const auto* fused = node.as<op::Linear>();
     return node.as<op::Rope>() ||
            (fused && (fused->norm || fused->activation != Activation::none || fused->sections.size() > 1 ||
-                      std::ranges::count(node.inputs, Value{}) < 4));
+                      std::ranges::count(node.inputs, Value{}) < op::Linear::kOperands - 1));
   };
   const OptimisedGraph result = optimised({decoder_layer(DType::f32)});
   EXPECT_EQ(count_of<op::Linear>(result.graph), 7);
