@@ -27,6 +27,9 @@ auto members_of(const Struct& whole) {
   } else if constexpr (kCount == 5) {
     const auto& [a, b, c, d, e] = whole;
     return std::tie(a, b, c, d, e);
+  } else if constexpr (kCount == 6) {
+    const auto& [a, b, c, d, e, f] = whole;
+    return std::tie(a, b, c, d, e, f);
   } else if constexpr (kCount == 7) {
     const auto& [a, b, c, d, e, f, g] = whole;
     return std::tie(a, b, c, d, e, f, g);
