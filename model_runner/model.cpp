@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "model_runner/models/families.h"
+#include "model_runner/pooling/task.h"
 
 namespace windlass {
 namespace {
@@ -113,6 +114,8 @@ class CheckpointModel final : public Model {
              .cache = cache_shape(architecture_.decoder, type),
              .eos_tokens = read_eos_tokens(settings.config, generation, config.vocabulary),
              .sampling = read_sampling_defaults(generation)};
+    info_.pooling = read_pooling(folder, settings.config, options, architecture_, root(type));
+    if (info_.pooling) architecture_.tower.reset();
 
     // Building a graph looks up each of its tensors, so a broken checkpoint fails here.
     text_graph(type);
@@ -130,6 +133,7 @@ class CheckpointModel final : public Model {
   }
 
   Graph text_graph(DType precision) const override {
+    if (info_.pooling) return build_pooling_graph(architecture_, *info_.pooling, root(precision, quantised_bits_));
     const int levels = architecture_.tower ? architecture_.tower->levels : 0;
     return build_text_graph(architecture_.decoder, root(precision, quantised_bits_), levels);
   }

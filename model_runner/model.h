@@ -44,6 +44,8 @@ struct VisionInfo {
   std::int64_t parameters = 0;
 };
 
+struct Pooling;  // model_runner/pooling/pooling.h
+
 struct ModelInfo {
   std::string family;  // config.json's model_type
   int vocabulary = 0;
@@ -55,6 +57,7 @@ struct ModelInfo {
   std::vector<TokenId> eos_tokens;  // of config.json and generation_config.json together
   SamplingDefaults sampling;
   std::optional<VisionInfo> vision;
+  std::shared_ptr<const Pooling> pooling{};  // null if it generates
 };
 
 struct ModelOptions {
@@ -65,6 +68,9 @@ struct ModelOptions {
   std::string quantization{};
   int max_media_tokens = 0;        // if not 0, the Processor refuses media that needs more
   std::string config_overrides{};  // a JSON object to merge into config.json, or empty
+  std::string runner = "auto";     // or generate, or pooling
+  std::string convert = "auto";    // or none, embed or classify
+  std::string pooler_config{};     // a JSON object that overrides how the checkpoint pools, or empty
 };
 
 class Model {

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "model_runner/media.h"
+#include "model_runner/pooling/params.h"
 #include "model_runner/position_ids.h"
 #include "model_runner/sampling_params.h"
 
@@ -42,6 +43,7 @@ struct Chunk {
   std::span<const TokenId> scored{};  // scored[i] is to be scored as the successor of tokens[i]
   int scored_top_logprobs = 0;
   Draw draw{};
+  const PoolingParams* pooling = nullptr;  // in place of a draw, if the chunk ends an input that is pooled
 
   int logit_rows() const { return static_cast<int>(scored.size()) + (draw.params != nullptr ? 1 : 0); }
 };

@@ -30,10 +30,14 @@ Extents extents_of(const PlanBounds& bounds, const ModelInfo& model, int page_si
 Runner::Runner(const Model& model, Backend& backend, const RunnerOptions& options)
     : backend_(backend),
       bounds_(extents_of(options.bounds, model.info(), backend.device().page_size)),
-      inputs_(model.info().position_axes, backend.device().page_size),
-      sampler_(backend, model.info().vocabulary, usable_tokens(model.info(), options), bounds_) {
+      inputs_(model.info().position_axes, backend.device().page_size) {
+  if (!model.info().pooling) {
+    sampler_ =
+        std::make_unique<Sampler>(backend, model.info().vocabulary, usable_tokens(model.info(), options), bounds_);
+  }
   const DType precision = precision_on(backend, model.info());
   text_ = backend.compile(optimise(model.text_graph(precision), backend, options.passes).graph, bounds_);
+  if (model.info().pooling) pooler_ = std::make_unique<Pooler>(*model.info().pooling, *text_);
   if (!model.info().vision) return;
   const Graph tower = optimise(model.vision_graph(precision), backend, options.passes).graph;
   vision_ = backend.compile(tower, bounds_);
@@ -41,11 +45,21 @@ Runner::Runner(const Model& model, Backend& backend, const RunnerOptions& option
 }
 
 void Runner::submit(const Plan& plan) {
-  sampler_.flush();
-  for (const History& history : plan.histories) sampler_.set_history(history);
+  if (pooler_) {
+    pooler_->submit(plan, inputs_, bounds_);
+    return;
+  }
+  sampler_->flush();
+  for (const History& history : plan.histories) sampler_->set_history(history);
   for (const VisionSlice& slice : plan.vision) encode(slice);
   if (!plan.chunks.empty()) text_->enqueue(inputs_.build(plan, bounds_));
-  sampler_.submit(plan);
+  sampler_->submit(plan);
+}
+
+std::span<const SampleResult> Runner::collect() {
+  if (sampler_) return sampler_->collect();
+  pooled_ = pooler_->collect();
+  return {};
 }
 
 Run Runner::vision_run(const VisionBatch& batch) {
@@ -79,12 +93,18 @@ void Runner::encode(const VisionSlice& slice) {
 
 void Runner::restart() {
   backend_.finish();
-  sampler_.abandon();
+  pooler_ ? pooler_->abandon() : sampler_->abandon();
 
   const std::array<std::int32_t, 1> zero{};
   const SequencePositions positions;
   const SamplingParams params;
-  submit({.chunks = {{.count = 1, .tokens = zero, .pages = zero, .positions = &positions, .draw = {&params}}}});
+  const PoolingParams pooling;
+  submit({.chunks = {{.count = 1,
+                      .tokens = zero,
+                      .pages = zero,
+                      .positions = &positions,
+                      .draw = {&params},
+                      .pooling = &pooling}}});
   collect();
 }
 

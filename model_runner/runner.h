@@ -1,14 +1,16 @@
-// Runs plans on a back end: vision slices, the forward program, then sampling.
+// Runs plans on a back end: vision slices, the forward program, then sampling or pooling.
 #pragma once
 
 #include <algorithm>
 #include <memory>
 #include <span>
+#include <utility>
 #include <vector>
 
 #include "graph/compiler.h"
 #include "model_runner/model.h"
 #include "model_runner/plan.h"
+#include "model_runner/pooling/pooler.h"
 #include "model_runner/sampler.h"
 #include "model_runner/step_inputs.h"
 
@@ -35,8 +37,10 @@ class Runner {
   void submit(const Plan& plan);
   // Waits for the oldest step. For each of its chunks come the scored tokens and then the draw, whose token may be
   // kConstraintFailed or kMaskTooLate. Valid until the next call.
-  std::span<const SampleResult> collect() { return sampler_.collect(); }
-  int in_flight() const { return sampler_.in_flight(); }
+  std::span<const SampleResult> collect();
+  // Of a model that pools: the vectors of the step last collected, one for each chunk that asked.
+  std::vector<std::vector<float>> take_pooled() { return std::exchange(pooled_, {}); }
+  int in_flight() const { return pooler_ ? pooler_->in_flight() : sampler_->in_flight(); }
 
   // Drops the steps in flight and runs one token through slot 0 and page 0. Throws if the device cannot.
   void restart();
@@ -53,7 +57,9 @@ class Runner {
   Extents bounds_;
   std::unique_ptr<Program> text_;
   StepInputs inputs_;
-  Sampler sampler_;
+  std::unique_ptr<Sampler> sampler_;  // one of these two
+  std::unique_ptr<Pooler> pooler_;
+  std::vector<std::vector<float>> pooled_;
 
   std::unique_ptr<Program> vision_;
   int vision_stages_ = 0;

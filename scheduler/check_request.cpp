@@ -66,10 +66,29 @@ void check_media(const Request& request, const PlanBounds& bounds) {
   require(end <= std::ssize(request.prompt) && next_row == 0, "the prompt ends inside an image");
 }
 
+void check_pooled_input(const Request& request, const PoolingParams& params, const ModelInfo& model,
+                        const PlanBounds& bounds) {
+  const auto length = std::ssize(request.prompt);
+  require(length <= bounds.context, "the input has " + to_string(length) +
+                                        " tokens, but the maximum context length is " + to_string(bounds.context) +
+                                        " tokens");
+  check_tokens("the input", request.prompt, model.vocabulary);
+  require(std::min(params.first_pooled, params.second_text) >= 0 &&
+              std::max(params.first_pooled, params.second_text) < length,
+          "the input ends before its text begins");
+  require(request.choices == 1 && request.media.empty(), "a request that pools has one choice, and text alone");
+}
+
 }  // namespace
 
 void check_request(const Request& request, const ModelInfo& model, const PlanBounds& bounds) {
   require(!request.prompt.empty(), "the prompt is empty");
+  require(request.pooling.has_value() == (model.pooling != nullptr),
+          model.pooling ? "this model does not generate text" : "this model generates text, and does not pool");
+  if (request.pooling) {
+    check_pooled_input(request, *request.pooling, model, bounds);
+    return;
+  }
   require(std::ssize(request.prompt) < bounds.context, "the prompt has " + to_string(request.prompt.size()) +
                                                            " tokens, but the maximum context length is " +
                                                            to_string(bounds.context) + " tokens, the reply included");

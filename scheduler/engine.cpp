@@ -123,7 +123,7 @@ class Engine::Loop {
     sizes_.tower.stages = runner_.vision_stages();
     sizes_.tower.shares = [this](const VisionBatch& batch) { return runner_.tower_shares(batch); };
     size_pool(sizes_, model_, size, *backend_, options);
-    backend_->allocate_cache(model_.cache, sizes_.pages);
+    if (model_.cache.layers > 0) backend_->allocate_cache(model_.cache, sizes_.pages);
     runner_.restart();
     scheduler_.emplace(sizes_);
     limits_ = {sizes_.bounds.context, sizes_.bounds.sequences, sizes_.bounds.tokens, sizes_.page_size, sizes_.pages};
@@ -197,7 +197,7 @@ class Engine::Loop {
     } catch (const std::exception& error) {
       recover(std::string("a step failed: ") + error.what());
     }
-    if (results) scheduler_->record(*results);
+    if (results) scheduler_->record(*results, runner_.take_pooled());
   }
 
   // Throws if the device cannot go on.

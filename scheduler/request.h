@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "model_runner/media.h"
+#include "model_runner/pooling/params.h"
 #include "model_runner/sampling_params.h"
 
 namespace windlass {
@@ -31,6 +32,7 @@ struct Event {
   int choice = 0;
   std::vector<ScoredToken> tokens{};         // a stop token is included, with FinishReason::stop
   std::vector<ScoredToken> prompt_tokens{};  // if asked for: all but the prompt's first, in choice 0's first event
+  std::vector<float> pooled{};               // the whole answer to a request that pools
   int cached_tokens = 0;                     // prompt tokens that the prefix cache supplied
   std::optional<FinishReason> finish{};
   std::string error{};
@@ -51,6 +53,7 @@ struct Request {
   std::vector<std::shared_ptr<TokenConstraint>> constraints;  // none, or one a choice
   // Called on the engine's threads, one event at a time: it must neither block nor throw.
   std::function<void(Event)> on_event;
+  std::optional<PoolingParams> pooling{};  // if set, it generates nothing, and its one event has a vector
 };
 
 }  // namespace windlass

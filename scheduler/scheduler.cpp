@@ -50,6 +50,7 @@ void Scheduler::add_job(RequestId id, Request request, Party& party) {
   job.positions = SequencePositions(options_.position_axes, job.request.media);
   job.final_length =
       job.prompt_length() + std::min(job.request.max_tokens, options_.bounds.context - job.prompt_length());
+  if (job.request.pooling) job.final_length = job.prompt_length() + 1;  // the vector stands for a last token
   job.unretired = job.request.choices;
   for (int choice = 0; choice < job.request.choices; ++choice) job.choices.push_back({.job = &job, .choice = choice});
 
@@ -95,7 +96,8 @@ void Scheduler::publish_pages(Sequence& sequence) {
   }
 }
 
-void Scheduler::record(std::span<const SampleResult> results) {
+void Scheduler::record(std::span<const SampleResult> results, std::vector<std::vector<float>> pooled) {
+  record_pooled(std::move(pooled));
   for (const Planned& chunk : in_flight_.front()) {
     const int rows = chunk.scored + (chunk.draws ? 1 : 0);
     // What was drawn past a stop or a lost draw is discarded.
@@ -113,10 +115,7 @@ void Scheduler::record(const Planned& chunk, std::span<const SampleResult> resul
   Sequence& sequence = *chunk.sequence;
   Job& job = *sequence.job;
   if (std::ranges::any_of(results, &SampleResult::non_finite)) {
-    for (const Sequence& choice : job.choices) {
-      for (const PageId page : choice.pages) pool_.evict(page);
-    }
-    fail(job, kNonFiniteError);
+    fail_non_finite(job);
     return;
   }
   for (const SampleResult& result : results.first(chunk.scored)) {
@@ -169,6 +168,13 @@ void Scheduler::fail_steps(const std::string& error) {
 void Scheduler::fail(Job& job, const std::string& error, bool blames_request) {
   for (Sequence& sequence : job.choices)
     end(sequence, {.finish = FinishReason::error, .error = error, .blames_request = blames_request});
+}
+
+void Scheduler::fail_non_finite(Job& job) {
+  for (const Sequence& choice : job.choices) {
+    for (const PageId page : choice.pages) pool_.evict(page);
+  }
+  fail(job, kNonFiniteError);
 }
 
 void Scheduler::end(Sequence& sequence, Event last) {

@@ -28,6 +28,7 @@ struct SchedulerOptions {
   std::int64_t pages = 0;
   std::int64_t idle_pages = 0;  // see PagePool
   bool prefix_caching = true;
+  bool chunks_prompts = true;  // if not, the context is within a step's tokens, and there is no prefix caching
   int position_axes = 1;
   TowerCosts tower{};
   double cells_per_token = 1;  // a step may also encode this many image cells for each token of its budget
@@ -56,8 +57,8 @@ class Scheduler {
   std::span<const RequestId> newly_admitted() const { return newly_admitted_; }
   // Whether it left out a sequence for want of a mask, which may have come since.
   bool awaits_masks() const { return awaits_masks_; }
-  // Takes the results of the oldest step in flight.
-  void record(std::span<const SampleResult> results);
+  // Takes the results of the oldest step in flight: its draws, or its vectors.
+  void record(std::span<const SampleResult> results, std::vector<std::vector<float>> pooled = {});
   // The steps in flight are lost: fails the running requests, and forgets all that is cached.
   void fail_steps(const std::string& error);
 
@@ -75,6 +76,7 @@ class Scheduler {
     Sequence* sequence = nullptr;
     int scored = 0;
     bool draws = false;
+    bool pools = false;
   };
   // What the step being planned has left.
   struct Budget {
@@ -110,8 +112,12 @@ class Scheduler {
   void append_token(Sequence& sequence, const SampleResult& result);
   void end(Sequence& sequence, Event last);
   void fail(Job& job, const std::string& error, bool blames_request = false);
+  void fail_non_finite(Job& job);
   void release(Sequence& sequence);
   void retire_ended();
+
+  // In scheduler_pooling.cpp.
+  void record_pooled(std::vector<std::vector<float>> vectors);
 
   StepNumber next_step() const { return recorded_ + std::ssize(in_flight_) + 1; }
 

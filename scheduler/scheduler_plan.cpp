@@ -118,7 +118,7 @@ bool Scheduler::find_room(Sequence& sequence) {
 bool Scheduler::admit(Sequence& sequence, int reserved_tokens) {
   const bool has_room = find_room(sequence);
   const bool is_short = !sequence.scoring && sequence.backlog() <= budget_.tokens - reserved_tokens;
-  if (!has_room || (reserved_tokens > 0 && !is_short)) {
+  if (!has_room || ((reserved_tokens > 0 || !options_.chunks_prompts) && !is_short)) {
     release(sequence);
     return false;
   }
@@ -172,7 +172,10 @@ void Scheduler::advance(Sequence& sequence) {
 
   const Chunk& chunk = plan_.chunks.emplace_back(sequence.chunk(count));
   const bool draws = chunk.draw.params != nullptr;
-  planned_.push_back({.sequence = &sequence, .scored = static_cast<int>(chunk.scored.size()), .draws = draws});
+  planned_.push_back({.sequence = &sequence,
+                      .scored = static_cast<int>(chunk.scored.size()),
+                      .draws = draws,
+                      .pools = chunk.pooling != nullptr});
   planned_tokens_ += count;
   budget_.tokens -= count;
   budget_.logit_rows -= chunk.logit_rows();

@@ -33,7 +33,9 @@ Chunk Sequence::chunk(int count) const {
     result.scored = std::span(tokens).subspan(computed + 1, std::min(count, job->prompt_length() - computed - 1));
     result.scored_top_logprobs = *request.prompt_top_logprobs;
   }
-  if (computed + count == known) {
+  if (computed + count == known && request.pooling) {
+    result.pooling = &*request.pooling;
+  } else if (computed + count == known) {
     result.draw = {.params = &request.sampling, .choice = choice};
     if (known - job->prompt_length() < request.min_tokens) result.draw.banned = request.stop_tokens;
     if (!request.constraints.empty()) result.draw.constraint = request.constraints[choice];

@@ -5,6 +5,8 @@
 #include <cstdio>
 #include <limits>
 
+#include "scheduler/pooling_sizes.h"
+
 namespace windlass {
 namespace {
 
@@ -116,6 +118,7 @@ SchedulerOptions size_steps(const ModelInfo& model, const ModelSize& size, const
   bounds.logit_rows = std::clamp(defaults.logit_rows, bounds.sequences, bounds.tokens);
   bounds.context = choose_context(model, options);
   sizes.paced_tokens = options.max_num_batched_tokens.value_or(defaults.paced_tokens);
+  if (model.pooling) size_pooling_steps(sizes, *model.pooling, backend.device(), options);
   if (model.vision) {
     bounds.embedding_rows = choose_embedding_rows(
         *model.vision, options.embedding_cache_bytes.value_or(defaults.embedding_bytes), bounds.context);
@@ -131,6 +134,10 @@ void size_pool(SchedulerOptions& sizes, const ModelInfo& model, const ModelSize&
   int& context = sizes.bounds.context;
   const std::size_t page_bytes = model.cache.bytes_per_token() * sizes.page_size;
   const std::int64_t context_pages = ceil_div(context, sizes.page_size);
+  if (page_bytes == 0) {  // an encoder's pages are only counted, with the spare one that admission wants
+    sizes.pages = (context_pages + 1) * sizes.bounds.sequences;
+    return;
+  }
   const std::size_t bytes = choose_pool_bytes(backend, options, context_pages * page_bytes);
 
   const std::int64_t useful_pages = context_pages * std::max(sizes.bounds.sequences, kCachedContexts);

@@ -14,6 +14,11 @@ Value add_sublayer(const Value& x, const Module& w, const Norms& norms, const To
   return x + (norms.after ? norms.after(result, w) : result);
 }
 
+// A checkpoint that was saved without a head has no prefix.
+Module trunk(const Module& root) {
+  return root["embed_tokens"].exists() ? root : root.first_of({"model.language_model", "model.text_model", "model"});
+}
+
 }  // namespace
 
 TokenFunction rms_norm_named(const char* name, float epsilon) {
@@ -41,6 +46,7 @@ Decoder uniform_decoder(const DecoderConfig& config, Attention::Equations attent
 
 // The cache has one shape, which every family's layers share.
 CacheShape cache_shape(const Decoder& decoder, DType type) {
+  if (decoder.layers.empty()) return {.type = type};
   const Attention& attention = decoder.layers.front().mixer;
   return {static_cast<int>(decoder.layers.size()), attention.kv_heads, attention.head_size, type};
 }
@@ -49,11 +55,10 @@ Value embedding_state(int level, std::int64_t width, DType precision) {
   return state("embeddings_" + std::to_string(level), {precision, {Symbol::embeddings, width}});
 }
 
-Graph build_text_graph(const Decoder& decoder, const Module& root, int embedding_levels) {
+Value final_states(const Decoder& decoder, const Module& root, int embedding_levels) {
   const DecoderConfig& config = decoder.config;
-  const Module model = root.first_of({"model.language_model", "model.text_model", "model"});
+  const Module model = trunk(root);
   const Weight table = model["embed_tokens"].vocabulary_matrix({config.vocabulary, config.hidden});
-  const Weight head = config.tied ? table : root["lm_head"].vocabulary_matrix({config.vocabulary, config.hidden});
 
   const Value embedding_rows = integers(port::kEmbeddingRows, {Symbol::tokens});
   const auto overlay = [&](const Value& x, int level) {
@@ -73,7 +78,18 @@ Graph build_text_graph(const Decoder& decoder, const Module& root, int embedding
     if (&layer == &decoder.layers.back()) x = gather(x, integers(port::kLogitRows, {Symbol::rows}), 0);
     x = add_sublayer(x, w, layer.feed_forward_norms, layer.feed_forward);
   }
-  const Value logits = linear(decoder.final_norm(x, model), head, root.precision());
+  return decoder.final_norm(x, model);
+}
+
+Weight output_head(const Decoder& decoder, const Module& root) {
+  const DecoderConfig& config = decoder.config;
+  return (config.tied ? trunk(root)["embed_tokens"] : root["lm_head"])
+      .vocabulary_matrix({config.vocabulary, config.hidden});
+}
+
+Graph build_text_graph(const Decoder& decoder, const Module& root, int embedding_levels) {
+  const Value states = final_states(decoder, root, embedding_levels);
+  const Value logits = linear(states, output_head(decoder, root), root.precision());
   return {"text", {{port::kLogits, logits, Output::Kind::state}}};
 }
 

@@ -43,6 +43,11 @@ CacheShape cache_shape(const Decoder& decoder, DType type);
 // Where a tower leaves its embeddings. Level 0 replaces token embeddings; level k is added after the k-th layer.
 Value embedding_state(int level, std::int64_t width, DType precision);
 
+// What the output head reads: [rows, hidden].
+Value final_states(const Decoder& decoder, const Module& root, int embedding_levels);
+// [vocabulary, hidden]
+Weight output_head(const Decoder& decoder, const Module& root);
+
 Graph build_text_graph(const Decoder& decoder, const Module& root, int embedding_levels);
 
 }  // namespace windlass

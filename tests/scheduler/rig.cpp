@@ -93,6 +93,7 @@ void append(Answer& answer, const Event& event) {
       answer.top_logprobs.push_back(other.logprob);
     }
   }
+  answer.pooled = event.pooled;
   answer.finish = event.finish;
   answer.error = event.error;
 }
@@ -124,8 +125,8 @@ float error_against(const Case& expected, const Answer& answer) {
 
 Rig::Rig(const RigOptions& options)
     : fixture_(options.fixture),
-      model_(
-          load_model(fixture_folder(options.fixture), {.dtype = options.dtype, .quantization = options.quantization})) {
+      model_(load_model(fixture_folder(options.fixture),
+                        {.dtype = options.dtype, .quantization = options.quantization, .convert = options.convert})) {
   EngineOptions engine = options.engine;
   if (options.pool_tokens) engine.kv_cache_memory_bytes = *options.pool_tokens * model_->info().cache.bytes_per_token();
   const auto forward = [this](const std::string& program, Run& run) {

@@ -19,6 +19,7 @@ struct Answer {
   std::vector<TokenId> top_tokens;  // of every step, one after another
   std::vector<float> top_logprobs;
   std::vector<float> prompt_logprobs;
+  std::vector<float> pooled;
   std::optional<FinishReason> finish;
   std::string error;
 
@@ -35,6 +36,7 @@ struct RigOptions {
   std::string quantization{};
   std::optional<MemoryInfo> memory{};  // what the device claims
   bool memory_is_the_hosts = false;
+  std::string convert = "auto";
 };
 
 // Sees each run on the engine's thread, before the back end does. `program` is text, vision, sample or history.
