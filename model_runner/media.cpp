@@ -10,6 +10,16 @@ int Media::tokens() const {
   return total;
 }
 
+const MediaSpan* split_by(std::span<const MediaSpan> spans, int tokens) {
+  const auto span = std::ranges::upper_bound(spans, tokens, {}, &MediaSpan::end);
+  return span != spans.end() && span->offset < tokens ? &*span : nullptr;
+}
+
+int past_media(std::span<const MediaSpan> spans, int tokens) {
+  const MediaSpan* span = split_by(spans, tokens);
+  return span == nullptr ? tokens : span->end();
+}
+
 std::vector<MediaSpan> locate_media(std::span<const TokenId> prompt,
                                     std::span<const std::shared_ptr<const Media>> media) {
   const auto is_placeholder = [&](TokenId token) {

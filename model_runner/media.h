@@ -79,7 +79,14 @@ struct MediaSpan {
   MediaGrid grid;
   int first_row = 0;  // among the media's embeddings
   int offset = 0;     // in the prompt
+
+  int end() const { return offset + grid.tokens(); }
 };
+
+// The span that a cut after so many tokens would split, if there is one. `spans` are in order.
+const MediaSpan* split_by(std::span<const MediaSpan> spans, int tokens);
+// The first cut from there on that splits none.
+int past_media(std::span<const MediaSpan> spans, int tokens);
 
 // Finds each grid's placeholders in a tokenized prompt. Throws InvalidInput if they do not match.
 std::vector<MediaSpan> locate_media(std::span<const TokenId> prompt,

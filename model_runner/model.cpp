@@ -111,7 +111,9 @@ class CheckpointModel final : public Model {
              .position_axes = config.position_axes,
              .weight_type = type,
              .quantization = name_quantization(settings.config, options),
-             .cache = cache_shape(architecture_.decoder, type),
+             .cache = plan_cache(architecture_.decoder, type),
+             .long_rope_from = long_rope_from(architecture_.decoder),
+             .two_way_images = has_two_way_images(architecture_.decoder),
              .eos_tokens = read_eos_tokens(settings.config, generation, config.vocabulary),
              .sampling = read_sampling_defaults(generation)};
     info_.pooling = read_pooling(folder, settings.config, options, architecture_, root(type));

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "graph/backend.h"
+#include "model_runner/cache_plan.h"
 #include "model_runner/media.h"
 
 namespace windlass {
@@ -17,11 +18,17 @@ namespace port {
 // Inputs of the text graph, all i32.
 inline constexpr const char* kTokens = "tokens";                 // [tokens]; -1 - slot reads the slot's last token
 inline constexpr const char* kPositions = "positions";           // [ModelInfo::position_axes, tokens]
-inline constexpr const char* kSlots = "cache_slots";             // [tokens]
-inline constexpr const char* kSequences = "sequences";           // [sequences, 4]: SequenceRow
-inline constexpr const char* kPages = "pages";                   // [pages]
+inline constexpr const char* kLongRope = "long_rope";            // [tokens], not 0 past ModelInfo::long_rope_from
+inline constexpr const char* kKeyEnds = "key_ends";              // [tokens]: as op::PagedAttention has them
+inline constexpr const char* kPages = "pages";                   // [pages], of all page tables
 inline constexpr const char* kLogitRows = "logit_rows";          // [rows]: which tokens reach the output head
 inline constexpr const char* kEmbeddingRows = "embedding_rows";  // [tokens], -1 for text; [cells] in the vision graph
+// Each page table has its own of these, named by of_table().
+inline constexpr const char* kSlots = "cache_slots";    // [tokens]
+inline constexpr const char* kSequences = "sequences";  // [sequences, 4]: SequenceRow, or StateRow
+inline std::string of_table(const char* name, int table) {
+  return table == 0 ? name : name + ('_' + std::to_string(table));
+}
 // States.
 inline constexpr const char* kLastTokens = "last_tokens";  // i32 [slots]
 inline constexpr const char* kLogits = "logits";           // f32 [rows, vocabulary]: the text graph's one output
@@ -53,7 +60,9 @@ struct ModelInfo {
   int position_axes = 1;
   DType weight_type = DType::f32;
   std::string quantization;  // q8, q4, awq or gptq; empty for none
-  CacheShape cache;
+  CachePlan cache;
+  int long_rope_from = 0;           // if not 0, a sequence with more tokens takes other RoPE frequencies throughout
+  bool two_way_images = false;      // an image's tokens see each other, so one step must compute them all
   std::vector<TokenId> eos_tokens;  // of config.json and generation_config.json together
   SamplingDefaults sampling;
   std::optional<VisionInfo> vision;

@@ -45,8 +45,8 @@ void add_graph(ModelSize& size, const Graph& graph) {
     } else if (const auto* experts = node->as<op::ExpertLinear>()) {
       hold(experts->product.weight);
       add_experts(size, *experts, node->outputs[0].shape.front());
-    } else if (node->as<op::PagedAttention>() != nullptr) {
-      size.attention_products += 2 * node->outputs[0].size(1) * node->outputs[0].size(2);
+    } else if (const auto* attention = node->as<op::PagedAttention>()) {
+      size.attention_products[attention->window] += 2 * node->outputs[0].size(1) * node->outputs[0].size(2);
     }
   }
 }

@@ -3,6 +3,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <map>
 
 #include "model_runner/model.h"
 
@@ -16,7 +17,8 @@ struct ModelSize {
   std::int64_t token_products = 0;      // multiply-adds of the Linears and the chosen experts, for each token
   std::int64_t logit_row_products = 0;  // the same for each row of logits
   std::int64_t cell_products = 0;       // the same for each embedding that the tower makes
-  std::int64_t attention_products = 0;  // multiply-adds for each pair of a token and a cached one
+  // By window, 0 being none: multiply-adds for each pair of a token and a cached one that it sees.
+  std::map<int, std::int64_t> attention_products;
 };
 
 ModelSize measure(const Model& model);

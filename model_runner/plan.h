@@ -6,14 +6,13 @@
 #include <span>
 #include <vector>
 
+#include "model_runner/cache_plan.h"
 #include "model_runner/media.h"
 #include "model_runner/pooling/params.h"
 #include "model_runner/position_ids.h"
 #include "model_runner/sampling_params.h"
 
 namespace windlass {
-
-using PageId = std::int32_t;
 
 // What no plan exceeds. Programs are compiled at these sizes.
 struct PlanBounds {
@@ -37,13 +36,15 @@ struct Chunk {
   int slot = 0;
   int past = 0;  // tokens of the sequence already cached
   int count = 0;
-  std::span<const TokenId> tokens{};  // empty if the one token is the slot's last, which the host has not seen yet
-  std::span<const PageId> pages{};    // covers past + count tokens
+  std::span<const TokenId> tokens{};    // empty if the one token is the slot's last, which the host has not seen yet
+  std::span<const HeldBlocks> cache{};  // for each group; covers all that these tokens see
   const SequencePositions* positions = nullptr;
   std::span<const TokenId> scored{};  // scored[i] is to be scored as the successor of tokens[i]
   int scored_top_logprobs = 0;
   Draw draw{};
-  const PoolingParams* pooling = nullptr;  // in place of a draw, if the chunk ends an input that is pooled
+  const PoolingParams* pooling = nullptr;       // in place of a draw, if the chunk ends an input that is pooled
+  std::span<const MediaSpan> two_way_images{};  // of the sequence; the chunk ends inside none
+  bool long_rope = false;
 
   int logit_rows() const { return static_cast<int>(scored.size()) + (draw.params != nullptr ? 1 : 0); }
 };

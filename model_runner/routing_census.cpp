@@ -29,7 +29,7 @@ std::vector<double> count_experts_reached(const Model& model, Backend& backend, 
   if (reached.empty()) return reached;
 
   // The device may be nearly full, so scratch is planned for these steps alone.
-  StepInputs inputs(model.info().position_axes, backend.device().page_size);
+  StepInputs inputs(model.info(), backend.device().page_size);
   Extents bounds = extents_of(options.bounds, model.info(), backend.device().page_size);
   bounds[Symbol::tokens] = bounds[Symbol::rows] = 1;
   for (const Plan& plan : plans) {

@@ -17,7 +17,7 @@ Extents extents_of(const PlanBounds& bounds, const ModelInfo& model, int page_si
   Extents extents;
   extents[Symbol::tokens] = bounds.tokens;
   extents[Symbol::sequences] = extents[Symbol::slots] = bounds.sequences;
-  extents[Symbol::pages] = bounds.sequences * ceil_div(bounds.context, page_size);
+  extents[Symbol::pages] = PageTables::most_pages(model.cache.groups, bounds, page_size);
   extents[Symbol::rows] = bounds.logit_rows;
   if (model.vision) {
     extents[Symbol::embeddings] = bounds.embedding_rows;
@@ -30,7 +30,8 @@ Extents extents_of(const PlanBounds& bounds, const ModelInfo& model, int page_si
 Runner::Runner(const Model& model, Backend& backend, const RunnerOptions& options)
     : backend_(backend),
       bounds_(extents_of(options.bounds, model.info(), backend.device().page_size)),
-      inputs_(model.info().position_axes, backend.device().page_size) {
+      inputs_(model.info(), backend.device().page_size),
+      first_blocks_(consecutive_blocks(model.info().cache.groups, 1, 1, backend.device().page_size)) {
   if (!model.info().pooling) {
     sampler_ =
         std::make_unique<Sampler>(backend, model.info().vocabulary, usable_tokens(model.info(), options), bounds_);
@@ -101,7 +102,7 @@ void Runner::restart() {
   const PoolingParams pooling;
   submit({.chunks = {{.count = 1,
                       .tokens = zero,
-                      .pages = zero,
+                      .cache = first_blocks_,
                       .positions = &positions,
                       .draw = {&params},
                       .pooling = &pooling}}});

@@ -42,7 +42,7 @@ class Runner {
   std::vector<std::vector<float>> take_pooled() { return std::exchange(pooled_, {}); }
   int in_flight() const { return pooler_ ? pooler_->in_flight() : sampler_->in_flight(); }
 
-  // Drops the steps in flight and runs one token through slot 0 and page 0. Throws if the device cannot.
+  // Drops the steps in flight and runs one token through slot 0 and the first blocks. Throws if the device cannot.
   void restart();
 
   // Zero for a text-only model.
@@ -57,6 +57,7 @@ class Runner {
   Extents bounds_;
   std::unique_ptr<Program> text_;
   StepInputs inputs_;
+  std::vector<HeldBlocks> first_blocks_;
   std::unique_ptr<Sampler> sampler_;  // one of these two
   std::unique_ptr<Pooler> pooler_;
   std::vector<std::vector<float>> pooled_;

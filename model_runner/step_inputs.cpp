@@ -2,8 +2,6 @@
 
 #include <algorithm>
 
-#include "model_runner/model.h"
-
 namespace windlass {
 
 Run StepInputs::build(const Plan& plan, const Extents& bounds) {
@@ -12,9 +10,9 @@ Run StepInputs::build(const Plan& plan, const Extents& bounds) {
 
   positions_.resize(total);
   tokens_.clear();
-  cache_slots_.clear();
-  sequences_.clear();
-  pages_.clear();
+  long_rope_.clear();
+  key_ends_.clear();
+  tables_.clear();
   logit_rows_.clear();
   for (const Chunk& chunk : plan.chunks) append(chunk);
 
@@ -23,17 +21,17 @@ Run StepInputs::build(const Plan& plan, const Extents& bounds) {
     std::ranges::copy(run.rows, embedding_rows_.begin() + run.first_token);
   }
 
-  named_ = {{{port::kTokens, bytes_of(tokens_)},
-             {port::kPositions, positions_.bytes()},
-             {port::kSlots, bytes_of(cache_slots_)},
-             {port::kSequences, bytes_of(sequences_)},
-             {port::kPages, bytes_of(pages_)},
-             {port::kLogitRows, bytes_of(logit_rows_)},
-             {port::kEmbeddingRows, bytes_of(embedding_rows_)}}};
+  named_.assign({{port::kTokens, bytes_of(tokens_)},
+                 {port::kPositions, positions_.bytes()},
+                 {port::kLongRope, bytes_of(long_rope_)},
+                 {port::kKeyEnds, bytes_of(key_ends_)},
+                 {port::kLogitRows, bytes_of(logit_rows_)},
+                 {port::kEmbeddingRows, bytes_of(embedding_rows_)}});
+  tables_.add_inputs(named_);
   Run run{.extents = bounds, .inputs = named_};
   run.extents[Symbol::tokens] = total;
-  run.extents[Symbol::sequences] = std::ssize(sequences_);
-  run.extents[Symbol::pages] = std::ssize(pages_);
+  run.extents[Symbol::sequences] = std::ssize(plan.chunks);
+  run.extents[Symbol::pages] = tables_.pages();
   run.extents[Symbol::rows] = std::ssize(logit_rows_);
   return run;
 }
@@ -41,16 +39,12 @@ Run StepInputs::build(const Plan& plan, const Extents& bounds) {
 void StepInputs::append(const Chunk& chunk) {
   const int first = static_cast<int>(tokens_.size());
   const int end = chunk.past + chunk.count;
-  sequences_.push_back(
-      {.first_token = first, .tokens = chunk.count, .past = chunk.past, .first_page = static_cast<int>(pages_.size())});
-  pages_.insert(pages_.end(), chunk.pages.begin(), chunk.pages.begin() + ceil_div(end, page_size_));
-
+  tables_.append(chunk, first);
   if (chunk.tokens.empty()) tokens_.push_back(-1 - chunk.slot);
   tokens_.insert(tokens_.end(), chunk.tokens.begin(), chunk.tokens.end());
   chunk.positions->write(chunk.past, chunk.count, positions_, first);
-  for (int token = chunk.past; token < end; ++token) {
-    cache_slots_.push_back(chunk.pages[token / page_size_] * page_size_ + token % page_size_);
-  }
+  long_rope_.resize(tokens_.size(), chunk.long_rope ? 1 : 0);
+  for (int token = chunk.past; token < end; ++token) key_ends_.push_back(past_media(chunk.two_way_images, token + 1));
 
   for (int row = 0; row < std::ssize(chunk.scored); ++row) logit_rows_.push_back(first + row);
   if (chunk.draw.params != nullptr) logit_rows_.push_back(first + chunk.count - 1);

@@ -60,7 +60,7 @@ void check_media(const Request& request, const PlanBounds& bounds) {
                                                  " tokens, but this model takes at most " +
                                                  to_string(bounds.embedding_rows));
     require(span.offset >= end && span.first_row == next_row, "the prompt's images are out of order");
-    end = span.offset + span.grid.tokens();
+    end = span.end();
     next_row = (next_row + span.grid.tokens()) % tokens;
   }
   require(end <= std::ssize(request.prompt) && next_row == 0, "the prompt ends inside an image");

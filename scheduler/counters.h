@@ -8,7 +8,7 @@ namespace windlass {
 struct EngineCounters {
   std::int64_t running = 0;
   std::int64_t waiting = 0;
-  std::int64_t pages_in_use = 0;  // held by a request, not merely cached
+  std::int64_t blocks_in_use = 0;  // held by a request, not merely cached
   std::int64_t steps = 0;
   std::int64_t preemptions = 0;
   std::int64_t prompt_tokens = 0;

@@ -10,7 +10,7 @@
 #include <vector>
 
 #include "model_runner/plan.h"
-#include "scheduler/page_pool.h"
+#include "scheduler/block_pool.h"
 
 namespace windlass {
 

@@ -123,10 +123,10 @@ class Engine::Loop {
     sizes_.tower.stages = runner_.vision_stages();
     sizes_.tower.shares = [this](const VisionBatch& batch) { return runner_.tower_shares(batch); };
     size_pool(sizes_, model_, size, *backend_, options);
-    if (model_.cache.layers > 0) backend_->allocate_cache(model_.cache, sizes_.pages);
+    if (sizes_.cache.blocks > 0) backend_->allocate_cache(model_.cache.layout, sizes_.cache.blocks);
     runner_.restart();
     scheduler_.emplace(sizes_);
-    limits_ = {sizes_.bounds.context, sizes_.bounds.sequences, sizes_.bounds.tokens, sizes_.page_size, sizes_.pages};
+    limits_ = limits_of(sizes_);
     thread_ = std::thread([this] { run(); });
     watchdog_ = std::thread([this] { watch(); });
   }
@@ -145,7 +145,7 @@ class Engine::Loop {
         const std::scoped_lock lock(mutex_);
         trouble_ = reason;
         stopping_ = true;
-        counters_.running = counters_.waiting = counters_.pages_in_use = taken_requests_ = 0;
+        counters_.running = counters_.waiting = counters_.blocks_in_use = taken_requests_ = 0;
       }
       warn(reason);
       end_all(FinishReason::error, reason);

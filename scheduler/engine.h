@@ -38,7 +38,8 @@ struct EngineLimits {
   int max_num_seqs = 0;
   int max_num_batched_tokens = 0;
   int page_size = 0;
-  std::int64_t pages = 0;
+  std::int64_t blocks = 0;
+  std::int64_t cache_tokens = 0;  // what the blocks hold, in sequences as long as the context
 };
 
 // The queue is full, or the engine has stopped.

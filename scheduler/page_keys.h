@@ -19,7 +19,12 @@ class PageKeys {
   // the same sequence, which may have grown.
   Digest key(int page, std::span<const TokenId> tokens, std::span<const MediaSpan> media);
 
+  // The sequence takes the long RoPE frequencies, which change all its keys and values.
+  void use_long_rope();
+  bool has_long_rope() const { return has_long_rope_; }
+
  private:
+  bool has_long_rope_ = false;
   int page_size_ = 0;
   std::vector<Digest> chain_;  // the salt's digest, then the keys computed so far
 };

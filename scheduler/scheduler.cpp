@@ -27,7 +27,7 @@ ScoredToken scored_token(const SampleResult& result, std::optional<int> top_logp
 
 Scheduler::Scheduler(const SchedulerOptions& options)
     : options_(options),
-      pool_(options.pages, options.idle_pages),
+      cache_(options.cache, options.bounds.tokens),
       embeddings_(options.bounds.embedding_rows, options.tower),
       free_slots_(options.bounds.sequences) {
   std::iota(free_slots_.rbegin(), free_slots_.rend(), 0);
@@ -51,13 +51,16 @@ void Scheduler::add_job(RequestId id, Request request, Party& party) {
   job.final_length =
       job.prompt_length() + std::min(job.request.max_tokens, options_.bounds.context - job.prompt_length());
   if (job.request.pooling) job.final_length = job.prompt_length() + 1;  // the vector stands for a last token
+  job.long_rope_from = options_.long_rope_from;
+  if (options_.two_way_tokens > 0) job.two_way_images = job.request.media;
   job.unretired = job.request.choices;
   for (int choice = 0; choice < job.request.choices; ++choice) job.choices.push_back({.job = &job, .choice = choice});
 
   // With prefix caching off, choices still share the prompt's pages, under a salt that no other request has.
   job.shares_pages = options_.prefix_caching || job.request.choices > 1;
   Sequence& first = job.choices.front();
-  first.start(PageKeys(options_.prefix_caching ? job.request.cache_salt : std::to_string(id), options_.page_size));
+  first.start(
+      PageKeys(options_.prefix_caching ? job.request.cache_salt : std::to_string(id), options_.cache.page_size));
   first.scoring = job.request.prompt_top_logprobs.has_value();
   party.waiting.push_back(&first);
 }
@@ -85,14 +88,6 @@ void Scheduler::fork(const Sequence& first) {
     if (sequence->state != Sequence::State::unforked) continue;
     sequence->start(first.keys);
     waiting.insert(first.job->admitted ? waiting.begin() : std::ranges::find(waiting, &first) + 1, &*sequence);
-  }
-}
-
-void Scheduler::publish_pages(Sequence& sequence) {
-  if (!sequence.job->shares_pages) return;
-  const int full = std::min(sequence.computed, static_cast<int>(sequence.tokens.size())) / options_.page_size;
-  for (int& index = sequence.published; index < full; ++index) {
-    pool_.publish(sequence.pages[index], sequence.keys.key(index, sequence.tokens, sequence.job->request.media));
   }
 }
 
@@ -136,7 +131,7 @@ void Scheduler::append_token(Sequence& sequence, const SampleResult& result) {
   const Request& request = job.request;
   sequence.tokens.push_back(result.token);
   sequence.scoring = false;
-  publish_pages(sequence);
+  cache_.publish(sequence);
   ++counters_.generated_tokens;
 
   Event event{.choice = sequence.choice,
@@ -161,7 +156,7 @@ void Scheduler::fail_steps(const std::string& error) {
   recorded_ += std::ssize(in_flight_);
   in_flight_.clear();
   retire_ended();
-  pool_.evict_all();
+  cache_.forget_all();
   embeddings_.invalidate();
 }
 
@@ -171,9 +166,7 @@ void Scheduler::fail(Job& job, const std::string& error, bool blames_request) {
 }
 
 void Scheduler::fail_non_finite(Job& job) {
-  for (const Sequence& choice : job.choices) {
-    for (const PageId page : choice.pages) pool_.evict(page);
-  }
+  for (Sequence& choice : job.choices) cache_.forget(choice);
   fail(job, kNonFiniteError);
 }
 
@@ -187,11 +180,9 @@ void Scheduler::end(Sequence& sequence, Event last) {
 }
 
 void Scheduler::release(Sequence& sequence) {
-  pool_.release(sequence.pages);
-  sequence.pages.clear();
+  cache_.release(sequence);
   if (sequence.slot >= 0) free_slots_.push_back(std::exchange(sequence.slot, -1));
   if (sequence.embeddings != nullptr) embeddings_.release(*std::exchange(sequence.embeddings, nullptr));
-  sequence.computed = 0;
   sequence.next_span = 0;
 }
 
@@ -216,7 +207,7 @@ EngineCounters Scheduler::counters() const {
   EngineCounters counters = counters_;
   counters.running = std::ranges::count(running_, Sequence::State::running, &Sequence::state);
   counters.waiting = parties_.waiting();
-  counters.pages_in_use = pool_.held();
+  counters.blocks_in_use = cache_.held();
   counters.media_encoded = embeddings_.encoded();
   return counters;
 }

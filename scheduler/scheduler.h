@@ -14,9 +14,9 @@
 #include <vector>
 
 #include "model_runner/plan.h"
+#include "scheduler/cache_manager.h"
 #include "scheduler/counters.h"
 #include "scheduler/embedding_cache.h"
-#include "scheduler/page_pool.h"
 #include "scheduler/parties.h"
 
 namespace windlass {
@@ -24,12 +24,13 @@ namespace windlass {
 struct SchedulerOptions {
   PlanBounds bounds;     // with no more sequences than tokens or logit rows, and a context that the pool holds
   int paced_tokens = 0;  // the smaller budget of a step that streams are waiting on
-  int page_size = 16;
-  std::int64_t pages = 0;
-  std::int64_t idle_pages = 0;  // see PagePool
+  // If images are never split, the largest. A step may exceed its budget by one, for which the bounds have room.
+  int two_way_tokens = 0;
+  CacheOptions cache{};
   bool prefix_caching = true;
   bool chunks_prompts = true;  // if not, the context is within a step's tokens, and there is no prefix caching
   int position_axes = 1;
+  int long_rope_from = 0;  // as in ModelInfo
   TowerCosts tower{};
   double cells_per_token = 1;  // a step may also encode this many image cells for each token of its budget
 };
@@ -85,28 +86,27 @@ class Scheduler {
     double cells = 0;
     bool may_acquire_embeddings = true;  // false once an older sequence found no room, so that none overtakes it
 
-    bool spent() const { return tokens == 0 || logit_rows == 0; }
+    bool spent() const { return tokens <= 0 || logit_rows <= 0; }
   };
 
   // Planning, in scheduler_plan.cpp.
-  std::int64_t missing_pages(const Sequence& sequence) const;
-  std::int64_t missing_pages() const;
+  std::int64_t missing_blocks() const;
+  void reserve_blocks();
   Sequence& first_to_yield() const;
   bool owes_room();
   void preempt(Sequence& victim);
-  void restart_lost_draws();
+  void restart_invalid();
   void open_budget();
-  bool find_room(Sequence& sequence);
+  std::optional<CacheManager::Match> find_room(Sequence& sequence);
   bool admit(Sequence& sequence, int reserved_tokens);
-  void share_prefix(Sequence& sequence);
   void count_admission(Job& job, int cached_tokens);
   void advance(Sequence& sequence);
+  int fit_chunk(const Sequence& sequence, int count) const;
   int place_embeddings(Sequence& sequence, int count);
   bool embeddings_ready(Sequence& sequence, const MediaSpan& span);
 
   // The rest of a sequence's life, in scheduler.cpp.
   void add_job(RequestId id, Request request, Party& party);
-  void publish_pages(Sequence& sequence);
   void fork(const Sequence& first);
   void record(const Planned& chunk, std::span<const SampleResult> results);
   void append_token(Sequence& sequence, const SampleResult& result);
@@ -122,7 +122,7 @@ class Scheduler {
   StepNumber next_step() const { return recorded_ + std::ssize(in_flight_) + 1; }
 
   SchedulerOptions options_;
-  PagePool pool_;
+  CacheManager cache_;
   EmbeddingCache embeddings_;
   std::vector<int> free_slots_;
 

@@ -6,19 +6,18 @@
 
 namespace windlass {
 
-// Streams come first, then prompts as the parties take turns. The youngest yield pages, so the oldest always advances.
+// Streams come first, then prompts as the parties take turns. The youngest yield blocks, so the oldest always advances.
 const Plan& Scheduler::plan() {
   plan_.clear();
   newly_admitted_.clear();
   awaits_masks_ = false;
-  restart_lost_draws();
-  const bool crowded = missing_pages() > pool_.available();
-  // Steps in flight may free pages, and a sequence can be preempted only when none names it.
+  restart_invalid();
+  for (Sequence* sequence : running_) cache_.trim(*sequence);
+  const bool crowded = missing_blocks() > cache_.available();
+  // Steps in flight may free blocks, and a sequence can be preempted only when none names it.
   if (!in_flight_.empty() && (crowded || owes_room())) return plan_;
-  for (; missing_pages() > pool_.available(); ++counters_.preemptions) preempt(first_to_yield());
-  for (Sequence* sequence : running_) {
-    while (missing_pages(*sequence) > 0) sequence->pages.push_back(pool_.allocate());
-  }
+  for (; missing_blocks() > cache_.available(); ++counters_.preemptions) preempt(first_to_yield());
+  reserve_blocks();
   for (; in_flight_.empty() && !crowded && owes_room(); ++counters_.preemptions) preempt(first_to_yield());
 
   open_budget();
@@ -44,14 +43,23 @@ const Plan& Scheduler::plan() {
   return plan_;
 }
 
-std::int64_t Scheduler::missing_pages(const Sequence& sequence) const {
-  return sequence.backlog() > 0 ? ceil_div(sequence.known, options_.page_size) - std::ssize(sequence.pages) : 0;
+// For each running sequence to advance at all.
+std::int64_t Scheduler::missing_blocks() const {
+  std::int64_t blocks = 0;
+  for (const Sequence* sequence : running_) {
+    if (sequence->backlog() > 0) blocks += cache_.missing(*sequence, sequence->least_end());
+  }
+  return blocks;
 }
 
-std::int64_t Scheduler::missing_pages() const {
-  std::int64_t pages = 0;
-  for (const Sequence* sequence : running_) pages += missing_pages(*sequence);
-  return pages;
+// Snapshots take only what is left, and so preempt nobody.
+void Scheduler::reserve_blocks() {
+  for (Sequence* sequence : running_) {
+    if (sequence->backlog() > 0) cache_.reserve(*sequence, sequence->least_end());
+  }
+  for (Sequence* sequence : running_) {
+    if (sequence->backlog() > 0) cache_.snapshot(*sequence);
+  }
 }
 
 // The youngest of a paused party, or else of the party with the most running.
@@ -62,15 +70,13 @@ Sequence& Scheduler::first_to_yield() const {
   return **std::ranges::max_element(running_.rbegin(), running_.rend(), {}, claim);
 }
 
-// Whether the next to run lacks a slot or pages that another party holds beyond its share.
+// Whether the next to run lacks a slot or blocks that another party holds beyond its share.
 bool Scheduler::owes_room() {
   Sequence* next = parties_.next();
   if (next == nullptr || running_.empty()) return false;
   const Party& holder = *first_to_yield().job->party;
   if (!holder.paused && holder.running < next->job->party->running + 2) return false;
-  const bool has_room = find_room(*next);
-  release(*next);
-  return !has_room;
+  return !find_room(*next);
 }
 
 void Scheduler::preempt(Sequence& victim) {
@@ -81,11 +87,11 @@ void Scheduler::preempt(Sequence& victim) {
   parties_.requeue(victim);
 }
 
-// Its slot has seen a token that it must not keep, so it resumes as after a preemption.
-void Scheduler::restart_lost_draws() {
+// A sequence resumes as after a preemption if its slot has seen a token that it must not keep, or its RoPE changes.
+void Scheduler::restart_invalid() {
   for (auto index = std::ssize(running_) - 1; index >= 0; --index) {
     Sequence& sequence = *running_[index];
-    if (!sequence.lost_draw || sequence.last_step > recorded_) continue;
+    if (!(sequence.lost_draw || sequence.has_outgrown_rope()) || sequence.last_step > recorded_) continue;
     sequence.lost_draw = false;
     sequence.known = static_cast<int>(sequence.tokens.size());
     preempt(sequence);
@@ -97,32 +103,32 @@ void Scheduler::open_budget() {
     return sequence->backlog() > 0 && sequence->known > sequence->job->prompt_length();
   }));
   // However many streams there are, prompts get half of the step.
-  const int paced = std::min(std::max(options_.paced_tokens, 2 * streams), options_.bounds.tokens);
-  const int tokens = streams > 0 ? paced : options_.bounds.tokens;
-  budget_ = {.tokens = tokens, .logit_rows = options_.bounds.logit_rows, .cells = tokens * options_.cells_per_token};
+  const int most = options_.bounds.tokens - options_.two_way_tokens;
+  const int tokens = streams > 0 ? std::min(std::max(options_.paced_tokens, 2 * streams), most) : most;
+  budget_ = {.tokens = tokens,
+             .logit_rows = options_.bounds.logit_rows - options_.two_way_tokens,
+             .cells = tokens * options_.cells_per_token};
   planned_tokens_ = 0;
 }
 
-// Takes the sequence's cached prefix, which the caller must release unless it admits it.
-bool Scheduler::find_room(Sequence& sequence) {
-  if (free_slots_.empty()) return false;
-  share_prefix(sequence);
-  sequence.published = static_cast<int>(sequence.pages.size());
-  sequence.computed = sequence.published * options_.page_size;
+// The prefix that it would start from, if it can run.
+std::optional<CacheManager::Match> Scheduler::find_room(Sequence& sequence) {
+  if (free_slots_.empty()) return {};
+  if (sequence.has_outgrown_rope()) sequence.keys.use_long_rope();
+  const CacheManager::Match match = cache_.match(sequence);
   // One spare page for each running sequence keeps a newcomer from being preempted at once.
-  return missing_pages(sequence) + std::ssize(running_) <= pool_.available();
+  if (match.blocks + std::ssize(running_) * cache_.blocks_per_page() > cache_.available()) return {};
+  return match;
 }
 
-// Gives the sequence pages for all its known tokens at once, so that only decoding can run out of them. If tokens are
-// reserved, it is admitted only if this step can compute all of it without them.
+// If tokens are reserved, the sequence is admitted only if this step can compute all of it without them.
 bool Scheduler::admit(Sequence& sequence, int reserved_tokens) {
-  const bool has_room = find_room(sequence);
-  const bool is_short = !sequence.scoring && sequence.backlog() <= budget_.tokens - reserved_tokens;
-  if (!has_room || ((reserved_tokens > 0 || !options_.chunks_prompts) && !is_short)) {
-    release(sequence);
-    return false;
-  }
-  while (missing_pages(sequence) > 0) sequence.pages.push_back(pool_.allocate());
+  const std::optional<CacheManager::Match> match = find_room(sequence);
+  if (!match) return false;
+  const bool is_short = !sequence.scoring && sequence.known - match->tokens <= budget_.tokens - reserved_tokens;
+  if ((reserved_tokens > 0 || !options_.chunks_prompts) && !is_short) return false;
+  cache_.take(sequence, *match);
+  cache_.reserve(sequence, sequence.least_end());
   sequence.slot = free_slots_.back();
   free_slots_.pop_back();
   sequence.state = Sequence::State::running;
@@ -139,16 +145,6 @@ bool Scheduler::admit(Sequence& sequence, int reserved_tokens) {
   return true;
 }
 
-// The last token is always computed, since its logits are wanted.
-void Scheduler::share_prefix(Sequence& sequence) {
-  if (!sequence.job->shares_pages || sequence.scoring) return;
-  for (int index = 0; index < (sequence.known - 1) / options_.page_size; ++index) {
-    const auto page = pool_.share(sequence.keys.key(index, sequence.tokens, sequence.job->request.media));
-    if (!page) break;
-    sequence.pages.push_back(*page);
-  }
-}
-
 void Scheduler::count_admission(Job& job, int cached_tokens) {
   job.admitted = true;
   job.cached_tokens = cached_tokens;
@@ -159,7 +155,7 @@ void Scheduler::count_admission(Job& job, int cached_tokens) {
   counters_.prefix_hit_tokens += cached_tokens;
 }
 
-// By as many tokens as the budget, its grammar and the vision tower allow.
+// By as many tokens as the budget, its grammar, the cache and the vision tower allow.
 void Scheduler::advance(Sequence& sequence) {
   if (budget_.spent()) return;
   const bool awaits_mask = sequence.awaits_mask();
@@ -167,8 +163,9 @@ void Scheduler::advance(Sequence& sequence) {
   int count = std::min(sequence.backlog() - (awaits_mask ? 1 : 0), budget_.tokens);
   if (count <= 0) return;
   if (sequence.scoring) count = std::min(count, budget_.logit_rows);
-  count = place_embeddings(sequence, count);
+  count = place_embeddings(sequence, fit_chunk(sequence, count));
   if (count == 0) return;
+  cache_.reserve(sequence, sequence.computed + count);
 
   const Chunk& chunk = plan_.chunks.emplace_back(sequence.chunk(count));
   const bool draws = chunk.draw.params != nullptr;
@@ -183,8 +180,18 @@ void Scheduler::advance(Sequence& sequence) {
   sequence.last_step = next_step();
   sequence.computed += count;
   // A step writes its keys and values before it attends, so even its own later chunks can share these pages.
-  publish_pages(sequence);
+  cache_.publish(sequence);
   if (draws && sequence.known++ == sequence.job->prompt_length()) fork(sequence);
+}
+
+// A chunk takes all of an image whose tokens see each other, or none. It stops short of a mask that it awaits.
+int Scheduler::fit_chunk(const Sequence& sequence, int count) const {
+  const std::span<const MediaSpan> images = sequence.job->two_way_images;
+  const int whole = past_media(images, sequence.computed + count);
+  const bool may_draw = whole < sequence.known || sequence.computed + count == whole || !sequence.awaits_mask();
+  const int end = cache_.reach(sequence, may_draw ? whole : whole - 1);
+  const MediaSpan* split = split_by(images, end);
+  return std::max(0, (split == nullptr ? end : split->offset) - sequence.computed);
 }
 
 // Points the media tokens among the next `count` at their embeddings, and returns how many tokens precede the first
@@ -195,7 +202,7 @@ int Scheduler::place_embeddings(Sequence& sequence, int count) {
   const int end = begin + count;
   for (; sequence.next_span < spans.size() && spans[sequence.next_span].offset < end; ++sequence.next_span) {
     const MediaSpan& span = spans[sequence.next_span];
-    const int span_end = span.offset + span.grid.tokens();
+    const int span_end = span.end();
     if (span_end <= begin) continue;  // the prefix cache supplied it
     const int first = std::max(begin, span.offset);
     if (!embeddings_ready(sequence, span)) return first - begin;

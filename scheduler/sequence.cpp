@@ -8,9 +8,15 @@ namespace windlass {
 
 // The final token is never fed back. A pause waits for the end of an image, whose rows others may need.
 int Sequence::backlog() const {
-  const bool is_held = lost_draw || (job->party->paused && embeddings == nullptr);
+  const bool is_held = lost_draw || has_outgrown_rope() || (job->party->paused && embeddings == nullptr);
   return state != State::ended && !is_held && known < job->final_length ? known - computed : 0;
 }
+
+bool Sequence::has_outgrown_rope() const {
+  return job->long_rope_from > 0 && known > job->long_rope_from && !keys.has_long_rope();
+}
+
+int Sequence::least_end() const { return past_media(job->two_way_images, computed + 1); }
 
 bool Sequence::awaits_mask() const {
   if (job->request.constraints.empty()) return false;
@@ -27,7 +33,13 @@ void Sequence::start(const PageKeys& prompt_keys) {
 
 Chunk Sequence::chunk(int count) const {
   const Request& request = job->request;
-  Chunk result{.slot = slot, .past = computed, .count = count, .pages = pages, .positions = &job->positions};
+  Chunk result{.slot = slot,
+               .past = computed,
+               .count = count,
+               .cache = cache,
+               .positions = &job->positions,
+               .two_way_images = job->two_way_images,
+               .long_rope = keys.has_long_rope()};
   if (computed < std::ssize(tokens)) result.tokens = std::span(tokens).subspan(computed, count);
   if (scoring && computed + 1 < job->prompt_length()) {
     result.scored = std::span(tokens).subspan(computed + 1, std::min(count, job->prompt_length() - computed - 1));

@@ -33,9 +33,11 @@ struct Sequence {
   StepNumber last_step = 0;       // the last to name it
 
   int slot = -1;
-  std::vector<PageId> pages{};
+  std::vector<HeldBlocks> cache{};  // for each group
   PageKeys keys{};
-  int published = 0;  // pages offered to the prefix cache
+  int published = 0;                 // pages offered to the prefix cache
+  std::vector<int> resume_points{};  // token counts, ascending, whose windows and states are worth keeping
+  int snapshot_tokens = 0;           // what its latest snapshot has seen
 
   std::size_t next_span = 0;                    // the first media span that is not wholly computed
   EmbeddingCache::Entry* embeddings = nullptr;  // that span's, once acquired
@@ -47,6 +49,10 @@ struct Sequence {
 
   // Tokens to compute before the next draw. None while it is paused.
   int backlog() const;
+  // Its tokens are now too many for the RoPE that it was computed with.
+  bool has_outgrown_rope() const;
+  // The soonest that its next chunk can end.
+  int least_end() const;
   // Its masks are slow, and the next draw's is not there yet.
   bool awaits_mask() const;
   // Takes the prompt, and the keys of its pages that `prompt_keys` has computed.
@@ -61,6 +67,8 @@ struct Job {
   Request request;
   SequencePositions positions;
   int final_length = 0;  // a sequence ends when it has this many tokens
+  int long_rope_from = 0;
+  std::span<const MediaSpan> two_way_images;  // which no step may split
   bool shares_pages = false;
   bool admitted = false;
   int cached_tokens = 0;

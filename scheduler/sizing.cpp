@@ -88,6 +88,14 @@ std::size_t choose_pool_bytes(const Backend& backend, const EngineOptions& optio
                     static_cast<std::size_t>(static_cast<double>(memory.total) * options.gpu_memory_utilization));
 }
 
+// A cache slot is an i32, and a lane one buffer.
+std::int64_t addressable_blocks(const CachePlan& cache, const Backend& backend) {
+  const int pages = std::ranges::max(cache.groups, {}, &CacheGroup::pages_per_block).pages_per_block;
+  const std::size_t slots = std::numeric_limits<std::int32_t>::max() / backend.device().page_size / pages;
+  return static_cast<std::int64_t>(
+      std::min(slots, backend.memory().largest_lane / (cache.block_bytes / cache.layout.lanes)));
+}
+
 }  // namespace
 
 std::string format_bytes(std::size_t bytes) {
@@ -107,9 +115,10 @@ SchedulerOptions size_steps(const ModelInfo& model, const ModelSize& size, const
                              backend.device().name + " has " + format_bytes(backend.memory().total));
   }
   const Defaults& defaults = defaults_for(backend);
-  SchedulerOptions sizes{.page_size = backend.device().page_size,
+  SchedulerOptions sizes{.cache = {.groups = model.cache.groups, .page_size = backend.device().page_size},
                          .prefix_caching = options.enable_prefix_caching,
-                         .position_axes = model.position_axes};
+                         .position_axes = model.position_axes,
+                         .long_rope_from = model.long_rope_from};
   PlanBounds& bounds = sizes.bounds;
   const int sequences = at_least(1, "--max-num-seqs", options.max_num_seqs.value_or(defaults.sequences));
   bounds.tokens = at_least(1, "--max-num-batched-tokens",
@@ -125,35 +134,40 @@ SchedulerOptions size_steps(const ModelInfo& model, const ModelSize& size, const
     sizes.tower.work_per_cell = static_cast<double>(size.cell_products);
     // A step's share of the tower costs about what its tokens do.
     sizes.cells_per_token = static_cast<double>(size.token_products) / static_cast<double>(size.cell_products);
+    if (model.two_way_images) sizes.two_way_tokens = std::min(model.vision->max_media_tokens, bounds.context);
+    bounds.tokens += sizes.two_way_tokens;
+    bounds.logit_rows += sizes.two_way_tokens;
   }
   return sizes;
 }
 
 void size_pool(SchedulerOptions& sizes, const ModelInfo& model, const ModelSize& size, const Backend& backend,
                const EngineOptions& options) {
+  if (model.cache.groups.empty()) return;
   int& context = sizes.bounds.context;
-  const std::size_t page_bytes = model.cache.bytes_per_token() * sizes.page_size;
-  const std::int64_t context_pages = ceil_div(context, sizes.page_size);
-  if (page_bytes == 0) {  // an encoder's pages are only counted, with the spare one that admission wants
-    sizes.pages = (context_pages + 1) * sizes.bounds.sequences;
-    return;
-  }
-  const std::size_t bytes = choose_pool_bytes(backend, options, context_pages * page_bytes);
+  CacheOptions& cache = sizes.cache;
+  const auto least_blocks = [&](int tokens) { return cache.least_blocks(tokens, sizes.bounds.tokens); };
+  const std::size_t block_bytes = model.cache.block_bytes;
+  const std::size_t context_bytes = least_blocks(context) * block_bytes;
+  const std::size_t bytes = choose_pool_bytes(backend, options, context_bytes);
 
-  const std::int64_t useful_pages = context_pages * std::max(sizes.bounds.sequences, kCachedContexts);
-  sizes.pages = std::min({static_cast<std::int64_t>(bytes / page_bytes),
-                          options.kv_cache_memory_bytes ? std::numeric_limits<std::int64_t>::max() : useful_pages,
-                          std::int64_t{std::numeric_limits<std::int32_t>::max() / sizes.page_size}});
-  sizes.idle_pages = sizes.pages;
+  // Pages behind a window are useful too, as a prefix cache.
+  const std::int64_t useful_blocks =
+      cache.least_blocks(context, context) * std::max(sizes.bounds.sequences, kCachedContexts);
+  cache.blocks = std::min({static_cast<std::int64_t>(bytes / block_bytes),
+                           options.kv_cache_memory_bytes ? std::numeric_limits<std::int64_t>::max() : useful_blocks,
+                           addressable_blocks(model.cache, backend)});
+  cache.idle_blocks = cache.blocks;
   if (backend.device().uses_host_memory && !options.kv_cache_memory_bytes) {
-    sizes.idle_pages = static_cast<std::int64_t>(std::max(kHostIdleCache, size.weight_bytes / 2) / page_bytes);
+    cache.idle_blocks = static_cast<std::int64_t>(std::max(kHostIdleCache, size.weight_bytes / 2) / block_bytes);
   }
-  if (sizes.pages >= context_pages) return;
+  if (cache.blocks >= least_blocks(context)) return;
 
-  const auto held = static_cast<int>(sizes.pages * sizes.page_size);
-  const std::string shortfall = "a context of " + to_string(context) + " tokens needs " +
-                                format_bytes(context_pages * page_bytes) + " of KV cache, but the cache has " +
-                                format_bytes(bytes) + ", for " + to_string(held) + " tokens";
+  int held = 0;
+  while (least_blocks(held + cache.page_size) <= cache.blocks) held += cache.page_size;
+  const std::string shortfall = "a context of " + to_string(context) + " tokens needs " + format_bytes(context_bytes) +
+                                " of KV cache, but the cache has " + format_bytes(bytes) + ", for " + to_string(held) +
+                                " tokens";
   if (options.max_model_len || held < 2) {
     throw std::runtime_error(shortfall + " (" + describe_memory(backend) + "). Lower --max-model-len, or raise " +
                              (backend.device().uses_host_memory ? "" : "--gpu-memory-utilization or ") +
@@ -161,6 +175,19 @@ void size_pool(SchedulerOptions& sizes, const ModelInfo& model, const ModelSize&
   }
   context = held;
   if (options.warn) options.warn("the context shrinks to " + to_string(held) + " tokens: " + shortfall);
+}
+
+EngineLimits limits_of(const SchedulerOptions& sizes) {
+  const PlanBounds& bounds = sizes.bounds;
+  const CacheOptions& cache = sizes.cache;
+  const std::int64_t context_blocks = peak_blocks(cache.groups, bounds.context, bounds.tokens, cache.page_size);
+  return {.max_model_len = bounds.context,
+          .max_num_seqs = bounds.sequences,
+          .max_num_batched_tokens = bounds.tokens - sizes.two_way_tokens,
+          .page_size = cache.page_size,
+          .blocks = cache.blocks,
+          .cache_tokens =
+              context_blocks == 0 ? 0 : cache.blocks * round_up(bounds.context, cache.page_size) / context_blocks};
 }
 
 }  // namespace windlass

@@ -17,9 +17,11 @@ std::string format_bytes(std::size_t bytes);
 SchedulerOptions size_steps(const ModelInfo& model, const ModelSize& size, const Backend& backend,
                             const EngineOptions& options);
 
-// Once the programs are compiled: sets the pages, and shrinks the context to what they hold. Throws, with the sizes,
+// Once the programs are compiled: sets the blocks, and shrinks the context to what they hold. Throws, with the sizes,
 // if the options ask for more than fits.
 void size_pool(SchedulerOptions& sizes, const ModelInfo& model, const ModelSize& size, const Backend& backend,
                const EngineOptions& options);
+
+EngineLimits limits_of(const SchedulerOptions& sizes);
 
 }  // namespace windlass

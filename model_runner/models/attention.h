@@ -2,8 +2,8 @@
 #pragma once
 
 #include <functional>
-#include <map>
 #include <memory>
+#include <optional>
 
 #include "model_runner/models/layers.h"
 
@@ -20,6 +20,7 @@ struct Rotary {
   op::RopeTables tables;
   // If set, reshapes the tables [tokens, pairs].
   std::function<Angles(const Angles&)> widen{};
+  int long_from = 0;  // a sequence with more tokens takes the tables' long frequencies, if there are any
 };
 
 struct AttentionStep;
@@ -34,37 +35,40 @@ struct Attention {
   float scale = 1;  // of the scores
   std::shared_ptr<const Rotary> rotary;
   Equations equations;
+  int window = 0;                  // the keys that a token sees, its own included; 0 for all
+  bool two_way_images = false;     // an image's tokens see each other, within the window
+  std::optional<int> kv_source{};  // an earlier layer of this shape and window, whose keys and values it reads
+  std::optional<op::ScoreGrowth> growth{};
 };
 
-// A step's positions and pages, which all layers read.
-class StepLayout {
- public:
-  StepLayout(int position_axes, DType precision);
+// The inputs by which a layer finds its pages.
+struct PageTable {
+  Value slots;
+  Value sequences;
+  Value pages;
+};
 
-  Value mix(const Attention& attention, int layer, const Value& x, const Module& w);
-
- private:
-  friend AttentionStep;
-
-  DType precision_;
-  Value positions_;
-  Value slots_;
-  Value sequences_;
-  Value pages_;
-  std::map<const Rotary*, Angles> angles_;
+struct CacheWrites {
+  Value keys;
+  Value values;
 };
 
 // One layer's view of the step.
 struct AttentionStep {
   const Attention& attention;
-  const StepLayout& layout;
-  int layer;
+  int layer;  // whose cache it uses
+  DType precision;
   Angles angles;
+  PageTable table;
+  Value key_ends;
+  CacheWrites& writes;
 
   // q_proj, k_proj and v_proj of x, each [tokens, heads, head size].
   Heads project(const Value& x, const Module& w, Bias bias) const;
   // Caches k and v, and attends to all that is cached. Gives [tokens, heads * head size].
-  Value attend(const Value& q, const Value& k, const Value& v) const;
+  Value attend(const Value& q, const Value& k, const Value& v, Weight sinks = {}) const;
+  // The same for a layer with a `kv_source`.
+  Value attend(const Value& q, Weight sinks = {}) const;
 };
 
 }  // namespace windlass

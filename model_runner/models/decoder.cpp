@@ -1,8 +1,10 @@
 #include "model_runner/models/decoder.h"
 
+#include <algorithm>
 #include <cmath>
 
 #include "model_runner/model.h"
+#include "model_runner/models/step_layout.h"
 
 namespace windlass {
 namespace {
@@ -33,22 +35,44 @@ TokenFunction gated_feed_forward(const DecoderConfig& config, Bias bias) {
 
 Decoder uniform_decoder(const DecoderConfig& config, Attention::Equations attention, TokenFunction feed_forward) {
   const Layer layer{.mixer_norms = {rms_norm_named("input_layernorm", config.epsilon)},
-                    .mixer = {.heads = config.heads,
-                              .kv_heads = config.kv_heads,
-                              .head_size = config.head_size,
-                              .scale = 1 / std::sqrt(static_cast<float>(config.head_size)),
-                              .rotary = std::make_shared<const Rotary>(Rotary{config.rope}),
-                              .equations = std::move(attention)},
+                    .mixer = Attention{.heads = config.heads,
+                                       .kv_heads = config.kv_heads,
+                                       .head_size = config.head_size,
+                                       .scale = 1 / std::sqrt(static_cast<float>(config.head_size)),
+                                       .rotary = std::make_shared<const Rotary>(Rotary{config.rope}),
+                                       .equations = std::move(attention)},
                     .feed_forward_norms = {rms_norm_named("post_attention_layernorm", config.epsilon)},
                     .feed_forward = std::move(feed_forward)};
   return {config, std::vector(config.layers, layer), rms_norm_named("norm", config.epsilon)};
 }
 
-// The cache has one shape, which every family's layers share.
-CacheShape cache_shape(const Decoder& decoder, DType type) {
-  if (decoder.layers.empty()) return {.type = type};
-  const Attention& attention = decoder.layers.front().mixer;
-  return {static_cast<int>(decoder.layers.size()), attention.kv_heads, attention.head_size, type};
+CachePlan plan_cache(const Decoder& decoder, DType type) {
+  std::vector<LayerMemory> memories;
+  for (const Layer& layer : decoder.layers) {
+    LayerMemory& memory = memories.emplace_back();
+    if (const auto* recurrence = std::get_if<Recurrence>(&layer.mixer)) {
+      memory = recurrence->memory();
+    } else if (const auto& attention = std::get<Attention>(layer.mixer); !attention.kv_source) {
+      memory = {.page = {attention.kv_heads, attention.head_size, type}, .window = attention.window};
+    }
+  }
+  return plan_cache(memories);
+}
+
+int long_rope_from(const Decoder& decoder) {
+  for (const Layer& layer : decoder.layers) {
+    const auto* attention = std::get_if<Attention>(&layer.mixer);
+    if (attention != nullptr && !attention->rotary->tables.long_frequencies.empty())
+      return attention->rotary->long_from;
+  }
+  return 0;
+}
+
+bool has_two_way_images(const Decoder& decoder) {
+  return std::ranges::any_of(decoder.layers, [](const Layer& layer) {
+    const auto* attention = std::get_if<Attention>(&layer.mixer);
+    return attention != nullptr && attention->two_way_images;
+  });
 }
 
 Value embedding_state(int level, std::int64_t width, DType precision) {
@@ -68,11 +92,13 @@ Value final_states(const Decoder& decoder, const Module& root, int embedding_lev
 
   const Value last_tokens = state(port::kLastTokens, {DType::i32, {Symbol::slots}});
   Value x = embed(table, integers(port::kTokens, {Symbol::tokens}), last_tokens, decoder.embedding_scale);
-  StepLayout layout(config.position_axes, root.precision());
+  StepLayout layout(plan_cache(decoder, root.type()), config.position_axes, root.precision());
   for (int index = 0; index < std::ssize(decoder.layers); ++index) {
     const Layer& layer = decoder.layers[index];
     const Module w = model["layers"][index];
-    const auto mix = [&](const Value& h, const Module& module) { return layout.mix(layer.mixer, index, h, module); };
+    const auto mix = [&](const Value& h, const Module& module) {
+      return std::visit([&](const auto& mixer) { return layout.mix(mixer, index, h, module); }, layer.mixer);
+    };
     x = add_sublayer(overlay(x, index), w, layer.mixer_norms, mix);
     // After the last mixer, no token reads another.
     if (&layer == &decoder.layers.back()) x = gather(x, integers(port::kLogitRows, {Symbol::rows}), 0);

@@ -1,9 +1,12 @@
 // A decoder is embeddings, a list of residual layers and an output head. A family says what each layer is made of.
 #pragma once
 
+#include <variant>
+
 #include "graph/backend.h"
 #include "model_runner/models/attention.h"
 #include "model_runner/models/decoder_config.h"
+#include "model_runner/models/recurrence.h"
 
 namespace windlass {
 
@@ -18,9 +21,11 @@ struct Norms {
 
 struct Layer {
   Norms mixer_norms;
-  Attention mixer;
+  std::variant<Attention, Recurrence> mixer;
   Norms feed_forward_norms;
   TokenFunction feed_forward;
+
+  Attention& attention() { return std::get<Attention>(mixer); }
 };
 
 struct Decoder {
@@ -38,7 +43,11 @@ TokenFunction gated_feed_forward(const DecoderConfig& config, Bias bias);
 // Identical layers with Llama's norms and the config's heads and RoPE. A family then edits those that differ.
 Decoder uniform_decoder(const DecoderConfig& config, Attention::Equations attention, TokenFunction feed_forward);
 
-CacheShape cache_shape(const Decoder& decoder, DType type);
+// `type` is that of the keys and values.
+CachePlan plan_cache(const Decoder& decoder, DType type);
+// As ModelInfo has them.
+int long_rope_from(const Decoder& decoder);
+bool has_two_way_images(const Decoder& decoder);
 
 // Where a tower leaves its embeddings. Level 0 replaces token embeddings; level k is added after the k-th layer.
 Value embedding_state(int level, std::int64_t width, DType precision);

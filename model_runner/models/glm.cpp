@@ -44,7 +44,7 @@ Architecture glm(const Settings& settings) {
   };
   Decoder decoder = uniform_decoder(config, attention, feed_forward);
   const auto rotary = std::make_shared<const Rotary>(Rotary{config.rope, widen_angles});
-  for (Layer& layer : decoder.layers) layer.mixer.rotary = rotary;
+  for (Layer& layer : decoder.layers) layer.attention().rotary = rotary;
   return {decoder};
 }
 

@@ -18,7 +18,7 @@ Architecture granite(const Settings& settings) {
   decoder.embedding_scale = static_cast<float>(text.positive("embedding_multiplier", 1) / residual);
   for (Layer& layer : decoder.layers) {
     layer.mixer_norms.before = rms_norm_named("input_layernorm", epsilon);
-    layer.mixer.scale = score_scale;
+    layer.attention().scale = score_scale;
     layer.feed_forward_norms.before = rms_norm_named("post_attention_layernorm", epsilon);
   }
   decoder.final_norm = [=](const Value& x, const Module& w) {

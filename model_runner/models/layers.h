@@ -41,6 +41,7 @@ class Module {
   Weight vector(const std::string& name, std::int64_t length) const;
   Weight gain(std::int64_t length) const { return vector("weight", length); }
   Weight bias(std::int64_t length) const { return vector("bias", length); }
+  DType type() const { return encoding_.type; }
   DType precision() const { return precision_; }
 
  private:

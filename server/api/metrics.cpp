@@ -52,7 +52,7 @@ std::string counts(const std::string& labels, const Service& service) {
   add("vllm:num_requests_running", now.running, "Sequences that hold KV pages.");
   add("vllm:num_requests_waiting", now.waiting, "Sequences waiting to run.");
   for (const char* name : {"vllm:kv_cache_usage_perc", "vllm:gpu_cache_usage_perc"}) {
-    add(name, share(now.pages_in_use, limits.pages), "Share of KV pages that requests hold, from 0 to 1.");
+    add(name, share(now.blocks_in_use, limits.blocks), "Share of KV pages that requests hold, from 0 to 1.");
   }
   for (const std::string prefix : {"vllm:", "vllm:gpu_"}) {
     add(prefix + "prefix_cache_queries_total", now.prefix_queried_tokens, "Tokens looked up in the prefix cache.");
@@ -69,7 +69,7 @@ std::string counts(const std::string& labels, const Service& service) {
   add("windlass:grammars_compiled_total", service.grammars->compiled(), "Grammars and schemas compiled.");
   add("windlass:log_lines_dropped_total", dropped_log_lines(), "Log lines dropped because stderr was not being read.");
   const std::string pool = label("block_size", std::to_string(limits.page_size)) + ',' +
-                           label("num_gpu_blocks", std::to_string(limits.pages));
+                           label("num_gpu_blocks", std::to_string(limits.blocks));
   return text + heading("vllm:cache_config_info", "gauge", "The KV pool.") + sample("vllm:cache_config_info", pool, 1);
 }
 

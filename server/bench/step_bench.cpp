@@ -29,14 +29,20 @@ Pictures random_pictures(const Model& model, const std::vector<std::string>& siz
 }
 
 // Stands in for prefilling the contexts. Untouched host pages would all be one page of zeros, and zeros draw less
-// power.
-void fill_cache(Backend& backend, const CacheShape& shape, std::int64_t tokens) {
+// power. The layers of one page table cover a block, and their values serve any other as well.
+void fill_cache(Backend& backend, const CachePlan& cache, const CacheGroup& group, std::int64_t blocks) {
   constexpr std::int64_t kTokensPerRun = 1024;
+  std::vector<int> layers;
+  for (int layer = 0; layer < std::ssize(cache.tables); ++layer) {
+    if (cache.tables[layer] == group.first_table && cache.layout.layers[layer].pages_per_block > 0)
+      layers.push_back(layer);
+  }
+  const PageShape& shape = cache.layout.layer(layers.front()).page;
   const std::int64_t width = shape.kv_heads * shape.head_size;
   const Value x = input("x", {DType::f32, {Symbol::tokens, width}});
   const Value slots = input(port::kSlots, {DType::i32, {Symbol::tokens}});
   std::vector<Output> writes;
-  for (int layer = 0; layer < shape.layers; ++layer) {
+  for (const int layer : layers) {
     for (const CachePart part : {CachePart::keys, CachePart::values}) {
       writes.push_back({std::to_string(writes.size()), cache_write({layer, part}, x, slots), Output::Kind::effect});
     }
@@ -48,15 +54,24 @@ void fill_cache(Backend& backend, const CacheShape& shape, std::int64_t tokens) 
   std::minstd_rand random;
   std::vector<float> values(kTokensPerRun * width);
   std::ranges::generate(values, [&] { return std::uniform_real_distribution<float>(-1, 1)(random); });
-  for (std::int64_t first = 0; first < tokens; first += kTokensPerRun) {
-    std::vector<std::int32_t> targets(std::min(kTokensPerRun, tokens - first));
+  const int page_size = backend.device().page_size;
+  for (std::int64_t first = 0; first < blocks * page_size; first += kTokensPerRun) {
+    std::vector<std::int32_t> targets(std::min(kTokensPerRun, blocks * page_size - first));
     std::iota(targets.begin(), targets.end(), first);
+    for (std::int32_t& slot : targets) slot += slot / page_size * (group.pages_per_block - 1) * page_size;
     const std::array<NamedBytes, 2> inputs{
         {{"x", std::as_bytes(std::span(values).first(targets.size() * width))}, {port::kSlots, bytes_of(targets)}}};
     extents[Symbol::tokens] = std::ssize(targets);
     program->enqueue({.extents = extents, .inputs = inputs});
     backend.finish();
   }
+}
+
+// The keys that a sequence's tokens from `first` to `end` see, in all.
+double keys_seen(int window, int first, int end) {
+  double keys = 0;
+  for (int token = first; token < end; ++token) keys += window > 0 ? std::min(token + 1, window) : token + 1;
+  return keys;
 }
 
 class StepBench {
@@ -78,12 +93,13 @@ class StepBench {
     }
     running_ = {.bounds = sizes.bounds, .passes = engine.passes};
     running_.bounds.context = context;
+    step_tokens_ = limits_of(sizes).max_num_batched_tokens;
     runner_.emplace(model, backend, running_);
 
-    const std::int64_t pages = std::max(
-        {batch * pages_for(decoded), largest(options.prefill_batches) * pages_for(prefilled), std::int64_t{1}});
-    allocate(pages);
-    counting_.resize(std::max<std::int64_t>(pages, running_.bounds.embedding_rows));
+    decode_blocks_ = batch * blocks_for(decoded, 1);
+    allocate(std::max(
+        {decode_blocks_, largest(options.prefill_batches) * blocks_for(prefilled, step_tokens_), blocks_for(1, 1)}));
+    counting_.resize(running_.bounds.embedding_rows);
     std::iota(counting_.begin(), counting_.end(), 0);
     std::minstd_rand random;
     tokens_.resize(std::max(std::int64_t{batch} * options.decode_steps,
@@ -94,42 +110,50 @@ class StepBench {
   int experts() const { return size_.experts; }
 
   void fill_contexts() {
-    const std::int64_t pages =
-        largest(options_.decode_batches) * pages_for(largest(options_.contexts) + options_.decode_steps);
-    if (pages > 0) fill_cache(backend_, info_.cache, pages * backend_.device().page_size);
+    for (const CacheGroup& group : info_.cache.groups) {
+      if (!group.is_state && decode_blocks_ > 0) fill_cache(backend_, info_.cache, group, decode_blocks_);
+    }
   }
 
   // Sequences are fed random tokens, not their own draws, which can fall into one loop and so choose the same experts.
   StepResult decode(int batch, int context) {
+    const int end = context + options_.decode_steps;
+    place_sequences(batch, end, 1);
     std::vector<Plan> plans(options_.decode_steps);
     for (int step = 0; step < options_.decode_steps; ++step) {
       for (int slot = 0; slot < batch; ++slot) {
-        Chunk& next = plans[step].chunks.emplace_back(chunk(slot, context + step, 1, context + options_.decode_steps));
+        Chunk& next = plans[step].chunks.emplace_back(chunk(slot, context + step, 1));
         next.draw = {.params = &options_.sampling, .choice = slot};
         next.tokens = std::span(tokens_).subspan(std::int64_t{step} * batch + slot, 1);
       }
     }
-    const double cached = batch * (context + (options_.decode_steps + 1) / 2.0);
+    double cached_bytes = 0;
+    for (const CacheGroup& group : info_.cache.groups) {
+      // A state is read and written.
+      cached_bytes +=
+          group.bytes * (group.is_state ? 2 : keys_seen(group.window, context, end) / options_.decode_steps);
+    }
     return time(plans, {.kind = "decode",
                         .batch = batch,
                         .length = context,
                         .tokens = static_cast<double>(batch),
-                        .bytes = size_.step_bytes + cached * info_.cache.bytes_per_token(),
-                        .flops = text_flops(batch, batch, cached),
+                        .bytes = size_.step_bytes + batch * cached_bytes,
+                        .flops = batch * text_flops(context, end, options_.decode_steps) / options_.decode_steps,
                         .steps = options_.decode_steps});
   }
 
   // Packs the prompts into steps as the scheduler would.
   StepResult prefill(int batch, int length) {
+    place_sequences(batch, length, step_tokens_);
     std::vector<Plan> plans;
     int room = 0;
     for (int slot = 0; slot < batch; ++slot) {
       for (int past = 0; past < length;) {
         if (room == 0) {
           plans.emplace_back();
-          room = running_.bounds.tokens;
+          room = step_tokens_;
         }
-        Chunk& next = plans.back().chunks.emplace_back(chunk(slot, past, std::min(room, length - past), length));
+        Chunk& next = plans.back().chunks.emplace_back(chunk(slot, past, std::min(room, length - past)));
         next.tokens = std::span(tokens_).subspan(std::int64_t{slot} * length + past, next.count);
         past += next.count;
         room -= next.count;
@@ -142,7 +166,7 @@ class StepBench {
                         .length = length,
                         .tokens = tokens,
                         .bytes = static_cast<double>(size_.step_bytes * plans.size()),
-                        .flops = text_flops(tokens, batch, tokens * (length + 1) / 2)});
+                        .flops = batch * text_flops(0, length, 1)});
   }
 
   StepResult vision(const std::shared_ptr<const Media>& media, const std::string& name) {
@@ -160,32 +184,39 @@ class StepBench {
   }
 
  private:
-  std::int64_t pages_for(int tokens) const { return ceil_div(tokens, backend_.device().page_size); }
+  std::int64_t blocks_for(int tokens, int step_tokens) const {
+    return peak_blocks(info_.cache.groups, tokens, step_tokens, backend_.device().page_size);
+  }
 
-  void allocate(std::int64_t pages) {
-    const std::size_t bytes = pages * backend_.device().page_size * info_.cache.bytes_per_token();
+  void place_sequences(int batch, int tokens, int step_tokens) {
+    sequences_.clear();
+    for (int slot = 0; slot < batch; ++slot) {
+      sequences_.push_back(consecutive_blocks(info_.cache.groups, tokens, step_tokens, backend_.device().page_size,
+                                              static_cast<BlockId>(slot * blocks_for(tokens, step_tokens))));
+    }
+  }
+
+  void allocate(std::int64_t blocks) {
+    const std::size_t bytes = blocks * info_.cache.block_bytes;
     const MemoryInfo memory = backend_.memory();
     if (memory.used + bytes > memory.total) {
       throw std::runtime_error("these sizes need " + format_bytes(bytes) + " of KV cache beside " +
                                format_bytes(memory.used) + " for the model, but " + backend_.device().name + " has " +
                                format_bytes(memory.total));
     }
-    backend_.allocate_cache(info_.cache, pages);
+    backend_.allocate_cache(info_.cache.layout, blocks);
     runner_->restart();
   }
 
-  Chunk chunk(int slot, int past, int count, int final_length) const {
-    const std::int64_t pages = pages_for(final_length);
-    return {.slot = slot,
-            .past = past,
-            .count = count,
-            .pages = std::span(counting_).subspan(slot * pages, pages),
-            .positions = &positions_};
+  Chunk chunk(int slot, int past, int count) const {
+    return {.slot = slot, .past = past, .count = count, .cache = sequences_[slot], .positions = &positions_};
   }
 
-  double text_flops(double tokens, double logit_rows, double attended_pairs) const {
-    return 2 * (tokens * size_.token_products + logit_rows * size_.logit_row_products +
-                attended_pairs * size_.attention_products);
+  // Of one sequence's tokens from `first` to `end`.
+  double text_flops(int first, int end, double logit_rows) const {
+    double products = 1.0 * (end - first) * size_.token_products + logit_rows * size_.logit_row_products;
+    for (const auto& [window, each] : size_.attention_products) products += each * keys_seen(window, first, end);
+    return 2 * products;
   }
 
   void run(const std::vector<Plan>& plans) {
@@ -241,7 +272,10 @@ class StepBench {
   const StepOptions& options_;
   RunnerOptions running_;
   std::optional<Runner> runner_;
-  std::vector<std::int32_t> counting_;  // 0, 1, 2, ...: pages and embedding rows
+  int step_tokens_ = 0;
+  std::int64_t decode_blocks_ = 0;
+  std::vector<std::vector<HeldBlocks>> sequences_;
+  std::vector<std::int32_t> counting_;  // 0, 1, 2, ...: embedding rows
   std::vector<TokenId> tokens_;
   SequencePositions positions_;
 };

@@ -80,7 +80,7 @@ void announce(const Service& service, const std::string& host, int port, Clock::
   log_info(service.flags.served_names.front() + " (" + service.info().family + ", " +
            std::string(name_of(service.info().weight_type)) + ") on " + device.name + " (" + device.kernels +
            "): context of " + std::to_string(limits.max_model_len) + " tokens, KV cache of " +
-           std::to_string(limits.pages * limits.page_size));
+           std::to_string(limits.cache_tokens));
   const std::string address = host.find(':') == std::string::npos ? host : '[' + host + ']';
   log_info("Ready in " + std::to_string(took / milliseconds(1)) + " ms at http://" + address + ':' +
            std::to_string(port));

@@ -198,7 +198,7 @@ TEST(Checkpoint, ReadsEveryFloatTypeAsStored) {
     const std::string edited = copy.read("model.safetensors");
     copy.write("model.safetensors", edited.substr(0, edited.size() - converted.size() / size_of(type) * 2) + converted);
     EXPECT_EQ(copy.load()->info().weight_type, type);
-    EXPECT_EQ(copy.load()->info().cache.type, type);
+    EXPECT_EQ(copy.load()->info().cache.layout.layer(0).page.type, type);
     EXPECT_LE(copy.answers().largest_error, 0.005);
   }
 }

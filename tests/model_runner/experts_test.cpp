@@ -202,14 +202,16 @@ TEST(DummyWeights, Spread32TokensOverAbout112Of128ExpertsInEveryLayer) {
     const auto model = load_model(folder.path(), {.dummy_weights = true});
     const auto backend = make_cpu_backend({.threads = 1});
 
-    std::vector<std::int32_t> counting(kTokens * kSteps);  // tokens and pages
+    std::vector<std::int32_t> counting(kTokens * kSteps);
     std::iota(counting.begin(), counting.end(), 0);
-    backend->allocate_cache(model->info().cache, ceil_div(kTokens * kSteps, backend->device().page_size));
+    const auto blocks =
+        consecutive_blocks(model->info().cache.groups, kTokens * kSteps, kTokens, backend->device().page_size);
+    backend->allocate_cache(model->info().cache.layout, std::ssize(blocks.front().blocks));
     const SequencePositions positions;
     std::vector<Plan> plans(kSteps);
     for (int step = 0; step < kSteps; ++step) {
       const auto tokens = std::span(counting).subspan(step * kTokens, kTokens);
-      Chunk chunk{.past = step * kTokens, .count = kTokens, .tokens = tokens, .pages = counting};
+      Chunk chunk{.past = step * kTokens, .count = kTokens, .tokens = tokens, .cache = blocks};
       chunk.positions = &positions;
       chunk.scored = tokens;  // so that all reach the last layer's experts
       plans[step].chunks = {chunk};

@@ -103,7 +103,7 @@ TEST_P(Family, HasNoRopeLeftUnfused) {
       SCOPED_TRACE(std::string(name) + " " + std::string(name_of(type)));
       const auto model = load_model(fixture_folder(GetParam()), {.dtype = type});
       const DType precision = precision_on(*backend, model->info());
-      EXPECT_EQ(rope_rewrites(model->text_graph(precision), *backend), 2 * model->info().cache.layers);
+      EXPECT_EQ(rope_rewrites(model->text_graph(precision), *backend), 2 * std::ssize(model->info().cache.tables));
       if (!model->info().vision || GetParam() == "idefics3") continue;
       const Graph tower = model->vision_graph(precision);
       const auto is_attention = [](const NodePtr& node) { return node->as<op::SegmentAttention>() != nullptr; };

@@ -65,16 +65,16 @@ TEST(StepInputs, ADecodeBatchedWithAnImagePrefillKeepsAxesSlotsAndPagesApart) {
   const SequencePositions decoding(3, kTwoByThree);
   const SequencePositions prefilling(3, std::vector<MediaSpan>{{.grid = {.height = 2, .width = 2}, .offset = 1}});
   const SamplingParams params;
-  const Ids first_pages{5, 2, 9, 11};
-  const Ids second_pages{0, 7};
+  const std::vector<HeldBlocks> first_pages{{.blocks = {5, 2, 9, 11}}};
+  const std::vector<HeldBlocks> second_pages{{.blocks = {0, 7}}};
   const Ids prompt{20, 21, 21, 21, 21, 22};
   const Ids rows{40, 41, 8, 9};
   const Plan plan{
-      .chunks = {{.slot = 4, .past = 11, .count = 1, .pages = first_pages, .positions = &decoding, .draw = {&params}},
-                 {.count = 6, .tokens = prompt, .pages = second_pages, .positions = &prefilling, .draw = {&params}}},
+      .chunks = {{.slot = 4, .past = 11, .count = 1, .cache = first_pages, .positions = &decoding, .draw = {&params}},
+                 {.count = 6, .tokens = prompt, .cache = second_pages, .positions = &prefilling, .draw = {&params}}},
       .embeddings = {{2, rows}}};
 
-  StepInputs inputs(3, 4);
+  StepInputs inputs({.position_axes = 3, .cache = {.groups = {CacheGroup{}}}}, 4);
   const windlass::Run run = inputs.build(plan, {});
   EXPECT_EQ(input_of(run, port::kPositions), (Ids{8, 0, 1, 1, 1, 1, 3,  //
                                                   8, 0, 1, 1, 2, 2, 3,  //

@@ -119,7 +119,7 @@ TEST_P(EngineTest, AFailedStepFailsItsRequestsAndTheNextAreAnsweredRightly) {
     EXPECT_EQ(rig.wait(tickets[1]).finish, FinishReason::error);
     EXPECT_LT(error_against(image, rig.wait(tickets[2])), 0.005F);
     EXPECT_EQ(rig.cached_tokens(tickets[2]), 0);
-    EXPECT_EQ(rig.settle().pages_in_use, 0);
+    EXPECT_EQ(rig.settle().blocks_in_use, 0);
     EXPECT_TRUE(rig.engine().healthy());
   }
 }
@@ -131,7 +131,7 @@ TEST_P(EngineTest, ALostDeviceFailsEveryWaiterAndTheHealthCheck) {
     EXPECT_THAT(rig.wait(id).error, HasSubstr("injected fault"));
   }
   EXPECT_FALSE(rig.engine().healthy());
-  EXPECT_EQ(rig.engine().counters().pages_in_use, 0);
+  EXPECT_EQ(rig.engine().counters().blocks_in_use, 0);
   EXPECT_THROW(rig.submit(repeated(1, 5, 1)), EngineUnavailable);
 }
 
@@ -210,13 +210,13 @@ TEST(Engine, ARequestThatCanNeverRunIsRefusedByName) {
 TEST(EngineSizing, ThePoolIsAShareOfTheDeviceLessWhatTheModelTakes) {
   Rig rig({.engine = {.max_model_len = 512, .gpu_memory_utilization = 0.5}, .memory = {{16 << 20, 5 << 20}}});
   const EngineLimits& limits = rig.engine().limits();
-  EXPECT_EQ(limits.pages, (3 << 20) / (limits.page_size * rig.model().info().cache.bytes_per_token()));
+  EXPECT_EQ(limits.blocks, (3 << 20) / (limits.page_size * rig.model().info().cache.bytes_per_token()));
 }
 
 TEST(EngineSizing, ASmallContainerStillGetsAQuarterOfWhatIsFree) {
   Rig rig({.engine = {.max_model_len = 512}, .memory = {{100 << 20, 92 << 20}}, .memory_is_the_hosts = true});
   const EngineLimits& limits = rig.engine().limits();
-  EXPECT_EQ(limits.pages, (2 << 20) / (limits.page_size * rig.model().info().cache.bytes_per_token()));
+  EXPECT_EQ(limits.blocks, (2 << 20) / (limits.page_size * rig.model().info().cache.bytes_per_token()));
 }
 
 TEST(EngineSizing, WhatDoesNotFitIsRefusedWithTheSizes) {

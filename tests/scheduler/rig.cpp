@@ -184,7 +184,7 @@ EngineCounters Rig::settle() {
   const auto deadline = std::chrono::steady_clock::now() + kPatience;
   while (true) {
     const EngineCounters counters = engine_->counters();
-    if (counters.running + counters.waiting + counters.pages_in_use == 0) return counters;
+    if (counters.running + counters.waiting + counters.blocks_in_use == 0) return counters;
     if (std::chrono::steady_clock::now() > deadline) throw std::runtime_error("the engine never let go of its pages");
     std::this_thread::sleep_for(std::chrono::milliseconds(1));
   }

@@ -1,4 +1,4 @@
-// Random workloads on random schedulers: bounds hold, pages are conserved, and every choice gets the right tokens.
+// Random workloads on random schedulers: bounds hold, blocks are conserved, and every choice gets the right tokens.
 #include <gtest/gtest.h>
 
 #include <algorithm>
@@ -10,7 +10,8 @@ namespace windlass::test {
 namespace {
 
 constexpr int kContext = 96;
-constexpr int kLargestImage = 18;
+constexpr int kLargestGrid = 6;
+constexpr int kLargestImage = 3 * kLargestGrid;
 
 // Allows any token, but now and then has no mask in time, or for some steps.
 class Tardy final : public TokenConstraint {
@@ -39,18 +40,36 @@ class Workload {
   bool one_in(int odds) { return between(1, odds) == 1; }
 
   SchedulerOptions options() {
-    SchedulerOptions options{.page_size = 1 << between(0, 4)};
+    SchedulerOptions options{.cache = {.page_size = 1 << between(0, 4)}};
     const int tokens = between(1, 40);
     const int sequences = std::min(tokens, between(1, 8));
     options.bounds = {tokens, sequences, between(sequences, tokens), kContext, kLargestImage * between(1, 3)};
     options.paced_tokens = between(1, tokens);
-    options.pages = kContext / options.page_size * between(2, 5) / 2;
-    options.idle_pages = between(0, static_cast<int>(options.pages));
+    options.cache.blocks = kContext / options.cache.page_size * between(2, 5) / 2;
+    options.cache.idle_blocks = between(0, static_cast<int>(options.cache.blocks));
     options.prefix_caching = !one_in(4);
     options.position_axes = one_in(2) ? 1 : 3;
     options.tower.stages = between(1, 4);
     options.cells_per_token = one_in(2) ? 0.1 : 4;
     return options;
+  }
+
+  // Of a model with any kinds of group, which may also change its RoPE or keep images whole.
+  SchedulerOptions hybrid_options() {
+    SchedulerOptions hybrid = options();
+    CacheOptions& cache = hybrid.cache;
+    cache.groups.resize(between(1, 3));
+    for (CacheGroup& group : cache.groups) {
+      const int kind = between(0, 2);
+      group = {.window = kind == 1 ? between(1, 40) : 0, .is_state = kind == 2, .blocks = between(1, 3)};
+    }
+    if (one_in(3)) hybrid.long_rope_from = between(10, 70);
+    if (one_in(3)) hybrid.two_way_tokens = kLargestGrid;
+    hybrid.bounds.tokens += hybrid.two_way_tokens;
+    hybrid.bounds.logit_rows += hybrid.two_way_tokens;
+    cache.blocks = cache.least_blocks(kContext, hybrid.bounds.tokens) * between(2, 5) / 2;
+    cache.idle_blocks = between(0, static_cast<int>(cache.blocks));
+    return hybrid;
   }
 
   // Prompts are made of a few recurring pieces, so that they share prefixes.
@@ -99,10 +118,10 @@ void check_reply(const Reply& reply, Reply expected, bool may_be_cut_short, Tota
 }
 
 // In a `mixed` one, requests also come in parties, are paused, and have late masks.
-void run_workload(int seed, bool mixed, Totals& totals) {
+void run_workload(int seed, bool mixed, Totals& totals, SchedulerOptions (Workload::*options)() = &Workload::options) {
   SCOPED_TRACE("seed " + std::to_string(seed));
   Workload workload(seed);
-  Simulation simulation(workload.options(), workload.between(1, 2));
+  Simulation simulation((workload.*options)(), workload.between(1, 2));
   const bool disturbed = workload.one_in(2);
 
   std::map<RequestId, Request> requests;
@@ -137,7 +156,7 @@ void run_workload(int seed, bool mixed, Totals& totals) {
     }
   }
   const EngineCounters counters = simulation.scheduler.counters();
-  EXPECT_EQ(counters.pages_in_use + counters.running + counters.waiting + simulation.scheduler.queued(), 0);
+  EXPECT_EQ(counters.blocks_in_use + counters.running + counters.waiting + simulation.scheduler.queued(), 0);
   totals.preemptions += counters.preemptions;
   totals.hit_tokens += counters.prefix_hit_tokens;
   totals.computed_tokens += simulation.computed_tokens;
@@ -157,6 +176,15 @@ TEST(SchedulerProperty, PartiesPausesAndLateMasksChangeNoToken) {
   Totals totals;
   for (int seed = 1; seed <= 150 && !HasFailure(); ++seed) run_workload(seed, true, totals);
   EXPECT_GT(totals.preemptions, 500);
+  EXPECT_LT(totals.computed_tokens, totals.useful_tokens * 2);
+}
+
+TEST(SchedulerProperty, WindowsAndStatesChangeNoToken) {
+  Totals totals;
+  for (int seed = 1; seed <= 400 && !HasFailure(); ++seed)
+    run_workload(seed, seed % 4 == 0, totals, &Workload::hybrid_options);
+  EXPECT_GT(totals.preemptions, 500);
+  EXPECT_GT(totals.hit_tokens, 5000);
   EXPECT_LT(totals.computed_tokens, totals.useful_tokens * 2);
 }
 

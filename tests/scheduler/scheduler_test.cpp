@@ -9,9 +9,7 @@ namespace {
 SchedulerOptions roomy() {
   return {.bounds = {.tokens = 64, .sequences = 8, .logit_rows = 8, .context = 512, .embedding_rows = 64},
           .paced_tokens = 16,
-          .page_size = 4,
-          .pages = 256,
-          .idle_pages = 256,
+          .cache = {.page_size = 4, .blocks = 256, .idle_blocks = 256},
           .position_axes = 3,
           .tower = {.stages = 4}};
 }
@@ -209,16 +207,16 @@ TEST_P(SchedulerTest, AThousandImagesWithCancellationsLeaveNothingHeld) {
     if (image % 3 == 0) simulation.scheduler.cancel(id - image % 2);
   }
   simulation.run();
-  EXPECT_EQ(simulation.scheduler.counters().pages_in_use, 0);
+  EXPECT_EQ(simulation.scheduler.counters().blocks_in_use, 0);
   ask(simulation, about(simulated_image(0, 8, 8), 7));  // needs every row of the embedding cache
 }
 
 TEST_P(SchedulerTest, IdlePagesAreRecycledBeforeNewMemoryIsTouched) {
   SchedulerOptions options = roomy();
-  options.idle_pages = 10;
+  options.cache.idle_blocks = 10;
   Simulation lazy(options, GetParam());
   for (TokenId first = 0; first < 40; ++first) ask(lazy, text(19, 1, first));
-  EXPECT_LT(lazy.highest_page, 10 + 5 + 1);
+  EXPECT_LT(lazy.highest_block, 10 + 5 + 1);
   EXPECT_EQ(ask(lazy, text(19, 1, 38)).cached_tokens, 16);
 }
 
@@ -249,9 +247,9 @@ TEST(Scheduler, PagesAreHeldUntilTheLastStepNamingThemIsRecorded) {
   EXPECT_TRUE(scheduler.plan().chunks.at(0).tokens.empty()) << "the second step reads its token on the device";
   scheduler.cancel(1);
   scheduler.record(std::array<SampleResult, 1>{});
-  EXPECT_EQ(scheduler.counters().pages_in_use, 2);
+  EXPECT_EQ(scheduler.counters().blocks_in_use, 2);
   scheduler.record(std::array<SampleResult, 1>{});
-  EXPECT_EQ(scheduler.counters().pages_in_use, 0);
+  EXPECT_EQ(scheduler.counters().blocks_in_use, 0);
   EXPECT_EQ(scheduler.take_events().size(), 1);
 }
 

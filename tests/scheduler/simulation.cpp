@@ -19,12 +19,12 @@ std::uint64_t combine(std::uint64_t a, std::uint64_t b) {
 
 std::uint64_t embedding_of(const Media& media, int row) { return combine(DigestHash{}(media.digest), row); }
 
-std::uint64_t key_of(std::uint64_t input, const SequencePositions& positions, int axes, int index) {
+std::uint64_t key_of(std::uint64_t input, const SequencePositions& positions, int axes, int index, bool long_rope) {
   PositionIds ids(axes);
   ids.resize(1);
   positions.write(index, 1, ids, 0);
   for (int axis = 0; axis < axes; ++axis) input = combine(input, ids.axis(axis)[0]);
-  return input;
+  return long_rope ? combine(input, 1) : input;
 }
 
 std::uint64_t history_of(std::span<const TokenId> prompt, std::span<const TokenId> generated) {
@@ -67,7 +67,7 @@ Simulation::Simulation(const SchedulerOptions& options, int depth)
     : scheduler(options),
       options_(options),
       depth_(depth),
-      cache_(options.pages * options.page_size),
+      cache_(options.cache.blocks * options.cache.page_size),
       embeddings_(options.bounds.embedding_rows),
       last_tokens_(options.bounds.sequences),
       histories_(options.bounds.sequences) {}
@@ -174,24 +174,92 @@ void Simulation::forward(const Plan& plan) {
   for (const EmbeddingRun& run : plan.embeddings) {
     for (std::size_t i = 0; i < run.rows.size(); ++i) inputs.at(run.first_token + i) = embeddings_.at(run.rows[i]);
   }
+  states_.clear();
+  states_written_.clear();
   for (const Chunk& chunk : plan.chunks) {
-    EXPECT_LE(chunk.past + chunk.count, options_.bounds.context);
-    for (int index = chunk.past; index < chunk.past + chunk.count; ++index) {
-      const PageId page = chunk.pages[index / options_.page_size];
-      highest_page = std::max(highest_page, page);
-      cache_.at(page * options_.page_size + index % options_.page_size) =
-          key_of(inputs.at(last_step_tokens++), *chunk.positions, options_.position_axes, index);
+    const int end = chunk.past + chunk.count;
+    EXPECT_LE(end, options_.bounds.context);
+    EXPECT_EQ(split_by(chunk.two_way_images, end), nullptr);
+    std::vector<std::uint64_t> keys;
+    for (int index = chunk.past; index < end; ++index) {
+      keys.push_back(
+          key_of(inputs.at(last_step_tokens++), *chunk.positions, options_.position_axes, index, chunk.long_rope));
+    }
+    for (std::size_t group = 0; group < options_.cache.groups.size(); ++group) {
+      if (options_.cache.groups[group].is_state) {
+        advance_state(chunk, group, keys);
+      } else {
+        for (int index = chunk.past; index < end; ++index) write_page(chunk, group, index, keys[index - chunk.past]);
+      }
     }
   }
   EXPECT_LE(last_step_tokens, options_.bounds.tokens);
   computed_tokens += last_step_tokens;
 }
 
+std::size_t Simulation::cell(const Chunk& chunk, std::size_t group, int index, int part) const {
+  const int size = options_.cache.page_size;
+  const HeldBlocks& held = chunk.cache[group];
+  return held.blocks.at((index / size - held.first_page) * options_.cache.groups[group].blocks + part) * size +
+         index % size;
+}
+
+void Simulation::write_page(const Chunk& chunk, std::size_t group, int index, std::uint64_t key) {
+  for (int part = 0; part < options_.cache.groups[group].blocks; ++part) {
+    const std::size_t at = cell(chunk, group, index, part);
+    highest_block = std::max(highest_block, static_cast<BlockId>(at / options_.cache.page_size));
+    cache_.at(at) = key + 100 * group + part;
+  }
+}
+
+// A state is in every cell of its blocks.
+void Simulation::advance_state(const Chunk& chunk, std::size_t group, std::span<const std::uint64_t> keys) {
+  const int size = options_.cache.page_size;
+  const auto cells = [&](BlockId block) { return std::span(cache_).subspan(std::size_t{1} * block * size, size); };
+  const HeldBlocks& held = chunk.cache[group];
+  const std::vector<BlockId>& source = held.snapshot.empty() ? held.blocks : held.snapshot;
+  std::uint64_t state = chunk.past == 0 ? 0 : cells(source.at(0)).front();
+  for (const BlockId block : source) {
+    EXPECT_FALSE(states_written_.contains(block)) << "a state is read in the step that writes it";
+    EXPECT_TRUE(chunk.past == 0 || std::ranges::count(cells(block), state) == size) << "a state was overwritten";
+  }
+  int length = chunk.past;
+  for (const std::uint64_t key : keys) states_[{chunk.slot, group, ++length}] = state = combine(state, key);
+  EXPECT_EQ(std::ssize(held.blocks), options_.cache.groups[group].blocks);
+  for (const BlockId block : held.blocks) {
+    states_written_.insert(block);
+    std::ranges::fill(cells(block), state);
+  }
+}
+
 std::uint64_t Simulation::read_context(const Chunk& chunk, int tokens) const {
   std::uint64_t context = 0;
-  for (int index = 0; index < tokens; ++index) {
-    const int size = options_.page_size;
-    context = combine(context, cache_[chunk.pages[index / size] * size + index % size]);
+  for (std::size_t group = 0; group < options_.cache.groups.size(); ++group) {
+    const CacheGroup& kind = options_.cache.groups[group];
+    if (kind.is_state) {
+      context = combine(context, states_.at({chunk.slot, group, tokens}));
+      continue;
+    }
+    for (int index = kind.first_page_seen(tokens - 1, 1); index < tokens; ++index) {
+      for (int part = 0; part < kind.blocks; ++part)
+        context = combine(context, cache_[cell(chunk, group, index, part)]);
+    }
+  }
+  return context;
+}
+
+std::uint64_t Simulation::expected_context(std::span<const std::uint64_t> keys) const {
+  std::uint64_t context = 0;
+  for (std::size_t group = 0; group < options_.cache.groups.size(); ++group) {
+    const CacheGroup& kind = options_.cache.groups[group];
+    if (kind.is_state) {
+      context = combine(context, std::accumulate(keys.begin(), keys.end(), std::uint64_t{0}, combine));
+      continue;
+    }
+    for (const std::uint64_t key :
+         kind.window > 0 ? keys.last(std::min<std::size_t>(kind.window, keys.size())) : keys) {
+      for (int part = 0; part < kind.blocks; ++part) context = combine(context, key + 100 * group + part);
+    }
   }
   return context;
 }
@@ -205,15 +273,19 @@ Reply Simulation::expected(const Request& request, int choice) const {
     }
   }
   Reply reply;
-  std::uint64_t context = 0;
-  for (int index = 0; !reply.finish; ++index) {
-    context = combine(context, key_of(inputs[index], positions, options_.position_axes, index));
-    if (index + 1 < std::ssize(request.prompt)) {
-      if (request.prompt_top_logprobs && choice == 0) {
-        reply.prompt_logprobs.push_back(score(context, request.prompt[index + 1]));
-      }
-      continue;
+  std::vector<std::uint64_t> keys;
+  bool long_rope = false;
+  while (!reply.finish) {
+    const bool is_long = options_.long_rope_from > 0 && std::ssize(inputs) > options_.long_rope_from;
+    if (std::exchange(long_rope, is_long) != is_long) keys.clear();
+    for (auto index = static_cast<int>(keys.size()); index < std::ssize(inputs); ++index) {
+      keys.push_back(key_of(inputs[index], positions, options_.position_axes, index, long_rope));
     }
+    const bool scores = request.prompt_top_logprobs && choice == 0 && reply.tokens.empty();
+    for (std::size_t index = 1; scores && index < keys.size(); ++index) {
+      reply.prompt_logprobs.push_back(score(expected_context(std::span(keys).first(index)), request.prompt[index]));
+    }
+    const std::uint64_t context = expected_context(keys);
     Draw draw{.params = &request.sampling, .choice = choice};
     if (std::ssize(reply.tokens) < request.min_tokens) draw.banned = request.stop_tokens;
     const TokenId token = choose(context, history_of(request.prompt, reply.tokens), draw);

@@ -1,5 +1,5 @@
-// A scheduler on a simulated device, whose "model" hashes all that a real one would read. So a wrong page, embedding
-// row, position or history changes the tokens.
+// A scheduler on a simulated device, whose "model" hashes all that a real one would read. So a wrong page, state,
+// embedding row, position or history changes the tokens.
 #pragma once
 
 #include <deque>
@@ -46,7 +46,7 @@ class Simulation {
   Scheduler scheduler;
   std::int64_t computed_tokens = 0;
   int last_step_tokens = 0;
-  PageId highest_page = 0;
+  BlockId highest_block = 0;
   // The steps in flight are lost.
   void fail_steps();
 
@@ -60,7 +60,11 @@ class Simulation {
   void encode(const VisionSlice& slice);
   void forward(const Plan& plan);
   void take_events();
+  void write_page(const Chunk& chunk, std::size_t group, int index, std::uint64_t key);
+  void advance_state(const Chunk& chunk, std::size_t group, std::span<const std::uint64_t> keys);
+  std::size_t cell(const Chunk& chunk, std::size_t group, int index, int part) const;
   std::uint64_t read_context(const Chunk& chunk, int tokens) const;
+  std::uint64_t expected_context(std::span<const std::uint64_t> keys) const;
 
   SchedulerOptions options_;
   int depth_;
@@ -69,6 +73,8 @@ class Simulation {
   std::map<std::pair<RequestId, int>, Reply> replies_;
 
   std::vector<std::uint64_t> cache_;
+  std::map<std::tuple<int, std::size_t, int>, std::uint64_t> states_;  // the step's, by slot, group and length
+  std::set<BlockId> states_written_;                                   // in the step
   std::vector<std::uint64_t> embeddings_;
   std::vector<TokenId> last_tokens_;
   std::vector<std::uint64_t> histories_;
