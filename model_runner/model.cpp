@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "model_runner/models/families.h"
+#include "model_runner/models/vocabulary.h"
 #include "model_runner/pooling/task.h"
 
 namespace windlass {
@@ -102,7 +103,7 @@ class CheckpointModel final : public Model {
   CheckpointModel(const std::filesystem::path& folder, const Settings& settings, const ModelOptions& options)
       : architecture_(read_architecture(settings)), quantised_bits_(quantised_bits(options)) {
     checkpoint_ = open_checkpoint(folder, settings.config, options, architecture_.decoder);
-    const DecoderConfig& config = architecture_.decoder.config;
+    DecoderConfig& config = architecture_.decoder.config;
     const Config generation = Config::read_if_present(folder / "generation_config.json");
     const DType type = options.dtype.value_or(checkpoint_->type());
     info_ = {.family = settings.config.get<std::string>("model_type"),
@@ -119,6 +120,7 @@ class CheckpointModel final : public Model {
     info_.pooling = read_pooling(folder, settings.config, options, architecture_, root(type));
     if (info_.pooling) architecture_.tower.reset();
 
+    if (config.tied) config.tied = !has_its_own_head(root(type), config);
     // Building a graph looks up each of its tensors, so a broken checkpoint fails here.
     text_graph(type);
     if (const auto& tower = architecture_.tower) {

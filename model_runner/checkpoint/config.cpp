@@ -1,5 +1,6 @@
 #include "model_runner/checkpoint/config.h"
 
+#include <algorithm>
 #include <cmath>
 #include <fstream>
 #include <nlohmann/json.hpp>
@@ -110,6 +111,10 @@ const Config::Layer* Config::holder(const std::string& key) const {
 }
 
 bool Config::has(const std::string& key) const { return holder(key) != nullptr; }
+
+bool Config::is_null(const std::string& key) const {
+  return !has(key) && std::ranges::any_of(layers_, [&](const auto& layer) { return layer->object->contains(key); });
+}
 
 Config Config::child(const std::string& key) const {
   Config config;

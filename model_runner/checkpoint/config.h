@@ -26,6 +26,8 @@ class Config {
   bool empty() const { return keys().empty(); }
   std::vector<std::string> keys() const;
   bool has(const std::string& key) const;
+  // Whether the key is given, but only as null. To some keys that means other than leaving them out.
+  bool is_null(const std::string& key) const;
   // Empty if the key is absent.
   Config child(const std::string& key) const;
   // These settings, then those of `fallback` for keys that they lack.

@@ -5,6 +5,7 @@
 
 #include "model_runner/model.h"
 #include "model_runner/models/step_layout.h"
+#include "model_runner/models/vocabulary.h"
 
 namespace windlass {
 namespace {
@@ -16,15 +17,14 @@ Value add_sublayer(const Value& x, const Module& w, const Norms& norms, const To
   return x + (norms.after ? norms.after(result, w) : result);
 }
 
-// A checkpoint that was saved without a head has no prefix.
-Module trunk(const Module& root) {
-  return root["embed_tokens"].exists() ? root : root.first_of({"model.language_model", "model.text_model", "model"});
-}
-
 }  // namespace
 
 TokenFunction rms_norm_named(const char* name, float epsilon) {
   return [=](const Value& x, const Module& w) { return rms_norm(x, w[name], epsilon); };
+}
+
+TokenFunction offset_rms_norm_named(const char* name, float epsilon) {
+  return [=](const Value& x, const Module& w) { return offset_rms_norm(x, w[name], epsilon); };
 }
 
 TokenFunction gated_feed_forward(const DecoderConfig& config, Bias bias) {
@@ -39,11 +39,15 @@ Decoder uniform_decoder(const DecoderConfig& config, Attention::Equations attent
                                        .kv_heads = config.kv_heads,
                                        .head_size = config.head_size,
                                        .scale = 1 / std::sqrt(static_cast<float>(config.head_size)),
-                                       .rotary = std::make_shared<const Rotary>(Rotary{config.rope}),
+                                       .rotary = std::make_shared<const Rotary>(Rotary{
+                                           .tables = config.rope.tables, .long_from = config.rope.original_context}),
                                        .equations = std::move(attention)},
                     .feed_forward_norms = {rms_norm_named("post_attention_layernorm", config.epsilon)},
                     .feed_forward = std::move(feed_forward)};
-  return {config, std::vector(config.layers, layer), rms_norm_named("norm", config.epsilon)};
+  Decoder decoder{config, std::vector(config.layers, layer), rms_norm_named("norm", config.epsilon)};
+  for (int index = 0; index < config.layers; ++index)
+    decoder.layers[index].attention().window = config.window_of(index);
+  return decoder;
 }
 
 CachePlan plan_cache(const Decoder& decoder, DType type) {
@@ -81,8 +85,8 @@ Value embedding_state(int level, std::int64_t width, DType precision) {
 
 Value final_states(const Decoder& decoder, const Module& root, int embedding_levels) {
   const DecoderConfig& config = decoder.config;
-  const Module model = trunk(root);
-  const Weight table = model["embed_tokens"].vocabulary_matrix({config.vocabulary, config.hidden});
+  const Module model = decoder_module(root);
+  const Weight table = embedding_table(root, config);
 
   const Value embedding_rows = integers(port::kEmbeddingRows, {Symbol::tokens});
   const auto overlay = [&](const Value& x, int level) {
@@ -107,15 +111,9 @@ Value final_states(const Decoder& decoder, const Module& root, int embedding_lev
   return decoder.final_norm(x, model);
 }
 
-Weight output_head(const Decoder& decoder, const Module& root) {
-  const DecoderConfig& config = decoder.config;
-  return (config.tied ? trunk(root)["embed_tokens"] : root["lm_head"])
-      .vocabulary_matrix({config.vocabulary, config.hidden});
-}
-
 Graph build_text_graph(const Decoder& decoder, const Module& root, int embedding_levels) {
   const Value states = final_states(decoder, root, embedding_levels);
-  const Value logits = linear(states, output_head(decoder, root), root.precision());
+  const Value logits = linear(states, output_head(root, decoder.config), root.precision());
   return {"text", {{port::kLogits, logits, Output::Kind::state}}};
 }
 

@@ -37,6 +37,7 @@ struct Decoder {
 };
 
 TokenFunction rms_norm_named(const char* name, float epsilon);
+TokenFunction offset_rms_norm_named(const char* name, float epsilon);
 // The gated `mlp`, of the config's width and activation.
 TokenFunction gated_feed_forward(const DecoderConfig& config, Bias bias);
 
@@ -54,8 +55,6 @@ Value embedding_state(int level, std::int64_t width, DType precision);
 
 // What the output head reads: [rows, hidden].
 Value final_states(const Decoder& decoder, const Module& root, int embedding_levels);
-// [vocabulary, hidden]
-Weight output_head(const Decoder& decoder, const Module& root);
 
 Graph build_text_graph(const Decoder& decoder, const Module& root, int embedding_levels);
 

@@ -1,20 +1,27 @@
 // The settings that all decoders share, read from config.json in any of its layouts.
 #pragma once
 
-#include "graph/op.h"
-#include "model_runner/checkpoint/config.h"
+#include "model_runner/models/layer_types.h"
+#include "model_runner/models/rope_config.h"
 
 namespace windlass {
 
-// Which of M-RoPE's three axes turns each pair of channels.
-enum class MRope : std::uint8_t { none, chunked, interleaved };
-
-// What a family assumes where its config is silent.
+// What a family assumes where its config is silent, as transformers does. These values are Llama's.
 struct DecoderDefaults {
+  int layers = 32;
+  int hidden = 4096;
+  int heads = 32;
+  int kv_heads = 0;   // 0 means as many as heads
   int head_size = 0;  // 0 means hidden / heads
+  int intermediate = 11008;
+  int vocabulary = 32000;
+  int max_positions = 2048;
   double epsilon = 1e-6;
-  double rotated_share = 1;  // of each head; a family that rotates whole heads refuses any other share
-  MRope mrope = MRope::none;
+  const char* activation_key = "hidden_act";
+  Activation activation = Activation::silu;
+  bool tied = false;
+  RopeDefaults rope{};
+  LayerTypesReader layer_types = full_attention_only;
 };
 
 struct DecoderConfig {
@@ -30,7 +37,11 @@ struct DecoderConfig {
   float epsilon = 0;
   Activation activation = Activation::silu;
   bool tied = false;
-  op::RopeTables rope;
+  RopeConfig rope;
+  std::vector<LayerType> layer_types;
+  int window = 0;  // of the sliding layers; 0 if it hides nothing
+
+  int window_of(int layer) const { return layer_types[layer] == LayerType::sliding_attention ? window : 0; }
 };
 
 // `text_config`, over the top level.
@@ -38,8 +49,5 @@ Config text_settings(const Config& config);
 
 // Refuses, by name, settings that would change the answer and are not computed.
 DecoderConfig read_decoder_config(const Config& config, const DecoderDefaults& defaults);
-
-// theta^(-j / pairs), for each pair j.
-std::vector<float> rope_frequencies(double theta, int pairs);
 
 }  // namespace windlass

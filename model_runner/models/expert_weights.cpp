@@ -46,13 +46,7 @@ ExpertWeights read_fused(const Module& gate_up, const Module& down, const SizeSe
                       : tensor.matrices({count.value, rows, columns});
   };
   const Weight both = read(gate_up, 2 * inner, hidden, inner);
-  std::vector<Weight> gates;
-  std::vector<Weight> ups;
-  for (std::int64_t first = 0; first < both.rows(); first += 2 * inner) {
-    gates.push_back(both.slice_rows(first, inner));
-    ups.push_back(both.slice_rows(first + inner, inner));
-  }
-  return {Weight::stack(gates), Weight::stack(ups), read(down, hidden, inner, hidden)};
+  return {alternate_runs(both, inner, 0), alternate_runs(both, inner, 1), read(down, hidden, inner, hidden)};
 }
 
 }  // namespace

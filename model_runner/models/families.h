@@ -46,6 +46,9 @@ Architecture qwen3_vl_moe(const Settings& settings);
 Architecture idefics3(const Settings& settings);
 
 // Parts that other families borrow.
+DecoderDefaults qwen2_defaults();
+RopeDefaults qwen3_vl_rope();
+Decoder qwen2_vl_decoder(const Config& settings);
 Decoder qwen2_decoder(const Config& settings, const DecoderDefaults& defaults);
 Decoder qwen3_decoder(const Config& settings, const DecoderDefaults& defaults);
 Tower qwen3_tower(const Settings& settings, const Decoder& decoder);

@@ -29,8 +29,15 @@ Angles widen_angles(const Angles& angles) { return {widen(angles.cos), widen(ang
 }  // namespace
 
 Architecture glm(const Settings& settings) {
-  const DecoderConfig config =
-      read_decoder_config(settings.config, {.head_size = 128, .epsilon = 1.5625e-7, .rotated_share = 0.5});
+  const DecoderDefaults defaults{.layers = 40,
+                                 .kv_heads = 2,
+                                 .head_size = 128,
+                                 .intermediate = 13696,
+                                 .vocabulary = 151552,
+                                 .max_positions = 131072,
+                                 .epsilon = 1.5625e-7,
+                                 .rope = {.rotated_share = 0.5}};
+  const DecoderConfig config = read_decoder_config(settings.config, defaults);
   const Bias bias = read_bias(text_settings(settings.config), "attention_bias", Bias::yes);
   const auto attention = [bias](const Value& x, const Module& w, const AttentionStep& step) {
     const auto [q, k, v] = step.project(x, w, bias);
@@ -39,11 +46,11 @@ Architecture glm(const Settings& settings) {
   };
   const auto feed_forward = [width = config.intermediate, activation = config.activation](const Value& x,
                                                                                           const Module& w) {
-    const std::vector<Value> gate_up = linear_parts(x, w["mlp.gate_up_proj"], 2, width, Bias::no);
-    return linear(activate(gate_up[0], activation) * gate_up[1], w["mlp.down_proj"], x.type().width(), Bias::no);
+    return fused_gated_mlp(x, w["mlp"], width, activation);
   };
   Decoder decoder = uniform_decoder(config, attention, feed_forward);
-  const auto rotary = std::make_shared<const Rotary>(Rotary{config.rope, widen_angles});
+  const auto rotary =
+      std::make_shared<const Rotary>(Rotary{config.rope.tables, widen_angles, config.rope.original_context});
   for (Layer& layer : decoder.layers) layer.attention().rotary = rotary;
   return {decoder};
 }

@@ -6,19 +6,12 @@
 namespace windlass {
 namespace {
 
-Value partial_rope(const Value& x, const Angles& angles) {
-  const std::int64_t width = 2 * angles.cos.type().width();
-  const std::int64_t head_size = x.type().width();
-  if (width == head_size) return rope(x, angles);
-  return concat({rope(slice(x, -1, 0, width), angles), slice(x, -1, width, head_size)}, -1);
-}
-
 Attention::Equations attention(const Config& text, float epsilon) {
   const Bias bias = read_bias(text, "attention_bias", Bias::no);
   const bool normed = text.get("use_qk_norm", false);
   return [=](const Value& x, const Module& w, const AttentionStep& step) {
     const auto turn = [&](const Value& heads, const char* norm) {
-      return partial_rope(normed ? rms_norm(heads, w[norm], epsilon) : heads, step.angles);
+      return rope(normed ? rms_norm(heads, w[norm], epsilon) : heads, step.angles);
     };
     const auto [q, k, v] = step.project(x, w, bias);
     return linear(step.attend(turn(q, "q_norm"), turn(k, "k_norm"), v), w["o_proj"], x.type().width(), Bias::no);
@@ -50,7 +43,15 @@ TokenFunction mixture(const Config& text, Activation activation) {
 
 Architecture glm4_moe(const Settings& settings) {
   const Config text = text_settings(settings.config);
-  const DecoderConfig config = read_decoder_config(settings.config, {.epsilon = 1e-5, .rotated_share = 0.5});
+  const DecoderDefaults defaults{.layers = 46,
+                                 .heads = 96,
+                                 .kv_heads = 8,
+                                 .intermediate = 10944,
+                                 .vocabulary = 151552,
+                                 .max_positions = 131072,
+                                 .epsilon = 1e-5,
+                                 .rope = {.rotated_share = 0.5}};
+  const DecoderConfig config = read_decoder_config(settings.config, defaults);
   const std::string key = "first_k_dense_replace";
   const TokenFunction dense = refusing_module("mlp.experts", text, key, gated_feed_forward(config, Bias::no));
   const TokenFunction sparse = refusing_module("mlp.down_proj", text, key, mixture(text, config.activation));

@@ -29,7 +29,7 @@ Siglip read_siglip(const Config& vision) {
 }
 
 // Pixel shuffle is a cell of `scale_factor` patches a side.
-TileOptions read_tiles(const Settings& settings) {
+TileOptions read_tiles(const Settings& settings, const Decoder& decoder) {
   limit_kwargs(settings.processor_kwargs, {"do_image_splitting", "size"});
   const Config vision = settings.config.child("vision_config");
   const Config processor = settings.processor_kwargs.over(settings.image_processor);
@@ -48,7 +48,7 @@ TileOptions read_tiles(const Settings& settings) {
           .tile = tile,
           .longest_side = longest_side,
           .split = processor.get("do_image_splitting", true),
-          .image_token = read_token(settings.config, "image_token_id"),
+          .image_token = read_token(settings.config, "image_token_id", 128257, decoder),
           .token_limit = settings.max_media_tokens};
 }
 
@@ -69,7 +69,7 @@ Architecture idefics3(const Settings& settings) {
   settings.config.child("text_config").require<std::string>("model_type", "llama");
   const Decoder decoder = llama(settings).decoder;
   const Siglip siglip = read_siglip(settings.config.child("vision_config"));
-  const TileOptions options = read_tiles(settings);
+  const TileOptions options = read_tiles(settings, decoder);
   const PixelScale scale = read_pixel_scale(settings.image_processor, {0.5}, {0.5});
 
   const auto embeddings = [=, layout = options.layout, hidden = decoder.config.hidden](const Module& root) {

@@ -6,20 +6,22 @@
 namespace windlass {
 namespace {
 
-class ScaledVector final : public WeightSource {
+class AffineVector final : public WeightSource {
  public:
-  ScaledVector(Weight vector, float factor) : vector_(std::move(vector)), factor_(factor) {}
+  AffineVector(Weight vector, float factor, float offset)
+      : vector_(std::move(vector)), factor_(factor), offset_(offset) {}
 
   DType stored_type() const override { return DType::f32; }
   void read(std::int64_t first, std::int64_t count, void* to) const override {
     std::vector<float> values = vector_.slice_rows(first, count).read_floats();
-    for (float& value : values) value *= factor_;
+    for (float& value : values) value = value * factor_ + offset_;
     std::memcpy(to, values.data(), count * sizeof(float));
   }
 
  private:
   Weight vector_;
   float factor_;
+  float offset_;
 };
 
 }  // namespace
@@ -73,9 +75,21 @@ Weight Module::vector(const std::string& name, std::int64_t length) const {
   return {full_name, length, 1, {DType::f32}, checkpoint_->tensor(full_name, {length})};
 }
 
+Weight Module::offset_gain(std::int64_t length) const {
+  Weight stored = gain(length);
+  if (!exists()) return stored;
+  return {stored.name() + " + 1", length, 1, stored.encoding(), std::make_shared<AffineVector>(stored, 1, 1)};
+}
+
 Weight scaled(const Weight& vector, float factor) {
   return {vector.name() + " * " + std::to_string(factor), vector.rows(), 1, vector.encoding(),
-          std::make_shared<ScaledVector>(vector, factor)};
+          std::make_shared<AffineVector>(vector, factor, 0)};
+}
+
+Weight alternate_runs(const Weight& weight, std::int64_t run, int first) {
+  std::vector<Weight> runs;
+  for (std::int64_t row = first * run; row < weight.rows(); row += 2 * run) runs.push_back(weight.slice_rows(row, run));
+  return Weight::stack(runs);
 }
 
 Value linear(const Value& x, const Module& w, std::int64_t width, Bias bias) {
@@ -83,18 +97,28 @@ Value linear(const Value& x, const Module& w, std::int64_t width, Bias bias) {
   return bias == Bias::yes ? product + parameter(w.bias(width)) : product;
 }
 
-std::vector<Value> linear_parts(const Value& x, const Module& w, int parts, std::int64_t width, Bias bias) {
-  const Weight fused = w.matrix({parts * width, x.type().width()});
+std::vector<Value> linear_parts(const Value& x, const Module& w, const std::vector<std::int64_t>& widths, Bias bias) {
+  const Weight fused = w.matrix({std::reduce(widths.begin(), widths.end()), x.type().width()});
   std::vector<Value> values;
-  for (std::int64_t first = 0; first < fused.rows(); first += width) {
+  std::int64_t first = 0;
+  for (const std::int64_t width : widths) {
     const Value product = linear(x, fused.slice_rows(first, width), w.precision());
     values.push_back(bias == Bias::yes ? product + parameter(w.bias(fused.rows()).slice_rows(first, width)) : product);
+    first += width;
   }
   return values;
 }
 
+std::vector<Value> linear_parts(const Value& x, const Module& w, int parts, std::int64_t width, Bias bias) {
+  return linear_parts(x, w, std::vector(parts, width), bias);
+}
+
 Value rms_norm(const Value& x, const Module& w, float epsilon) {
   return rms_norm(x, w.gain(x.type().width()), epsilon);
+}
+
+Value offset_rms_norm(const Value& x, const Module& w, float epsilon) {
+  return rms_norm(x, w.offset_gain(x.type().width()), epsilon);
 }
 
 Value layer_norm(const Value& x, const Module& w, float epsilon) {
@@ -106,14 +130,19 @@ Value gated_mlp(const Value& x, const Module& w, std::int64_t width, Activation 
   return linear(gate * linear(x, w["up_proj"], width, bias), w["down_proj"], x.type().width(), bias);
 }
 
-Activation read_activation(const Config& config, Activation fallback) {
-  if (!config.has("hidden_act")) return fallback;
-  const auto name = config.get<std::string>("hidden_act");
+Value fused_gated_mlp(const Value& x, const Module& w, std::int64_t width, Activation activation) {
+  const std::vector<Value> gate_up = linear_parts(x, w["gate_up_proj"], 2, width, Bias::no);
+  return linear(activate(gate_up[0], activation) * gate_up[1], w["down_proj"], x.type().width(), Bias::no);
+}
+
+Activation read_activation(const Config& config, Activation fallback, const std::string& key) {
+  if (!config.has(key)) return fallback;
+  const auto name = config.get<std::string>(key);
   if (name == "silu" || name == "swish") return Activation::silu;
   if (name == "gelu") return Activation::gelu;
   if (name == "gelu_pytorch_tanh" || name == "gelu_new") return Activation::gelu_tanh;
   if (name == "quick_gelu") return Activation::quick_gelu;
-  config.refuse("hidden_act", "is not supported");
+  config.refuse(key, "is not supported");
 }
 
 Bias read_bias(const Config& config, const std::string& key, Bias fallback) {

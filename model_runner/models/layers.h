@@ -40,6 +40,8 @@ class Module {
   // Vectors are small, so they are never narrowed.
   Weight vector(const std::string& name, std::int64_t length) const;
   Weight gain(std::int64_t length) const { return vector("weight", length); }
+  // 1 + `weight`. Dummy weights are made near 1 already.
+  Weight offset_gain(std::int64_t length) const;
   Weight bias(std::int64_t length) const { return vector("bias", length); }
   DType type() const { return encoding_.type; }
   DType precision() const { return precision_; }
@@ -53,20 +55,26 @@ class Module {
 
 // An f32 vector times `factor`, still lazy.
 Weight scaled(const Weight& vector, float factor);
+// Cuts `weight` into runs of `run` rows, and keeps every second one, from run `first` on.
+Weight alternate_runs(const Weight& weight, std::int64_t run, int first);
 
 enum class Bias : bool { no, yes };
 
 Value linear(const Value& x, const Module& w, std::int64_t width, Bias bias);
-// The parts, each `width` wide, of a projection that the checkpoint stores fused.
+// The parts of a projection that the checkpoint stores fused, one after another.
+std::vector<Value> linear_parts(const Value& x, const Module& w, const std::vector<std::int64_t>& widths, Bias bias);
 std::vector<Value> linear_parts(const Value& x, const Module& w, int parts, std::int64_t width, Bias bias);
 Value rms_norm(const Value& x, const Module& w, float epsilon);
+// The same, with a gain of 1 + weight.
+Value offset_rms_norm(const Value& x, const Module& w, float epsilon);
 Value layer_norm(const Value& x, const Module& w, float epsilon);
 
 // down_proj(activation(gate_proj(x)) * up_proj(x))
 Value gated_mlp(const Value& x, const Module& w, std::int64_t width, Activation activation, Bias bias);
+// The same with no bias, where `gate_up_proj` is the first two.
+Value fused_gated_mlp(const Value& x, const Module& w, std::int64_t width, Activation activation);
 
-// From `hidden_act`.
-Activation read_activation(const Config& config, Activation fallback);
+Activation read_activation(const Config& config, Activation fallback, const std::string& key = "hidden_act");
 Bias read_bias(const Config& config, const std::string& key, Bias fallback);
 
 }  // namespace windlass

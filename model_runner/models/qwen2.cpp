@@ -17,6 +17,14 @@ Decoder qwen2_decoder(const Config& settings, const DecoderDefaults& defaults) {
   return uniform_decoder(config, attention, gated_feed_forward(config, Bias::no));
 }
 
-Architecture qwen2(const Settings& settings) { return {qwen2_decoder(settings.config, {})}; }
+DecoderDefaults qwen2_defaults() {
+  return {.kv_heads = 32,
+          .intermediate = 22016,
+          .vocabulary = 151936,
+          .max_positions = 32768,
+          .layer_types = qwen_layer_types(28)};
+}
+
+Architecture qwen2(const Settings& settings) { return {qwen2_decoder(settings.config, qwen2_defaults())}; }
 
 }  // namespace windlass

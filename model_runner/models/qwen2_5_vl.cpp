@@ -6,9 +6,9 @@
 namespace windlass {
 
 Architecture qwen2_5_vl(const Settings& settings) {
-  const Decoder decoder = qwen2_decoder(settings.config, {.epsilon = 1e-5, .mrope = MRope::chunked});
+  const Decoder decoder = qwen2_vl_decoder(settings.config);
   const Config vision = settings.config.child("vision_config");
-  QwenTower tower = read_qwen_tower(settings, "hidden_size", {});
+  QwenTower tower = read_qwen_tower(settings, decoder, "hidden_size", {});
   tower.grid.time = VideoTime::seconds;
   tower.grid.positions_per_second = vision.positive("tokens_per_second", 4);
   tower.grid.layout.window = vision.size("window_size", 112) / tower.grid.layout.cell_side();

@@ -3,9 +3,22 @@
 
 namespace windlass {
 
+Decoder qwen2_vl_decoder(const Config& settings) {
+  return qwen2_decoder(settings, {.layers = 80,
+                                  .hidden = 8192,
+                                  .heads = 64,
+                                  .kv_heads = 8,
+                                  .intermediate = 29568,
+                                  .vocabulary = 152064,
+                                  .max_positions = 32768,
+                                  .epsilon = 1e-5,
+                                  .rope = {.theta = 1e6, .mrope = MRope::chunked, .mrope_section = {16, 24, 24}},
+                                  .layer_types = qwen_layer_types(80)});
+}
+
 Architecture qwen2_vl(const Settings& settings) {
-  const Decoder decoder = qwen2_decoder(settings.config, {.epsilon = 1e-5, .mrope = MRope::chunked});
-  const QwenTower tower = read_qwen_tower(settings, "embed_dim", {.activation = Activation::quick_gelu});
+  const Decoder decoder = qwen2_vl_decoder(settings.config);
+  const QwenTower tower = read_qwen_tower(settings, decoder, "embed_dim", {.activation = Activation::quick_gelu});
   const auto inner = static_cast<int>(tower.width * settings.config.child("vision_config").positive("mlp_ratio", 4));
 
   const auto embeddings = [=](const Module& root) {

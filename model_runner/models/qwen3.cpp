@@ -15,6 +15,10 @@ Decoder qwen3_decoder(const Config& settings, const DecoderDefaults& defaults) {
   return uniform_decoder(config, attention, gated_feed_forward(config, Bias::no));
 }
 
-Architecture qwen3(const Settings& settings) { return {qwen3_decoder(settings.config, {.head_size = 128})}; }
+Architecture qwen3(const Settings& settings) {
+  DecoderDefaults defaults = qwen2_defaults();
+  defaults.head_size = 128;
+  return {qwen3_decoder(settings.config, defaults)};
+}
 
 }  // namespace windlass

@@ -34,14 +34,31 @@ void add_experts(Decoder& decoder, const Config& text, const ExpertDefaults& def
 
 Architecture qwen3_moe(const Settings& settings) {
   const Config text = text_settings(settings.config);
-  text.require("use_sliding_window", false);  // here it would apply to every layer
-  Decoder decoder = qwen3_decoder(settings.config, {});
+  const auto windows = [](const Config& config, int layers) {
+    return one_window(config, layers, read_qwen_window(config));
+  };
+  const DecoderDefaults defaults{.layers = 24,
+                                 .hidden = 2048,
+                                 .kv_heads = 4,
+                                 .intermediate = 6144,
+                                 .vocabulary = 151936,
+                                 .max_positions = 32768,
+                                 .layer_types = windows};
+  Decoder decoder = qwen3_decoder(settings.config, defaults);
   add_experts(decoder, text, {"num_experts", 128, 8, "moe_intermediate_size", 768}, text.get("norm_topk_prob", false));
   return {decoder};
 }
 
 Architecture qwen3_vl_moe(const Settings& settings) {
-  Decoder decoder = qwen3_decoder(settings.config, {.mrope = MRope::interleaved});
+  const DecoderDefaults defaults{.layers = 24,
+                                 .hidden = 2048,
+                                 .heads = 16,
+                                 .kv_heads = 16,
+                                 .intermediate = 5632,
+                                 .vocabulary = 151936,
+                                 .max_positions = 128000,
+                                 .rope = qwen3_vl_rope()};
+  Decoder decoder = qwen3_decoder(settings.config, defaults);
   // transformers saves `true` in this family's text_config, and then heeds only the top level.
   decoder.config.tied = settings.config.get("tie_word_embeddings", false);
   add_experts(decoder, text_settings(settings.config), {"num_experts", 60, 4, "moe_intermediate_size", 1408}, true);

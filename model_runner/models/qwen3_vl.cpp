@@ -8,7 +8,7 @@
 namespace windlass {
 namespace {
 
-QwenTower defaults() {
+QwenTower tower_defaults() {
   return {.depth = 27,
           .width = 1152,
           .activation = Activation::gelu_tanh,
@@ -17,7 +17,9 @@ QwenTower defaults() {
           .grid = {.layout = {.patch = 16, .merge = 2, .frames = 2},
                    .image_pixels = {65536, 16777216},
                    .video_pixels = {4096, 25165824},
-                   .time = VideoTime::text}};
+                   .time = VideoTime::text,
+                   .image_token = 151655,
+                   .video_token = 151656}};
 }
 
 // Adds the position table, sampled bilinearly.
@@ -34,7 +36,7 @@ Value add_positions(Value x, const Module& w, const PatchLayout& layout) {
 
 Tower qwen3_tower(const Settings& settings, const Decoder& decoder) {
   const Config vision = settings.config.child("vision_config");
-  QwenTower tower = read_qwen_tower(settings, "hidden_size", defaults());
+  QwenTower tower = read_qwen_tower(settings, decoder, "hidden_size", tower_defaults());
   tower.grid.layout.table_side = static_cast<int>(std::sqrt(vision.size("num_position_embeddings", 2304)));
   const int inner = vision.size("intermediate_size", 4304);
   const auto taps = read_blocks(vision, "deepstack_visual_indexes", {8, 16, 24}, tower.depth);
@@ -70,8 +72,16 @@ Tower qwen3_tower(const Settings& settings, const Decoder& decoder) {
   return tower.finish(1 + static_cast<int>(taps.size()), embeddings);
 }
 
+RopeDefaults qwen3_vl_rope() { return {.theta = 500000, .mrope = MRope::interleaved, .mrope_section = {24, 20, 20}}; }
+
 Architecture qwen3_vl(const Settings& settings) {
-  const Decoder decoder = qwen3_decoder(settings.config, {.head_size = 128, .mrope = MRope::interleaved});
+  const DecoderDefaults defaults{.kv_heads = 32,
+                                 .head_size = 128,
+                                 .intermediate = 22016,
+                                 .vocabulary = 151936,
+                                 .max_positions = 128000,
+                                 .rope = qwen3_vl_rope()};
+  const Decoder decoder = qwen3_decoder(settings.config, defaults);
   return {decoder, qwen3_tower(settings, decoder)};
 }
 

@@ -26,7 +26,7 @@ void read_layout(const Config& vision, const Config& processor, PatchLayout& lay
   read("temporal_patch_size", "temporal_patch_size", layout.frames);
 }
 
-void read_grid(const Settings& settings, GridOptions& grid) {
+void read_grid(const Settings& settings, const Decoder& decoder, GridOptions& grid) {
   const Config& kwargs = settings.processor_kwargs;
   limit_kwargs(kwargs, {"min_pixels", "max_pixels", "size"});
   if (kwargs.size("min_pixels", 1) > kwargs.size("max_pixels", Config::kMaxSize)) {
@@ -37,14 +37,15 @@ void read_grid(const Settings& settings, GridOptions& grid) {
   grid.image_pixels = read_pixel_limits(kwargs, read_pixel_limits(settings.image_processor, grid.image_pixels));
   grid.video_pixels = read_pixel_limits(settings.video_processor, grid.video_pixels);
   if (grid.time != VideoTime::text) grid.video_pixels = read_pixel_limits(kwargs, grid.video_pixels);
-  grid.image_token = read_token(settings.config, "image_token_id");
-  grid.video_token = read_token(settings.config, "video_token_id");
+  grid.image_token = read_token(settings.config, "image_token_id", grid.image_token, decoder);
+  grid.video_token = read_token(settings.config, "video_token_id", grid.video_token, decoder);
   grid.token_limit = settings.max_media_tokens;
 }
 
 }  // namespace
 
-QwenTower read_qwen_tower(const Settings& settings, const std::string& width_key, QwenTower defaults) {
+QwenTower read_qwen_tower(const Settings& settings, const Decoder& decoder, const std::string& width_key,
+                          QwenTower defaults) {
   const Config vision = settings.config.child("vision_config");
   QwenTower tower = std::move(defaults);
   tower.depth = vision.size("depth", tower.depth);
@@ -53,7 +54,7 @@ QwenTower read_qwen_tower(const Settings& settings, const std::string& width_key
   if (tower.width % tower.heads != 0 || tower.width / tower.heads % 4 != 0) {
     vision.refuse("num_heads", "must leave each head a multiple of 4 channels");
   }
-  tower.out_width = text_settings(settings.config).size("hidden_size");
+  tower.out_width = decoder.config.hidden;
   tower.rope_theta = vision.child("rope_parameters").positive("rope_theta", tower.rope_theta);
   tower.activation = read_activation(vision, tower.activation);
   tower.pixel_scale = read_pixel_scale(settings.image_processor, tower.pixel_mean, tower.pixel_deviation);
@@ -61,7 +62,7 @@ QwenTower read_qwen_tower(const Settings& settings, const std::string& width_key
                        tower.pixel_deviation) != tower.pixel_scale) {
     settings.video_processor.refuse("image_mean", "with image_std and rescale_factor must be the same as for images");
   }
-  read_grid(settings, tower.grid);
+  read_grid(settings, decoder, tower.grid);
   return tower;
 }
 

@@ -19,7 +19,9 @@ struct QwenTower {
   PixelScale pixel_scale{};
   GridOptions grid{.layout = {.patch = 14, .merge = 2, .frames = 2},
                    .image_pixels = {3136, 12845056},
-                   .video_pixels = {3136, 12845056}};
+                   .video_pixels = {3136, 12845056},
+                   .image_token = 151655,
+                   .video_token = 151656};
 
   Module module_in(const Module& root) const { return root.first_of({"model.visual", "visual"}); }
   Value embed(const Module& w, Bias bias) const;
@@ -35,7 +37,8 @@ struct QwenTower {
 };
 
 // `width_key` names the tower's width in `vision_config`.
-QwenTower read_qwen_tower(const Settings& settings, const std::string& width_key, QwenTower defaults);
+QwenTower read_qwen_tower(const Settings& settings, const Decoder& decoder, const std::string& width_key,
+                          QwenTower defaults);
 
 // Indexes of a tower's blocks.
 std::vector<std::int64_t> read_blocks(const Config& vision, const std::string& key,

@@ -43,11 +43,10 @@ Filter read_filter(const Config& processor, Filter fallback) {
   return code == 1 ? Filter::lanczos : Filter::bicubic;
 }
 
-TokenId read_token(const Config& config, const std::string& key) {
-  const Config text = text_settings(config);
-  const Config places = config.over(text);
-  const auto token = places.get<std::int64_t>(key);
-  if (token < 0 || token >= text.size("vocab_size")) places.refuse(key, "is outside the vocabulary");
+TokenId read_token(const Config& config, const std::string& key, TokenId fallback, const Decoder& decoder) {
+  const Config places = config.over(text_settings(config));
+  const auto token = places.get<std::int64_t>(key, fallback);
+  if (token < 0 || token >= decoder.config.vocabulary) places.refuse(key, "is outside the vocabulary");
   return static_cast<TokenId>(token);
 }
 

@@ -22,7 +22,7 @@ PixelScale read_pixel_scale(const Config& processor, const std::vector<double>& 
                             const std::vector<double>& deviation);
 Filter read_filter(const Config& processor, Filter fallback);
 // A token id that the vocabulary has.
-TokenId read_token(const Config& config, const std::string& key);
+TokenId read_token(const Config& config, const std::string& key, TokenId fallback, const Decoder& decoder);
 // Refuses every key of --mm-processor-kwargs but these.
 void limit_kwargs(const Config& kwargs, const std::vector<std::string>& known);
 
