@@ -28,8 +28,10 @@ std::vector<InstructionSet> usable_instruction_sets() {
   const bool has_avx512 = has_avx2 && __builtin_cpu_supports("avx512bw");
   const bool has_vnni = has_avx512 && __builtin_cpu_supports("avx512vnni");
   if (has_vnni) sets.push_back({"avx512_vnni", &avx512_vnni::kKernels});
-  // Second, so never the default: on a Xeon, bf16 dot products measured slower than widening to f32.
-  if (has_vnni && __builtin_cpu_supports("avx512bf16")) sets.push_back({"avx512_bf16", &avx512_bf16::kKernels});
+  if (has_vnni && __builtin_cpu_supports("avx512bf16")) {
+    // bf16 dot products outrun widening to f32 on AMD's cores, and fall behind it on Intel's.
+    sets.insert(__builtin_cpu_is("amd") ? sets.begin() : sets.end(), {"avx512_bf16", &avx512_bf16::kKernels});
+  }
   if (has_avx512) sets.push_back({"avx512", &avx512::kKernels});
   if (has_avx2 && __builtin_cpu_supports("avxvnni")) sets.push_back({"avx2_vnni", &avx2_vnni::kKernels});
   if (has_avx2) sets.push_back({"avx2", &avx2::kKernels});

@@ -73,6 +73,8 @@ struct IntegerTiles {
     dots.each([&](Ints& dot, int row, int) { dot = Ints(kBits == 8 ? activations(row)->offset_at_8_bits : 0); });
     WINDLASS_UNROLL
     for (int step = 0; step < kQuantisedGroup / 4; ++step) {
+      constexpr int kStepBytes = kBlockBytes / (kQuantisedGroup / 4);
+      lead_stream<kRows, kStepBytes>(blocks.at[0] + step * kStepBytes);
       dots.each([&](Ints& dot, int row, int vector) {
         const Ints codes = load_codes(blocks.at[vector / 2], step, vector % 2);
         const Ints four = broadcast_word(activations(row)->codes + 4 * step);
@@ -102,10 +104,13 @@ struct IntegerTiles {
     for (; blocks.at[0] < site.panel + product.panel_bytes; blocks.advance(kBlockBytes), header -= kBlockBytes) {
       if (left_in_group == 0) {
         header = -GroupHeader<kBits>::kBytes;
+        lead_stream<kRows, GroupHeader<kBits>::kBytes>(blocks.at[0]);
         blocks.advance(GroupHeader<kBits>::kBytes);
         left_in_group = product.group;
       }
-      for (int line = 0; kPanels == 1 && line < ahead_step; line += kCacheLine) __builtin_prefetch(ahead + line, 0, 2);
+      if constexpr (kRequestsNextPanel<kRows, kPanels>) {
+        for (int line = 0; line < ahead_step; line += kCacheLine) __builtin_prefetch(ahead + line, 0, 2);
+      }
       add_block(totals, x, product.x_stride, blocks, header);
       left_in_group -= kQuantisedGroup;
       ahead += ahead_step;

@@ -38,6 +38,7 @@ constexpr Kernels kKernels{
     .panel_width = kPanelWidth,
     .tile_rows = kTileRows,
     .integer_tile_rows = kIntegerTileRows,
+    .streams = kStreams,
     .multiplies_bf16 = kMultipliesBf16,
     .widen = flat<widen>,
     .narrow = flat<narrow>,

@@ -15,9 +15,9 @@ inline constexpr int kPageTokens = 16;
 // Kernels may read this many bytes past the end of a page pool, and never use them.
 inline constexpr std::size_t kReadSlack = 256;
 
-// A product of this many rows or fewer waits on memory. It reads up to `kStreams` runs of panels at once.
+// A product of this many rows or fewer waits on memory. It reads `Kernels::streams` runs of panels at once.
 inline constexpr int kMostStreamedRows = 2;
-inline constexpr int kStreams = 6;
+inline constexpr int kMostStreams = 6;
 
 // How a packed weight holds its values (ops/packed_weight.h).
 enum class PanelFormat : std::uint8_t { f32, f16, bf16, q8, q4 };
@@ -99,6 +99,7 @@ struct Kernels {
   int panel_width;  // columns in a panel of a packed weight
   int tile_rows;    // rows that `product` and `attend` handle best together
   int integer_tile_rows;
+  int streams;
   bool multiplies_bf16;
 
   void (*widen)(const void* from, DType type, float* to, std::int64_t count);

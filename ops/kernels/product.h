@@ -7,6 +7,21 @@ namespace windlass::cpu::WINDLASS_KERNELS {
 
 inline constexpr int kPanelWidth = 2 * kLanes;
 
+// A Xeon or Zen 3 core draws most from memory when its own prefetcher follows several streams. A Zen 5 core draws most
+// from one stream that is requested well ahead, and only Zen cores are given the bf16 kernels.
+#if defined(__AVX512BF16__)
+inline constexpr int kStreams = 1;
+#else
+inline constexpr int kStreams = kMostStreams;
+#endif
+inline constexpr int kStreamLead = 8192;  // in bytes
+
+template <int kRows>
+inline constexpr bool kLeadsStream = kStreams == 1 && kRows <= kMostStreamedRows;
+// Otherwise, a tile of one panel requests its share of the next.
+template <int kRows, int kPanels>
+inline constexpr bool kRequestsNextPanel = kPanels == 1 && !kLeadsStream<kRows>;
+
 // A place in a product's panels and rows, and the memory to request while working there.
 struct TileSite {
   const std::byte* x;
@@ -54,6 +69,15 @@ void prefetch(const std::byte* first) {
   for (int line = 0; line < kBytes; line += kCacheLine) __builtin_prefetch(first + line, 0, 2);
 }
 
+// To be called as each few lines are read: requests made in bursts stall.
+template <int kRows, int kBytes>
+void lead_stream(const std::byte* reading) {
+  if constexpr (kLeadsStream<kRows>) {
+    WINDLASS_UNROLL
+    for (int line = 0; line < kBytes; line += kCacheLine) __builtin_prefetch(reading + kStreamLead + line);
+  }
+}
+
 // `load(step, depth, vector)` reads from a step of a panel, which is two values deep.
 template <DType kType>
 struct PlainWeights {
@@ -87,7 +111,8 @@ struct FloatTiles {
     Tile<kRows, 2 * kPanels> tile;
     for (Cursors<kPanels> steps(product, site); x < end;
          x += 2, steps.advance(Weights::kStepBytes), ahead += ahead_step) {
-      if constexpr (kPanels == 1) prefetch<Weights::kStepBytes>(ahead);
+      if constexpr (kRequestsNextPanel<kRows, kPanels>) prefetch<Weights::kStepBytes>(ahead);
+      lead_stream<kRows, Weights::kStepBytes>(steps.at[0]);
       WINDLASS_UNROLL
       for (int depth = 0; depth < 2; ++depth) {
         tile.accumulate(x + depth, stride,
@@ -111,7 +136,8 @@ struct Bf16Tiles {
     const std::int64_t ahead_step = ceil_div(kStepBytes, site.ahead_share);
     Tile<kRows, 2 * kPanels> tile;
     for (std::int64_t step = 0; step < product.depth / 2; ++step) {
-      if constexpr (kPanels == 1) prefetch<kStepBytes>(site.ahead + step * ahead_step);
+      if constexpr (kRequestsNextPanel<kRows, kPanels>) prefetch<kStepBytes>(site.ahead + step * ahead_step);
+      lead_stream<kRows, kStepBytes>(site.panel + step * kStepBytes);
       tile.each([&](Floats& sum, int row, int vector) {
         const std::byte* weights = site.panel + vector / 2 * site.spacing * product.panel_bytes + step * kStepBytes;
         sum = _mm512_dpbf16_ps(sum, pairs(load_ints(weights + vector % 2 * kVectorBytes)),
@@ -126,16 +152,16 @@ inline constexpr bool kMultipliesBf16 = false;
 using Bf16Tiles = FloatTiles<PairedBf16Weights>;  // never given bf16 rows
 #endif
 
-// Few rows wait on memory, and a core draws more from several long streams than from one. The last may be shorter.
+// Few rows wait on memory, so they read long streams of panels. The last may be shorter.
 template <class Tiles, int kRows>
 void multiply_streams(const Product& product) {
-  constexpr int kMostStreams = kStreams / kRows;
-  const std::int64_t length = ceil_div(product.panel_count, kMostStreams);
+  constexpr int kAtOnce = ceil_div(kStreams, kRows);
+  const std::int64_t length = ceil_div(product.panel_count, kAtOnce);
   for (std::int64_t panel = 0; panel < length; ++panel) {
     const std::byte* weights = product.panels + panel * product.panel_bytes;
     const TileSite site{product.x, weights, product.out + panel * kPanelWidth, weights, 1, length};
-    with_rows<kMostStreams>(ceil_div(product.panel_count - panel, length),
-                            [&](auto streams) { Tiles::template run<kRows, streams()>(product, site); });
+    with_rows<kAtOnce>(ceil_div(product.panel_count - panel, length),
+                       [&](auto streams) { Tiles::template run<kRows, streams()>(product, site); });
   }
 }
 

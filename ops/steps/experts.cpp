@@ -80,7 +80,7 @@ class ExpertLinearStep {
   // With few rows an expert, memory is the limit, and long runs of panels draw the most from it.
   void run_streamed() {
     const std::int64_t panels = ceil_div(width_, panel_width_);
-    site_.device.pool.for_runs(std::ssize(blocks_) * panels, Projection::kShortestRun,
+    site_.device.pool.for_runs(std::ssize(blocks_) * panels, projection_.shortest_run(),
                                [&](std::int64_t first, std::int64_t count, int thread) {
                                  for (const std::int64_t end = first + count; first < end; first += count) {
                                    const Block& block = blocks_[first / panels];

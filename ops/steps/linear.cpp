@@ -38,7 +38,7 @@ class LinearStep {
   void run_streamed(Range rows) const {
     constexpr std::int64_t kStrip = Projection::kMostStreamedPanels;
     const std::int64_t width = kernels_.panel_width;
-    site_.device.pool.for_runs(panel_count(), Projection::kShortestRun,
+    site_.device.pool.for_runs(panel_count(), projection_.shortest_run(),
                                [&](std::int64_t first, std::int64_t count, int thread) {
                                  for (const std::int64_t end = first + count; first < end; first += kStrip) {
                                    run_columns(rows, first * width, std::min(first + kStrip, end) * width, thread);

@@ -18,8 +18,7 @@ class Projection {
   // Wide strips spread the cost of the epilogue's calls, and narrow ones balance the threads.
   static constexpr std::int64_t kMostPanels = 16;
   // Streamed rows want far wider strips, since the processor takes a while to notice each new stream.
-  static constexpr std::int64_t kMostStreamedPanels = 64 * kStreams;
-  static constexpr int kShortestRun = 2 * kStreams;
+  static constexpr std::int64_t kMostStreamedPanels = 64 * kMostStreams;
 
   // The site's first input is x.
   Projection(const op::Linear& linear, const Site& site);
@@ -36,6 +35,8 @@ class Projection {
   std::int64_t most_block_rows() const;
   // The panels in a strip that give each thread several tasks, out of `panels` in all blocks together.
   std::int64_t strip_panels(std::int64_t panels) const;
+  // The fewest panels worth streaming as one task.
+  int shortest_run() const { return 2 * kernels_.streams; }
 
   // Computes a block, and calls finish(row, y, spare) with each of its rows while that is in cache. `columns` are rows
   // of the weight; `spare` has room for as many floats.
