@@ -66,8 +66,8 @@ std::int64_t StridedLoop::elements() const {
 
 bool is_strided(const Node& node) {
   return node.as<op::Add>() || node.as<op::Multiply>() || node.as<op::Negate>() || node.as<op::Activate>() ||
-         node.as<op::Convert>() || node.as<op::Transpose>() || node.as<op::Broadcast>() || node.as<op::Slice>() ||
-         node.as<op::Concat>() || split_axis(node);
+         node.as<op::Clamp>() || node.as<op::Convert>() || node.as<op::Transpose>() || node.as<op::Broadcast>() ||
+         node.as<op::Slice>() || node.as<op::Concat>() || split_axis(node);
 }
 
 int strided_loop_count(const Node& node) {

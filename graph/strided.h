@@ -28,7 +28,7 @@ struct StridedLoop {
   std::int64_t elements() const;
 };
 
-// True for Add, Multiply, Negate, Activate, Convert, Transpose, Broadcast, Slice, Split, VariadicSplit and Concat.
+// True for the element-wise ops, Add to Convert, and those that move elements, Transpose to Concat.
 bool is_strided(const Node& node);
 // One loop, or one for each part of a Split, VariadicSplit or Concat.
 int strided_loop_count(const Node& node);

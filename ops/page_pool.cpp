@@ -24,9 +24,9 @@ void check_head_size(int head_size) {
   }
 }
 
-PagedHead PagePool::head(std::int64_t kv_head, const std::int32_t* pages) const {
+PagedHead PagePool::head(std::int64_t kv_head, const std::int32_t* pages, std::int32_t first_page) const {
   const std::byte* keys = data + 2 * kv_head * part_bytes();
-  return {type, head_size, keys, keys + part_bytes(), page_bytes(), pages};
+  return {type, head_size, keys, keys + part_bytes(), page_bytes(), pages, first_page};
 }
 
 void PagePool::write(const Kernels& kernels, CachePart part, std::int64_t slot, std::int64_t first, const float* values,

@@ -18,7 +18,7 @@ struct PagePool {
   std::int64_t part_bytes() const { return std::int64_t{kPageTokens} * head_size * size_of(type); }
   std::int64_t page_bytes() const { return 2 * part_bytes() * kv_heads; }
 
-  PagedHead head(std::int64_t kv_head, const std::int32_t* pages) const;
+  PagedHead head(std::int64_t kv_head, const std::int32_t* pages, std::int32_t first_page) const;
   // Stores `count` of a token's channels, numbered across its heads from `first`.
   void write(const Kernels& kernels, CachePart part, std::int64_t slot, std::int64_t first, const float* values,
              std::int64_t count) const;

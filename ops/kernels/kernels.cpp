@@ -6,6 +6,7 @@
 
 #include "ops/kernels/attention.h"
 #include "ops/kernels/coded_product.h"
+#include "ops/kernels/delta_rule.h"
 #include "ops/kernels/limits.h"
 #include "ops/kernels/product.h"
 #include "ops/kernels/rows.h"
@@ -46,12 +47,15 @@ constexpr Kernels kKernels{
     .add = flat<add>,
     .multiply = flat<multiply>,
     .scale = flat<scale>,
+    .clamp = flat<clamp>,
     .activate = flat<activate>,
     .normalise = flat<normalise>,
     .rotate = flat<rotate>,
     .quantise = flat<quantise>,
     .product = flat<product>,
     .attend = flat<attend>,
+    .convolve = flat<convolve>,
+    .apply_delta_rule = flat<apply_delta_rule>,
     .all_finite = flat<all_finite>,
     .largest = flat<largest>,
     .exponentiate = flat<exponentiate>,

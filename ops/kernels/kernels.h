@@ -74,6 +74,15 @@ struct PagedHead {
   const std::byte* values = nullptr;
   std::int64_t page_stride = 0;  // in bytes
   const std::int32_t* pages = nullptr;
+  std::int32_t first_page = 0;  // as in SequenceRow, so it may lie before `pages`
+};
+
+// The keys that one query sees: at least one. Neither bound is below that of the query before it.
+struct QueryView {
+  std::int32_t first_key;
+  std::int32_t end_key;
+  float scale;
+  float sink;  // a score that joins the softmax and has no value; -infinity for none
 };
 
 // Queries that read the same KV head. Rows are `stride` floats apart, a whole number of tiles.
@@ -84,9 +93,28 @@ struct Queries {
   int rows = 0;
   std::int64_t stride = 0;
   const float* q = nullptr;
-  const std::int32_t* visible = nullptr;  // how many keys each row sees: at least one, and never fewer than before
-  float scale = 1;
+  const QueryView* views = nullptr;
   float* out = nullptr;
+};
+
+// Steps one head's state [key_size, value_size] through some tokens, as op::GatedDelta does, and replaces each v with
+// the output. Tokens are `stride` floats apart. The order within a state is the kernel's own.
+struct DeltaRule {
+  struct Gates {
+    float alpha;
+    float beta;
+  };
+
+  const float* source = nullptr;
+  float* destination = nullptr;  // may be the source
+  std::int64_t key_size = 0;
+  std::int64_t value_size = 0;
+  std::int64_t tokens = 0;  // at least one
+  std::int64_t stride = 0;
+  const float* q = nullptr;
+  const float* k = nullptr;
+  float* v = nullptr;
+  const Gates* gates = nullptr;
 };
 
 struct Span {
@@ -108,6 +136,8 @@ struct Kernels {
   void (*add)(const float* a, const float* b, float* out, std::int64_t count);
   void (*multiply)(const float* a, const float* b, float* out, std::int64_t count);
   void (*scale)(const float* x, float factor, float* out, std::int64_t count);
+  // out = clamp(x) + shift
+  void (*clamp)(const float* x, op::Clamp bounds, float shift, float* out, std::int64_t count);
   void (*activate)(Activation function, const float* x, float* out, std::int64_t count);
   void (*normalise)(const NormParameters& norm, const float* x, float* out, std::int64_t count);
   void (*rotate)(const Rotation& rotation, float* x);
@@ -115,6 +145,9 @@ struct Kernels {
   void (*quantise)(const float* x, PanelFormat weights, ActivationBlock* to, std::int64_t blocks);
   void (*product)(const Product& product);
   void (*attend)(const PagedHead& head, const Queries& queries);
+  // Replaces the first of `tap_count` adjacent rows with the SiLU of their sum, weighted by `taps` [tap][width].
+  void (*convolve)(const float* taps, int tap_count, float* rows, std::int64_t width);
+  void (*apply_delta_rule)(const DeltaRule& rule);
 
   bool (*all_finite)(const float* x, std::int64_t count);
   float (*largest)(const float* x, std::int64_t count);

@@ -62,13 +62,6 @@ void store_panels(Tile<kRows, kVectors>& tile, const Product& product, const Til
   });
 }
 
-// Into the second-level cache.
-template <int kBytes>
-void prefetch(const std::byte* first) {
-  WINDLASS_UNROLL
-  for (int line = 0; line < kBytes; line += kCacheLine) __builtin_prefetch(first + line, 0, 2);
-}
-
 // To be called as each few lines are read: requests made in bursts stall.
 template <int kRows, int kBytes>
 void lead_stream(const std::byte* reading) {

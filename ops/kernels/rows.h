@@ -64,6 +64,14 @@ inline void scale(const float* x, float factor, float* out, std::int64_t count) 
   map(x, out, count, [&](Floats values) { return values * Floats(factor); });
 }
 
+// By comparisons, which NaN fails.
+inline void clamp(const float* x, op::Clamp bounds, float shift, float* out, std::int64_t count) {
+  const Floats low(bounds.low);
+  const Floats high(bounds.high);
+  map(x, out, count,
+      [&](Floats v) { return xsimd::select(v < low, low, xsimd::select(v > high, high, v)) + Floats(shift); });
+}
+
 inline Floats times_sigmoid(Floats x, Floats of) { return x / (Floats(1.0F) + exp(-of)); }
 
 inline Floats gelu(Floats x) { return Floats(0.5F) * x * (Floats(1.0F) + xsimd::erf(x * Floats(0.70710678F))); }

@@ -38,6 +38,15 @@ inline Ints broadcast_word(const void* from) {
   return as_ints(Floats(word));
 }
 
+// Into the second-level cache.
+template <int kBytes>
+void prefetch(const void* first) {
+  WINDLASS_UNROLL
+  for (int line = 0; line < kBytes; line += kCacheLine) {
+    __builtin_prefetch(static_cast<const std::byte*>(first) + line, 0, 2);
+  }
+}
+
 // a * b + c. Whether xsimd fuses it depends on its version.
 inline Floats fma(Floats a, Floats b, Floats c) {
 #if defined(__AVX512F__)

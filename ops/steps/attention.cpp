@@ -1,4 +1,5 @@
 // Cache writes, and attention cut into tasks: a few queries that read one KV head of one sequence.
+#include <cmath>
 #include <numeric>
 
 #include "ops/steps/step.h"
@@ -11,16 +12,19 @@ constexpr std::int64_t kTasksPerThread = 4;
 // Runs attention for sequences whose keys and values are in pages.
 class PagedQueries {
  public:
-  PagedQueries(const Site& site, std::int64_t kv_heads, float scale, DType precision, bool causal)
+  // Without `causal`, every query sees all its sequence's keys.
+  PagedQueries(const Site& site, const op::PagedAttention& attention, bool causal)
       : device_(site.device),
+        attention_(attention),
         q_(site.inputs[0]),
+        key_ends_(causal ? site.inputs[op::PagedAttention::kKeyEnds] : Buffer{}),
+        gate_(causal ? site.inputs[op::PagedAttention::kGate] : Buffer{}),
         out_(site.outputs[0]),
         head_size_(site.input_type(0).width()),
-        kv_heads_(kv_heads),
-        group_(site.input_type(0).size(1) / kv_heads),
+        kv_heads_(attention.kv_heads),
+        group_(site.input_type(0).size(1) / kv_heads_),
         stride_(round_up(head_size_, Queries::kStrideStep)),
-        scale_(scale),
-        precision_(precision),
+        sinks_(attention.sinks ? attention.sinks.read_floats() : std::vector(kv_heads_ * group_, -HUGE_VALF)),
         causal_(causal) {
     device_.reserve_thread_scratch(2 * stride_ * Queries::kMaxRows);
   }
@@ -29,7 +33,7 @@ class PagedQueries {
     list_tasks(sequences);
     device_.pool.for_each(std::ssize(tasks_), [&](std::int64_t index, int thread) {
       const Task& task = tasks_[index];
-      run_task(task, pool.head(task.kv_head, pages + task.sequence->first_page), device_.thread_scratch(thread));
+      run_task(task, pool.head(task.kv_head, pages, task.sequence->first_page), device_.thread_scratch(thread));
     });
   }
 
@@ -66,33 +70,56 @@ class PagedQueries {
     }
   }
 
+  QueryView view_of(const SequenceRow& sequence, std::int32_t token, std::int64_t head) const {
+    const std::int32_t position = sequence.past + token;
+    QueryView view{.first_key = attention_.window > 0 ? std::max(position + 1 - attention_.window, 0) : 0,
+                   .end_key = causal_ ? position + 1 : sequence.past + sequence.tokens,
+                   .scale = attention_.scale,
+                   .sink = sinks_[head]};
+    if (key_ends_) view.end_key = key_ends_.as<std::int32_t>()[sequence.first_token + token];
+    if (const std::optional<op::ScoreGrowth>& growth = attention_.growth) {
+      const std::int32_t periods = position / growth->period;
+      view.scale *= 1 + growth->gain * std::log1p(static_cast<float>(periods));
+    }
+    return view;
+  }
+
   void run_task(const Task& task, const PagedHead& head, float* scratch) const {
     const Kernels& kernels = device_.kernels;
     const SequenceRow& sequence = *task.sequence;
     float* out = scratch + Queries::kMaxRows * stride_;
-    std::array<std::int32_t, Queries::kMaxRows> visible;
+    std::array<QueryView, Queries::kMaxRows> views;
     std::array<std::int64_t, Queries::kMaxRows> element;
     for (int row = 0; row < task.rows; ++row) {
-      const std::int64_t token = (task.first_row + row) / group_;
-      const std::int64_t member = (task.first_row + row) % group_;
-      visible[row] = sequence.past + (causal_ ? token + 1 : sequence.tokens);
-      element[row] = (((sequence.first_token + token) * kv_heads_ + task.kv_head) * group_ + member) * head_size_;
+      const auto token = static_cast<std::int32_t>((task.first_row + row) / group_);
+      const std::int64_t query_head = task.kv_head * group_ + (task.first_row + row) % group_;
+      views[row] = view_of(sequence, token, query_head);
+      element[row] = ((sequence.first_token + token) * kv_heads_ * group_ + query_head) * head_size_;
       kernels.widen(q_.at(element[row]), q_.type, scratch + row * stride_, head_size_);
-      kernels.round_to(precision_, scratch + row * stride_, head_size_);
+      kernels.round_to(attention_.precision, scratch + row * stride_, head_size_);
     }
-    kernels.attend(head, {task.rows, stride_, scratch, visible.data(), scale_, out});
-    for (int row = 0; row < task.rows; ++row) out_.write(kernels, element[row], head_size_, out + row * stride_);
+    kernels.attend(head, {task.rows, stride_, scratch, views.data(), out});
+    for (int row = 0; row < task.rows; ++row, out += stride_) {
+      if (gate_) {
+        kernels.activate(Activation::sigmoid, gate_.read(kernels, element[row], head_size_, scratch), scratch,
+                         head_size_);
+        kernels.multiply(out, scratch, out, head_size_);
+      }
+      out_.write(kernels, element[row], head_size_, out);
+    }
   }
 
   Device& device_;
+  op::PagedAttention attention_;
   Buffer q_;
+  Buffer key_ends_;
+  Buffer gate_;
   Buffer out_;
   std::int64_t head_size_;
   std::int64_t kv_heads_;
   std::int64_t group_;
   std::int64_t stride_;
-  float scale_;
-  DType precision_;
+  std::vector<float> sinks_;
   bool causal_;
   std::vector<Task> tasks_;
 };
@@ -104,7 +131,7 @@ class SegmentStep {
       : site_(site),
         pool_{nullptr, static_cast<int>(site.input_type(0).size(1)), static_cast<int>(site.input_type(0).width()),
               attention.precision},
-        queries_(site, pool_.kv_heads, attention.scale, attention.precision, false),
+        queries_(site, {.kv_heads = pool_.kv_heads, .scale = attention.scale, .precision = attention.precision}, false),
         pages_(site.input_type(0).shape[0].at(site.bounds) / kPageTokens + site.input_type(3).rows(site.bounds)) {
     check_head_size(pool_.head_size);
     std::iota(pages_.begin(), pages_.end(), 0);
@@ -173,7 +200,7 @@ Step make_step(const op::CacheWrite& write, const Site& site) {
 }
 
 Step make_step(const op::PagedAttention& attention, const Site& site) {
-  PagedQueries queries(site, attention.kv_heads, attention.scale, attention.precision, true);
+  PagedQueries queries(site, attention, true);
   return [site, attention, queries](const Extents& extents) mutable {
     const PagePool pool = site.device.cache_layer(attention.layer, attention.kv_heads * site.input_type(0).width());
     const std::span sequences(site.inputs[3].as<SequenceRow>(), site.input_type(3).rows(extents));

@@ -141,8 +141,9 @@ class ExpertLinearStep {
 Step make_step(const op::Route& router, const Site& site) {
   const std::int64_t experts = site.input_type(0).width();
   site.device.reserve_thread_scratch(2 * experts);
-  return [site, &router, experts,
-          bias = router.bias ? router.bias.read_floats() : std::vector<float>()](const Extents& extents) {
+  return [site, &router, experts, bias = router.bias ? router.bias.read_floats() : std::vector<float>(),
+          scales = router.expert_scales ? router.expert_scales.read_floats()
+                                        : std::vector<float>(experts, 1)](const Extents& extents) {
     const Kernels& kernels = site.device.kernels;
     site.device.pool.for_rows(
         site.input_type(0).rows(extents), experts * router.top_k, [&](std::int64_t row, int thread) {
@@ -156,7 +157,7 @@ Step make_step(const op::Route& router, const Site& site) {
           float total = 0;
           for (const std::int32_t expert : choices) total += scores[expert];
           std::ranges::transform(choices, site.outputs[1].as<float>() + row * router.top_k, [&](std::int32_t expert) {
-            return scores[expert] / (router.normalise ? total : 1) * router.scale;
+            return scores[expert] / (router.normalise ? total : 1) * router.scale * scales[expert];
           });
         });
   };

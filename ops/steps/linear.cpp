@@ -89,6 +89,7 @@ class LinearStep {
         for (float* head = y; head < y + columns.count; head += linear_.head_size) norm->apply(kernels_, head, head);
       }
       if (linear_.sections[strip.section].rotated) rotate(rows.first + row, y, columns.count);
+      if (site_.inputs[op::Linear::kFactor]) multiply_by_factor(rows.first + row, y, columns);
       store(rows.first + row, strip, y, spare);
     });
   }
@@ -98,6 +99,14 @@ class LinearStep {
     kernels_.rotate(
         {*linear_.rope, table(op::Linear::kCos), table(op::Linear::kSin), count / linear_.head_size, linear_.head_size},
         y);
+  }
+
+  void multiply_by_factor(std::int64_t row, float* y, Range columns) const {
+    const TensorType& type = site_.input_type(op::Linear::kFactor);
+    const std::int64_t row_stride = type.shape.front() == Dim{1} ? 0 : type.width();
+    const float* factors = site_.inputs[op::Linear::kFactor].as<float>() + row * row_stride;
+    if (type.width() == 1) return kernels_.scale(y, *factors, y, columns.count);
+    kernels_.multiply(y, factors + columns.first, y, columns.count);
   }
 
   void store(std::int64_t row, const Strip& strip, float* y, float* spare) const {

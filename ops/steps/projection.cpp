@@ -1,5 +1,7 @@
 #include "ops/steps/projection.h"
 
+#include <cmath>
+
 namespace windlass::cpu {
 namespace {
 
@@ -117,9 +119,12 @@ void Projection::add_bias_and_scale(float* y, Range columns) const {
 
 void Projection::activate(float* y, float* factors, Range columns) const {
   add_bias_and_scale(y, columns);
+  const float limit = linear_.gate_limit;
+  if (limit != 0) kernels_.clamp(y, {.low = -HUGE_VALF, .high = limit}, 0, y, columns.count);
   if (linear_.activation != Activation::none) kernels_.activate(linear_.activation, y, y, columns.count);
   if (!linear_.gated) return;
   add_bias_and_scale(factors, partners_of(columns));
+  if (limit != 0) kernels_.clamp(factors, {-limit, limit}, 1, factors, columns.count);
   kernels_.multiply(y, factors, y, columns.count);
 }
 

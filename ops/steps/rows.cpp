@@ -79,7 +79,7 @@ Step make_step(const op::WriteRows&, const Site& site) {
 Step make_step(const op::Norm& norm, const Site& site) {
   const std::int64_t width = site.input_type(0).width();
   site.device.reserve_thread_scratch(2 * width);
-  return [site, width, loaded = LoadedNorm(norm)](const Extents& extents) {
+  return [site, width, loaded = LoadedNorm(norm), scale = norm.scale](const Extents& extents) {
     const Kernels& kernels = site.device.kernels;
     site.device.pool.for_rows(site.input_type(0).rows(extents), width, [&](std::int64_t row, int thread) {
       float* scratch = site.device.thread_scratch(thread);
@@ -87,6 +87,7 @@ Step make_step(const op::Norm& norm, const Site& site) {
       loaded.apply(kernels, site.inputs[0].read(kernels, row * width, width, scratch), out);
       if (const Buffer& residual = site.inputs[1]) {
         kernels.add(out, residual.read(kernels, row * width, width, scratch + width), out, width);
+        if (scale != 1) kernels.scale(out, scale, out, width);
       }
       site.outputs[0].write(kernels, row * width, width, out);
     });
@@ -99,11 +100,13 @@ Step make_step(const op::RopeTables& tables, const Site& site) {
     const std::int64_t tokens = site.node.outputs[0].rows(extents);
     const std::int64_t pairs = std::ssize(tables.frequencies);
     site.device.pool.for_rows(tokens, pairs * kCostOfAnAngle, [&](std::int64_t token, int) {
+      const bool is_long = site.inputs[1] && site.inputs[1].as<std::int32_t>()[token] != 0;
+      const std::vector<float>& frequencies = is_long ? tables.long_frequencies : tables.frequencies;
       for (std::int64_t pair = 0; pair < pairs; ++pair) {
         const std::int32_t position = site.inputs[0].as<std::int32_t>()[tables.axis[pair] * tokens + token];
-        const float angle = static_cast<float>(position) * tables.frequencies[pair];
-        site.outputs[0].as<float>()[token * pairs + pair] = std::cos(angle);
-        site.outputs[1].as<float>()[token * pairs + pair] = std::sin(angle);
+        const float angle = static_cast<float>(position) * frequencies[pair];
+        site.outputs[0].as<float>()[token * pairs + pair] = tables.amplitude * std::cos(angle);
+        site.outputs[1].as<float>()[token * pairs + pair] = tables.amplitude * std::sin(angle);
       }
     });
   };

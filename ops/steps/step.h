@@ -88,6 +88,7 @@ Step make_step(const op::Rope& rope, const Site& site);
 Step make_step(const op::CacheWrite& write, const Site& site);
 Step make_step(const op::PagedAttention& attention, const Site& site);
 Step make_step(const op::SegmentAttention& attention, const Site& site);
+Step make_step(const op::GatedDelta& delta, const Site& site);
 Step make_step(const op::Linear& linear, const Site& site);
 Step make_step(const op::Route& router, const Site& site);
 Step make_step(const op::ExpertLinear& mixture, const Site& site);

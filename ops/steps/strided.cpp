@@ -69,8 +69,9 @@ class Floats {
 
 void compute(const Kernels& kernels, const Node& node, const Run& a, const Run& b, const Run& out, std::int64_t count) {
   const auto* activate = node.as<op::Activate>();
+  const auto* clamp = node.as<op::Clamp>();
   const bool binary = node.as<op::Add>() || node.as<op::Multiply>();
-  if (!binary && !activate && !node.as<op::Negate>() && a.type == out.type) return copy(a, out, count);
+  if (!binary && !activate && !clamp && !node.as<op::Negate>() && a.type == out.type) return copy(a, out, count);
 
   Floats left;
   Floats right;
@@ -81,6 +82,8 @@ void compute(const Kernels& kernels, const Node& node, const Run& a, const Run& 
     (node.as<op::Add>() ? kernels.add : kernels.multiply)(x, right.read(kernels, b, count), y, count);
   } else if (node.as<op::Negate>()) {
     kernels.scale(x, -1, y, count);
+  } else if (clamp) {
+    kernels.clamp(x, *clamp, 0, y, count);
   } else {
     kernels.activate(activate ? activate->function : Activation::none, x, y, count);
   }

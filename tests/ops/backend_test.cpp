@@ -4,6 +4,7 @@
 #include <cstring>
 #include <numeric>
 #include <random>
+#include <utility>
 
 #include "graph/build.h"
 #include "graph/conformance/conformance.h"
@@ -19,6 +20,12 @@ constexpr std::int64_t kHeadSize = 80;
 constexpr std::int64_t kHidden = 75;
 constexpr int kTokens = 300;  // more than one span of keys
 constexpr int kPages = 20;    // for each sequence
+constexpr int kWideHead = 336;
+constexpr int kWindow = 37;
+constexpr int kPictureTokens = 14;
+constexpr int kKeySize = 32;
+constexpr int kValueSize = 84;  // whole strips of vectors, a vector, and part of one
+constexpr int kStatePages = 5;
 
 const std::array<Encoding, 6> kEncodings{{{DType::f32},
                                           {DType::f16},
@@ -39,6 +46,8 @@ Weight random_weight(std::int64_t rows, std::int64_t columns, const Encoding& en
   return Weight::from_values("w", rows, columns, encoding, random_values(rows * columns, rows + columns, 0.2F));
 }
 
+Value list(const char* name, Shape shape) { return input(name, {DType::i32, std::move(shape)}); }
+
 // Few rows reach an expert in some chunks, and more than a block holds in others.
 Value mixture(const Value& x, const op::Norm& norm, const Encoding& encoding) {
   constexpr int kExperts = 5;
@@ -55,7 +64,6 @@ Value mixture(const Value& x, const op::Norm& norm, const Encoding& encoding) {
 
 // A fused decoder layer and a mixture of experts, between an embedding and the same table as output head.
 Graph layer_graph(const Encoding& encoding) {
-  const auto list = [](const char* name, Shape shape) { return input(name, {DType::i32, std::move(shape)}); };
   const Weight table = random_weight(kTokens, kWidth, encoding);
   const op::Norm norm{.epsilon = 1e-6F, .gain = random_weight(kWidth, 1, {})};
   const op::Norm head_norm{.epsilon = 1e-6F, .gain = random_weight(kHeadSize, 1, {})};
@@ -83,6 +91,59 @@ Graph layer_graph(const Encoding& encoding) {
   return {"layer", {{"logits", linear(mixture(z, norm, encoding), table, encoding.type)}}};
 }
 
+// Attention with a window, sinks, a growing scale and pictures, on a wide head; then Gated DeltaNet.
+Graph hybrid_graph(const Encoding& encoding) {
+  const Value x = embed(random_weight(kTokens, kWidth, encoding), list("ids", {Symbol::tokens}));
+  const auto project = [&](const Value& from, std::int64_t width) {
+    return linear(from, random_weight(width, from.type().width(), encoding), encoding.type);
+  };
+  const Value slots = list("slots", {Symbol::tokens});
+  const Value keys = project(x, kWideHead);
+  const Value seen = paged_attention(
+      {.scale = 0.1F, .window = kWindow, .sinks = random_weight(3, 1, {}), .growth = op::ScoreGrowth{0.1F, 70}},
+      split_heads(project(x, 3 * kWideHead), kWideHead), cache_write({0, CachePart::keys}, keys, slots),
+      cache_write({0, CachePart::values}, silu(keys), slots), list("sequences", {Symbol::sequences, 4}),
+      list("pages", {2 * kPages}), list("key_ends", {Symbol::tokens}));
+  const Value y = x + project(flatten(seen, 1), kWidth);
+  const std::int64_t channels = 4 * kKeySize + 4 * kValueSize;
+  const Value recalled = gated_delta({.layer = 1,
+                                      .key_heads = 2,
+                                      .key_size = kKeySize,
+                                      .taps = random_weight(channels, 4, {}),
+                                      .log_decay = random_weight(4, 1, {}),
+                                      .step_bias = Weight::from_values("bias", 4, 1, {}, {-6, -3, 0, 2}),
+                                      .norm = {.epsilon = 1e-6F, .gain = random_weight(kValueSize, 1, {})}},
+                                     {project(y, channels), project(y, 4 * kValueSize), project(y, 4), project(y, 4),
+                                      list("states", {Symbol::sequences, 4}), list("state_pages", {3 * kStatePages})});
+  return {"hybrid", {{"logits", project(concat({y, recalled}, 1), kTokens)}}};
+}
+
+struct TestModel {
+  Graph graph;
+  CacheLayout cache;
+  int window = kTokens;
+  std::vector<int> picture_starts{};
+};
+
+TestModel plain_model(const Encoding& encoding) {
+  return {layer_graph(encoding), CacheShape{1, 1, kHeadSize, encoding.type}};
+}
+
+TestModel hybrid_model(DType type) {
+  CacheLayout cache(CacheShape{2, 1, kWideHead, type});
+  const auto block_floats = static_cast<std::int64_t>(cache.layers[0].page.bytes(cpu::kPageTokens) / sizeof(float));
+  cache.layers[1].page = {.state_floats = kKeySize * kValueSize};
+  cache.layers[1].pages_per_block = static_cast<int>(block_floats / (kKeySize * kValueSize));
+  return {hybrid_graph({type}), cache, kWindow, {20, 250}};
+}
+
+// The position after a token, or after the picture that it is part of.
+int key_end(const TestModel& model, int position) {
+  const auto holds = [&](int start) { return position >= start && position < start + kPictureTokens; };
+  const auto picture = std::ranges::find_if(model.picture_starts, holds);
+  return picture == model.picture_starts.end() ? position + 1 : *picture + kPictureTokens;
+}
+
 Extents extents_of(std::int64_t tokens, std::int64_t sequences) {
   Extents extents;
   extents[Symbol::tokens] = tokens;
@@ -90,36 +151,51 @@ Extents extents_of(std::int64_t tokens, std::int64_t sequences) {
   return extents;
 }
 
-// The logits of one sequence, fed in chunks of up to `most`, behind up to `most_others` tokens of another.
-std::vector<std::byte> run_sequence(Backend& backend, const Encoding& encoding, int most, int most_others) {
-  backend.allocate_cache(CacheShape{1, 1, kHeadSize, encoding.type}, 2 * kPages);
-  const auto program = backend.compile(layer_graph(encoding), extents_of(2 * kTokens, 2));
+// The logits of one sequence, fed in chunks of up to `most`, behind up to `most_others` tokens of another. Its state
+// moves at random between two places, as it does when a snapshot is taken.
+std::vector<std::byte> run_sequence(Backend& backend, const TestModel& model, int most, int most_others) {
+  backend.allocate_cache(model.cache, 2 * kPages);
+  const auto program = backend.compile(model.graph, extents_of(2 * kTokens, 2));
   std::mt19937 random(most);
-  std::vector<std::int32_t> pages(2 * kPages);
-  std::iota(pages.begin(), pages.end(), 0);
-  std::ranges::shuffle(pages, random);
+  const auto shuffled = [&](int count) {
+    std::vector<std::int32_t> numbers(count);
+    std::iota(numbers.begin(), numbers.end(), 0);
+    std::ranges::shuffle(numbers, random);
+    return numbers;
+  };
+  std::vector<std::int32_t> pages = shuffled(2 * kPages);
+  const std::vector<std::int32_t> state_pages = shuffled(3 * kStatePages);
 
   std::vector<std::byte> logits;
-  for (int past = 0; past < kTokens;) {
-    const int count = most == kTokens ? most : std::min<int>(1 + random() % most, kTokens - past);
+  for (int past = 0, state = StateRow::kZeros; past < kTokens;) {
+    const int wanted = most == kTokens ? most : std::min<int>(1 + random() % most, kTokens - past);
+    const int count = key_end(model, past + wanted - 1) - past;
     const int others = random() % (most_others + 1);
+    const int source = std::exchange(state, random() % 2 * kStatePages);
     std::vector<SequenceRow> sequences{{others, count, past, 0}};
-    if (others > 0) sequences.insert(sequences.begin(), {0, others, 0, kPages});
+    std::vector<StateRow> states{{others, count, source, state}};
+    if (others > 0) {
+      sequences.insert(sequences.begin(), {0, others, 0, kPages});
+      states.insert(states.begin(), {0, others, StateRow::kZeros, 2 * kStatePages});
+    }
+    // Reading a page behind the window would fault.
+    std::fill_n(pages.begin(), (past + 1 - model.window) / cpu::kPageTokens, std::numeric_limits<std::int32_t>::max());
     std::vector<std::int32_t> positions;
+    std::vector<std::int32_t> key_ends;
     std::vector<std::int32_t> slots;
     for (const SequenceRow& row : sequences) {
       for (int position = row.past; position < row.past + row.tokens; ++position) {
         positions.push_back(position);
+        key_ends.push_back(std::min(key_end(model, position), row.past + row.tokens));
         slots.push_back(pages[row.first_page + position / cpu::kPageTokens] * cpu::kPageTokens +
                         position % cpu::kPageTokens);
       }
     }
     const auto bytes = [](const auto& values) { return std::as_bytes(std::span(values)); };
-    const std::vector<NamedBytes> inputs{{"ids", bytes(positions)},
-                                         {"positions", bytes(positions)},
-                                         {"slots", bytes(slots)},
-                                         {"sequences", bytes(sequences)},
-                                         {"pages", bytes(pages)}};
+    const std::vector<NamedBytes> inputs{{"ids", bytes(positions)},       {"positions", bytes(positions)},
+                                         {"key_ends", bytes(key_ends)},   {"slots", bytes(slots)},
+                                         {"sequences", bytes(sequences)}, {"pages", bytes(pages)},
+                                         {"states", bytes(states)},       {"state_pages", bytes(state_pages)}};
     program->enqueue({extents_of(others + count, std::ssize(sequences)), inputs});
     const Bytes own = program->collect()[0].last(count * kTokens * sizeof(float));
     logits.insert(logits.end(), own.begin(), own.end());
@@ -133,6 +209,15 @@ class EachInstructionSet : public testing::TestWithParam<cpu::InstructionSet> {
   static std::unique_ptr<Backend> backend(int threads) {
     return make_cpu_backend({threads, std::string(GetParam().name)});
   }
+
+  static void expect_same_bits(const TestModel& model) {
+    const std::vector<std::byte> whole = run_sequence(*backend(1), model, kTokens, 0);
+    const std::span logits(reinterpret_cast<const float*>(whole.data()), whole.size() / sizeof(float));
+    EXPECT_TRUE(std::ranges::all_of(logits, [](float logit) { return std::isfinite(logit); }));
+    EXPECT_TRUE(whole == run_sequence(*backend(2), model, 1, 0));
+    EXPECT_TRUE(whole == run_sequence(*backend(1), model, 3, 2));
+    EXPECT_TRUE(whole == run_sequence(*backend(5), model, 70, 40));
+  }
 };
 
 TEST_P(EachInstructionSet, AgreesWithTheReference) {
@@ -145,10 +230,14 @@ TEST_P(EachInstructionSet, AgreesWithTheReference) {
 TEST_P(EachInstructionSet, GivesTheSameBitsWhateverTheChunksNeighboursAndThreads) {
   for (const Encoding& encoding : kEncodings) {
     SCOPED_TRACE(to_string(encoding));
-    const std::vector<std::byte> whole = run_sequence(*backend(1), encoding, kTokens, 0);
-    EXPECT_TRUE(whole == run_sequence(*backend(2), encoding, 1, 0));
-    EXPECT_TRUE(whole == run_sequence(*backend(1), encoding, 3, 2));
-    EXPECT_TRUE(whole == run_sequence(*backend(5), encoding, 70, 40));
+    expect_same_bits(plain_model(encoding));
+  }
+}
+
+TEST_P(EachInstructionSet, GivesTheSameBitsWithWindowsSinksPicturesAndRecurrence) {
+  for (const DType type : {DType::f32, DType::f16, DType::bf16}) {
+    SCOPED_TRACE(name_of(type));
+    expect_same_bits(hybrid_model(type));
   }
 }
 
@@ -192,6 +281,13 @@ TEST(CpuBackend, NamesTheUsableInstructionSetsWhenGivenAnother) {
   EXPECT_THAT([] { make_cpu_backend({.instruction_set = "mmx"}); },
               testing::ThrowsMessage<std::runtime_error>(testing::HasSubstr("baseline")));
 }
+
+#if defined(__x86_64__)
+TEST(CpuBackend, MultipliesInBf16ByDefaultOnlyOnAmd) {
+  const bool is_faster = __builtin_cpu_is("amd") && __builtin_cpu_supports("avx512bf16");
+  EXPECT_EQ(cpu::choose_instruction_set("").name == "avx512_bf16", is_faster);
+}
+#endif
 
 TEST(CpuBackend, PacksAWeightOnceAndFreesItWithItsLastProgram) {
   const auto backend = make_cpu_backend({.threads = 1});
