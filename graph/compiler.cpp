@@ -14,12 +14,22 @@ struct Pass {
 
 // Epilogues fold while each Linear still has one output; a norm folds last, since Linears with one do not merge.
 constexpr std::array kPasses{
-    Pass{"canonicalise", passes::canonicalise},           Pass{"fuse_rope", passes::fuse_rope},
-    Pass{"scale_activations", passes::scale_activations}, Pass{"fold_bias", passes::fold_bias},
-    Pass{"fold_activation", passes::fold_activation},     Pass{"fold_residual", passes::fold_residual},
-    Pass{"fold_head_norm", passes::fold_head_norm},       Pass{"fold_rope", passes::fold_rope},
-    Pass{"fold_cache_write", passes::fold_cache_write},   Pass{"narrow_activations", passes::narrow_activations},
-    Pass{"merge_linears", passes::merge_linears},         Pass{"fold_norm", passes::fold_norm}};
+    Pass{"canonicalise", passes::canonicalise},
+    Pass{"fuse_rope", passes::fuse_rope},
+    Pass{"scale_activations", passes::scale_activations},
+    Pass{"fold_bias", passes::fold_bias},
+    Pass{"fold_attention_gate", passes::fold_attention_gate},
+    Pass{"fold_activation", passes::fold_activation},
+    Pass{"fold_factor", passes::fold_factor},
+    Pass{"fold_residual", passes::fold_residual},
+    Pass{"fold_scales", passes::fold_scales},
+    Pass{"fold_head_norm", passes::fold_head_norm},
+    Pass{"fold_rope", passes::fold_rope},
+    Pass{"fold_cache_write", passes::fold_cache_write},
+    Pass{"narrow_activations", passes::narrow_activations},
+    Pass{"merge_linears", passes::merge_linears},
+    Pass{"fold_norm", passes::fold_norm},
+};
 
 }  // namespace
 

@@ -21,6 +21,7 @@ struct Variant {
   bool sinks = false;
   bool images = false;  // the middle half of a chunk sees itself both ways
   std::optional<op::ScoreGrowth> growth{};
+  bool gated = false;
 };
 
 // Sequences that grow over shuffled pages, each of which first held NaN.
@@ -133,7 +134,8 @@ class PagedSequences {
                             .window = variant_.window,
                             .sinks = variant_.sinks ? trial_.vector(heads_.query, DType::f32, 3) : Weight{},
                             .growth = variant_.growth},
-                           q, keys, values, step.sequences, step.pages, step.key_ends);
+                           q, keys, values, step.sequences, step.pages, step.key_ends,
+                           variant_.gated ? trial_.floats(flatten(q, 1).shape(), DType::f32, 2) : Value{});
   }
 
   Trial& trial_;
@@ -234,6 +236,7 @@ void add_attention_checks(Checks& checks) {
     add("sinks", check_variant, Heads{8, 2, 64}, Variant{.sinks = true});
     add("window/images/256", check_variant, Heads{2, 1, 256}, Variant{.window = 1024, .images = true});
     add("paged/512", check_variant, Heads{2, 1, 512}, Variant{});
+    add("gate/256", check_variant, Heads{2, 1, 256}, Variant{.gated = true});
     add("growth", check_variant, Heads{2, 1, 128}, Variant{.growth = op::ScoreGrowth{0.3F, 50}});
     add("many_sequences", check_many_sequences);
     add("head_norm/64", check_layer_with_head_norms, Heads{3, 1, 64}, op::Rope{Pairing::rotate_half, 32, 16});

@@ -103,6 +103,15 @@ void check_route(Trial& trial, Scoring scoring, bool biased) {
   }
 }
 
+void check_expert_scales(Trial& trial) {
+  constexpr int kExperts = 128;
+  const op::Route router{.top_k = 8, .normalise = true, .expert_scales = trial.vector(kExperts, DType::f32, 1)};
+  for (const int rows : {1, 9, 70}) {
+    const Routing routing = route(router, as_input(trial, kExperts, trial.normal(rows * kExperts, 0, 2)));
+    trial.check({routing.choices, routing.weights});
+  }
+}
+
 Routing random_routing(Trial& trial, const Mixture& mixture, int rows, Load load) {
   const std::vector<float> favour = favours(trial, mixture, load);
   std::vector<float> logits = trial.normal(rows * mixture.experts, 0, 1);
@@ -264,6 +273,7 @@ void check_block_with_shared_expert(Trial& trial, const Mixture& mixture, const 
 }  // namespace
 
 void add_expert_checks(Checks& checks) {
+  checks.push_back({"route/expert_scales", check_expert_scales});
   for (const bool biased : {false, true}) {
     const std::string bias = biased ? "/bias" : "";
     checks.push_back(

@@ -50,6 +50,24 @@ void check_feed_forward(Trial& trial, Types types) {
   }
 }
 
+void check_factor(Trial& trial, Types types) {
+  constexpr std::int64_t kWidth = 172;
+  op::Linear product = trial.projection(trial.matrix(kWidth, 96, types.weights));
+  product.activation = Activation::tanh;
+  for (const int rows : {1, 9, 70}) {
+    const Dim tokens = trial.size(Symbol::tokens, rows);
+    const auto times = [&](Shape factor, const Value& residual) {
+      return fused_linear(
+                 product,
+                 {.x = trial.floats({tokens, 96}), .residual = residual, .factor = trial.floats(std::move(factor))})
+          .front();
+    };
+    trial.check({times({tokens, kWidth}, {}), times({tokens, 1}, trial.floats({tokens, kWidth})),
+                 times({1, kWidth}, {}), times({1, 1}, {})},
+                types.precision);
+  }
+}
+
 // A tower's attention block. Decoders' cached sections are checked with paged attention.
 void check_sections(Trial& trial, Types types) {
   struct Heads {
@@ -96,9 +114,10 @@ void check_no_rows(Trial& trial, Types types) {
 }  // namespace
 
 void add_linear_checks(Checks& checks) {
-  const std::array<std::pair<const char*, void (*)(Trial&, Types)>, 5> bodies{
+  const std::array<std::pair<const char*, void (*)(Trial&, Types)>, 6> bodies{
       {{"linear/product", check_product},
        {"linear/feed_forward", check_feed_forward},
+       {"linear/factor", check_factor},
        {"linear/sections", check_sections},
        {"linear/large_sums", check_large_sums},
        {"linear/no_rows", check_no_rows}}};

@@ -60,6 +60,15 @@ void check_residual(Trial& trial, DType type) {
   }
 }
 
+void check_scale(Trial& trial) {
+  op::Norm norm = trial.norm(NormKind::rms, 1283, DType::f32);
+  norm.scale = 0.3F;
+  for (const int rows : {1, 9, 70}) {
+    const Shape shape{trial.size(Symbol::tokens, rows), 1283};
+    trial.check({fused_norm(norm, trial.floats(shape), trial.floats(shape))});
+  }
+}
+
 // Two sublayers as the passes leave them: the stream that one norm ends is the next one's input and residual.
 void check_after_sublayers(Trial& trial, DType type) {
   constexpr std::int64_t kWidth = 192;
@@ -91,6 +100,7 @@ void add_norm_checks(Checks& checks) {
     checks.push_back(
         {named("norm_residual/sublayers", type), [=](Trial& trial) { check_after_sublayers(trial, type); }});
   }
+  checks.push_back({"norm_residual/scale", check_scale});
   add("256", {256, halves(256), true}, {DType::bf16});
   add("partial", {128, halves(64), true}, {DType::bf16});
   add("interleaved", {128, op::Rope{Pairing::interleaved, 64, 32}, true}, {DType::bf16});

@@ -1,4 +1,6 @@
 // The passes that move a neighbouring op into a Linear's epilogue.
+#include <algorithm>
+
 #include "graph/passes/linear_parts.h"
 #include "graph/passes/passes.h"
 #include "graph/pattern.h"
@@ -16,24 +18,51 @@ Value fold_plain_activation(const Value& value, Rewriter& rewriter) {
   return rewriter.accept_if_supported(linear->build_as(value.dtype()));
 }
 
+// The two products as one, if nothing else reads them.
+Value join_gate(LinearParts gate, const Value& partner, DType type, Rewriter& rewriter) {
+  const auto up = sole_product(partner, rewriter);
+  if (!up || !up->has_no_epilogue() || gate.op.weight.rows() != up->op.weight.rows()) return {};
+  if (!can_stack(gate, *up)) return rewriter.decline("the gate and its partner differ in input or encoding");
+  stack(gate.op, up->op);
+  gate.op.gated = true;
+  return rewriter.accept_if_supported(gate.build_as(type));
+}
+
 Value fold_gate(const Value& value, Rewriter& rewriter) {
   Value activated;
   Value plain;
   const auto is_gate = [&] {
     if (!product_of(*activated.node) || !product_of(*plain.node)) return false;
     const LinearParts gate(*activated.node);
-    return gate.op.activation != Activation::none && !gate.op.gated && !gate.operands.residual;
+    return gate.op.activation != Activation::none && !gate.op.gated && !gate.operands.residual && !gate.operands.factor;
   };
   if (!matches(value, any(activated) * any(plain), is_gate)) return {};
-  auto gate = sole_product(activated, rewriter);
-  const auto up = sole_product(plain, rewriter);
-  if (!gate || !up || !up->has_no_epilogue()) return {};
-  if (!can_stack(*gate, *up) || activated.shape() != plain.shape()) {
-    return rewriter.decline("the gate and its partner differ in input or encoding");
-  }
-  stack(gate->op, up->op);
-  gate->op.gated = true;
-  return rewriter.accept_if_supported(gate->build_as(value.dtype()));
+  const auto gate = sole_product(activated, rewriter);
+  return gate ? join_gate(*gate, plain, value.dtype(), rewriter) : Value{};
+}
+
+// activation(min(gate, limit)) * (clamp(partner, -limit, limit) + 1)
+Value fold_limited_gate(const Value& value, Rewriter& rewriter) {
+  Value activated;
+  Value capped;
+  Value clamped;
+  Value shifted;
+  Value one;
+  const auto is_limited = [&] {
+    const auto [low, limit] = *capped.node->as<op::Clamp>();
+    const op::Clamp& within = *clamped.node->as<op::Clamp>();
+    return low <= op::Clamp{}.low && limit > 0 && within.low == -limit && within.high == limit && scalar_of(one) == 1 &&
+           activated.shape() == value.shape() &&
+           std::ranges::none_of(std::array{activated, capped, clamped, shifted},
+                                [&](const Value& part) { return rewriter.is_shared(part); });
+  };
+  const Pattern gate_side = named(activated, is<op::Activate>(named(capped, is<op::Clamp>())));
+  if (!matches(value, gate_side * named(shifted, named(clamped, is<op::Clamp>()) + any(one)), is_limited)) return {};
+  auto gate = sole_product(capped.node->inputs.front(), rewriter);
+  if (!gate || !gate->has_no_epilogue()) return {};
+  gate->op.activation = activated.node->as<op::Activate>()->function;
+  gate->op.gate_limit = capped.node->as<op::Clamp>()->high;
+  return join_gate(*gate, clamped.node->inputs.front(), value.dtype(), rewriter);
 }
 
 // Whether `table` is f32 [rows, 1, ..., pairs] beside x [rows, ...].
@@ -55,7 +84,9 @@ Graph fold_bias(const Graph& graph, Rewriter& rewriter) {
 
 Graph fold_activation(const Graph& graph, Rewriter& rewriter) {
   return rewriter.apply(graph, [&](const Value& value) {
-    return value.node->as<op::Multiply>() ? fold_gate(value, rewriter) : fold_plain_activation(value, rewriter);
+    if (!value.node->as<op::Multiply>()) return fold_plain_activation(value, rewriter);
+    const Value limited = fold_limited_gate(value, rewriter);
+    return limited ? limited : fold_gate(value, rewriter);
   });
 }
 

@@ -44,7 +44,7 @@ class ResidualFolder {
 
   Value into_linear(const Value& term, const Value& residual) const {
     auto linear = sole_linear(term, rewriter_);
-    if (!linear || linear->operands.residual || linear->op.rope || linear->op.sections.front().head_norm) return {};
+    if (!linear || linear->operands.residual || !linear->has_one_plain_section()) return {};
     linear->operands.residual = residual;
     return linear->build().front();
   }

@@ -42,6 +42,10 @@ bool LinearParts::works_only_on_heads() const {
   return op.activation == Activation::none && !op.gated && !operands.residual && !operands.factor && !operands.slots;
 }
 
+bool LinearParts::has_one_plain_section() const {
+  return op.sections.size() == 1 && !op.rope && !op.sections.front().head_norm && !op.sections.front().cache;
+}
+
 std::vector<Value> LinearParts::build() const {
   return choices ? std::vector{build_as(types.front())} : fused_linear(op, operands, types);
 }

@@ -22,6 +22,8 @@ struct LinearParts {
   bool has_no_epilogue() const { return works_only_on_heads() && !op.rope && !op.sections.front().head_norm; }
   // Whether it has no epilogue but a head norm and RoPE.
   bool works_only_on_heads() const;
+  // Whether it has a single output, neither normalised by head, rotated nor cached.
+  bool has_one_plain_section() const;
   std::vector<Value> build() const;
   // For a Linear of one section.
   Value build_as(DType type) const;

@@ -22,7 +22,8 @@ bool is_mergeable(const Node& node, const Value& x) {
   std::set<const Node*> seen;
   const auto from_x = [&](const Value& operand) { return depends_on(operand, x, seen); };
   return linear.operands.x == x && linear.op.activation == Activation::none && !linear.op.gated &&
-         !linear.operands.residual && std::none_of(node.inputs.begin() + 1, node.inputs.end(), from_x);
+         !linear.operands.residual && !linear.operands.factor &&
+         std::none_of(node.inputs.begin() + 1, node.inputs.end(), from_x);
 }
 
 bool can_merge(const LinearParts& a, const LinearParts& b) {

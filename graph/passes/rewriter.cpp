@@ -72,4 +72,10 @@ Value reshaped(const Value& value, const Shape& shape) {
   return source.shape() == shape ? source : reshape(source, shape);
 }
 
+std::optional<float> scalar_of(const Value& value) {
+  const auto* literal = unreshaped(value).node->as<op::Constant>();
+  if (!literal || literal->values.size() != 1) return {};
+  return round_to(value.dtype(), literal->values.front());
+}
+
 }  // namespace windlass::passes

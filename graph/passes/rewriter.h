@@ -3,6 +3,7 @@
 
 #include <functional>
 #include <map>
+#include <optional>
 
 #include "graph/compiler.h"
 
@@ -51,5 +52,7 @@ class Rewriter {
 
 // A Reshape, but none of a Reshape and none that changes nothing.
 Value reshaped(const Value& value, const Shape& shape);
+// The value of a Constant of one element.
+std::optional<float> scalar_of(const Value& value);
 
 }  // namespace windlass::passes

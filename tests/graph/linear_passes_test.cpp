@@ -17,6 +17,8 @@ class LinearPasses : public PassTest {
     bool head_norms = false;
     bool norms_after = false;
     int pairs = 4;
+    bool gated = false;
+    float scalar = 1;
   };
 
   Value decoder_layer(DType precision) { return decoder_layer(precision, {}); }
@@ -35,13 +37,15 @@ class LinearPasses : public PassTest {
     const Value h = norm(x);
     const auto heads = [&](int count) { return split_heads(project(h, 8 * count, precision), 8); };
     const auto turned = [&](int count) { return rope(kind.head_norms ? norm(heads(count)) : heads(count), angles); };
-    const Value seen = paged_attention({.scale = 0.3F, .precision = precision}, turned(2),
-                                       cache_write({0, CachePart::keys}, turned(1), slots),
-                                       cache_write({0, CachePart::values}, heads(1), slots),
-                                       trial.integers({1, 4}, Indices{0, 5, 0, 0}), trial.integers({1}, Indices{0}));
+    Value seen = paged_attention({.scale = 0.3F, .precision = precision}, turned(2),
+                                 cache_write({0, CachePart::keys}, turned(1), slots),
+                                 cache_write({0, CachePart::values}, heads(1), slots),
+                                 trial.integers({1, 4}, Indices{0, 5, 0, 0}), trial.integers({1}, Indices{0}));
+    if (kind.gated) seen = seen * activate(heads(2), Activation::sigmoid);
     x = x + after(project(flatten(seen, 1), 16, precision));
     const Value m = norm(x);
-    return x + after(project(silu(project(m, 24, precision)) * project(m, 24, precision), 16, precision));
+    x = x + after(project(silu(project(m, 24, precision)) * project(m, 24, precision), 16, precision));
+    return kind.scalar == 1 ? x : x * scalar(kind.scalar);
   }
 
   struct Mixture {
@@ -114,6 +118,65 @@ TEST_F(LinearPasses, RopeOnOtherHeadsThanTheNormsStaysOutside) {
 TEST_F(LinearPasses, ANormAfterASublayerTakesTheResidual) {
   EXPECT_EQ(work_of(optimised({decoder_layer(DType::f32, {.norms_after = true})}).graph),
             "RopeTables Linear PagedAttention Linear Norm Linear Linear Norm ");
+}
+
+TEST_F(LinearPasses, AttentionTakesItsGateFromAFourthSection) {
+  for (const DType precision : conformance::kFloatTypes) {
+    EXPECT_EQ(work_of(optimised({decoder_layer(precision, {.head_norms = true, .gated = true})}, {}, precision).graph),
+              "RopeTables Linear PagedAttention Linear Linear Linear ");
+  }
+}
+
+TEST_F(LinearPasses, AGateThatAttentionDeclinesStaysOutside) {
+  backend.declines = [](const Node& node) {
+    return node.as<op::PagedAttention>() && node.inputs[op::PagedAttention::kGate];
+  };
+  const OptimisedGraph result = optimised({decoder_layer(DType::f32, {.gated = true})});
+  EXPECT_EQ(count_of<op::Multiply>(result.graph), 1);
+}
+
+TEST_F(LinearPasses, ALayersScalarJoinsItsLastNorm) {
+  EXPECT_EQ(work_of(optimised({decoder_layer(DType::f32, {.norms_after = true, .scalar = 0.4F})}).graph),
+            "RopeTables Linear PagedAttention Linear Norm Linear Linear Norm ");
+}
+
+TEST_F(LinearPasses, AProductTakesAFactorOfAnyShapeBeforeItsResidual) {
+  const Value x = trial.floats({tokens, 16});
+  for (const Value& factor : {scalar(30), trial.floats({16}), trial.floats({tokens, 1}), trial.floats({tokens, 16})}) {
+    const auto capped = [&] { return activate(project(x, 16, DType::f32), Activation::tanh); };
+    EXPECT_EQ(work_of(optimised({x + factor * capped()}).graph), "Linear ");
+    EXPECT_EQ(work_of(optimised({(x + capped()) * factor}).graph), "Linear Multiply ");
+  }
+}
+
+TEST_F(LinearPasses, OnlyAGateAndPartnerWithOneLimitBecomeALimitedProduct) {
+  const Value x = trial.floats({tokens, 16}, DType::f32, 3);
+  const Value choices = route({.top_k = 2}, trial.floats({tokens, 4})).choices;
+  const auto experts = [&] {
+    return expert_linear(x, choices, trial.matrix(4 * 24, 16, DType::f32), 4, DType::f32,
+                         trial.vector(4 * 24, DType::f32));
+  };
+  const auto work = [&](op::Clamp gate, op::Clamp partner, float shift) {
+    const Value activated = activate(clamp(experts(), gate), Activation::quick_gelu);
+    return work_of(optimised({(clamp(experts(), partner) + scalar(shift)) * activated}).graph);
+  };
+  const std::string fused = "Route ExpertLinear ";
+  EXPECT_EQ(work({.high = 2}, {-2, 2}, 1), fused);
+  EXPECT_NE(work({-2, 2}, {-2, 2}, 1), fused);
+  EXPECT_NE(work({.high = 2}, {-1, 2}, 1), fused);
+  EXPECT_NE(work({.high = 1}, {-2, 2}, 1), fused);
+  EXPECT_NE(work({.high = 2}, {-2, 2}, 2), fused);
+}
+
+TEST_F(LinearPasses, ExpertsScalesJoinTheRouteUnlessItsBareWeightsAreRead) {
+  const Routing routing = route({.top_k = 2}, trial.floats({tokens, 4}));
+  const Value choices = reshape(routing.choices, {Dim{Symbol::tokens, 2}});
+  const Value scales = gather(parameter(trial.vector(4, DType::f32, 1)), choices, 0);
+  const Value scaled = routing.weights * reshape(scales, routing.weights.shape());
+  const Value y =
+      expert_linear(trial.floats({tokens, 16}), routing.choices, trial.matrix(4 * 8, 16, DType::f32), 4, DType::f32);
+  EXPECT_EQ(work_of(optimised({expert_sum({}, y, scaled)}).graph), "Route ExpertLinear ExpertSum ");
+  EXPECT_EQ(work_of(optimised({scaled, routing.weights}).graph), "Route Gather Multiply ");
 }
 
 TEST_F(LinearPasses, ANormIsNoPrologueIfItHasAResidualOrAnotherReader) {
