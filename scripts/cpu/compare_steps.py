@@ -74,6 +74,7 @@ def main() -> None:
     parser.add_argument("--formats", nargs="+", choices=FORMATS, default=FORMATS)
     parser.add_argument("--threads", type=int, default=2)
     parser.add_argument("--rounds", type=int, default=3, help="the engines take turns, and medians are reported")
+    parser.add_argument("--no-bandwidth", action="store_true", help="skip measuring decode's share of the bandwidth")
     options = parser.parse_args()
     peers = [peer for peer in [("llama.cpp", options.llama, []), ("ik_llama.cpp", options.ik, ["-rtr"])] if peer[1]]
 
@@ -86,11 +87,12 @@ def main() -> None:
                 time_peer(folder, gguf_file(options, weights), options.threads, flags) for _, folder, flags in peers
             )
             rounds.append([rates, *timed])
-            shares.append(share_of_bandwidth(options, weights))
+            if not options.no_bandwidth:
+                shares.append(share_of_bandwidth(options, weights))
         for index, case in enumerate(CASES):
             own, *others = (statistics.median(rates[index] for rates in engine) for engine in zip(*rounds, strict=True))
             ratios = (f"{rate:.1f} ({own / rate:.2f}×)" for rate in others)
-            share = f"{statistics.median(shares):.0%} ({min(shares):.0%} to {max(shares):.0%})"
+            share = f"{statistics.median(shares):.0%} ({min(shares):.0%} to {max(shares):.0%})" if shares else ""
             print_row(weights, case, f"{own:.1f}", *ratios, share if index == 1 else "")
 
 
