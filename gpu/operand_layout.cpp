@@ -8,9 +8,9 @@
 namespace windlass::gpu {
 namespace {
 
-// The padding columns must be written too, as zeros; attention writes none.
+// The padding columns must be written too, as zeros; mixers write none.
 bool can_write_tiles(const NodePtr& node) {
-  if (node->as<op::PagedAttention>() || node->as<op::SegmentAttention>())
+  if (node->as<op::PagedAttention>() || node->as<op::SegmentAttention>() || node->as<op::GatedDelta>())
     return tiled_width({node}) % kTileColumns == 0;
   const auto* linear = node->as<op::Linear>();
   return linear != nullptr && linear->sections.size() == 1 && !linear->rope && !linear->sections.front().cache;

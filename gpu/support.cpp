@@ -10,6 +10,8 @@ bool fits_routing(std::int64_t experts, const TensorType& choices) {
   return experts <= args::kMostExperts && choices.width() <= args::kMostChoices;
 }
 
+bool fits_delta(std::int64_t head_size) { return head_size <= args::kWidestDeltaHead && head_size % 4 == 0; }
+
 }  // namespace
 
 const Repertoire& repertoire() {
@@ -21,7 +23,8 @@ const Repertoire& repertoire() {
       {"Add", 2},
       {"Multiply", 2},
       {"Negate", 1},
-      {"Activate", 1, "function=silu|gelu|gelu_tanh|quick_gelu"},
+      {"Activate", 1, "function=silu|gelu|gelu_tanh|quick_gelu|sigmoid|tanh"},
+      {"Clamp", 1, "low high"},
       {"Convert", 1},
       {"Reshape", 1},
       {"Transpose", 1, "axes"},
@@ -34,22 +37,24 @@ const Repertoire& repertoire() {
       {"Embed", 2, "table scale"},
       {"OverlayRows", 3, "add"},
       {"WriteRows", 3},
-      {"Norm", 2, "kind=layer epsilon gain shift"},
-      {"RopeTables", 1, "frequencies axis"},
+      {"Norm", 2, "kind=layer epsilon gain shift scale"},
+      {"RopeTables", 2, "frequencies axis amplitude long_frequencies"},
       {"Rope", 3, "pairing=interleaved rotated_width table_width"},
       {"CacheWrite", 2, "layer part=values"},
-      {"PagedAttention", 5, "layer kv_heads scale precision=f16|bf16"},
+      {"PagedAttention", 7,
+       "cache_group layer kv_heads scale precision=f16|bf16 window sinks growth growth.gain growth.period"},
+      {"GatedDelta", 6, "layer key_heads key_size taps log_decay step_bias norm norm.epsilon norm.gain"},
       {"SegmentAttention", 4, "scale precision=f16|bf16"},
-      {"Linear", 5,
-       "weight precision=f16|bf16 scale bias activation=silu|gelu|gelu_tanh|quick_gelu gated "
+      {"Linear", 6,
+       "weight precision=f16|bf16 scale bias activation=silu|gelu|gelu_tanh|quick_gelu|sigmoid|tanh gated gate_limit "
        "norm norm.kind=layer norm.epsilon norm.gain norm.shift "
        "rope rope.pairing=interleaved rope.rotated_width rope.table_width head_size "
        "sections.width sections.rotated sections.cache sections.cache.layer sections.cache.part=values "
        "sections.head_norm sections.head_norm.epsilon sections.head_norm.gain"},
-      {"Route", 1, "top_k scoring=sigmoid bias normalise scale"},
+      {"Route", 1, "top_k scoring=sigmoid bias normalise scale expert_scales"},
       {"ExpertLinear", 2,
-       "experts product product.weight product.precision=f16|bf16 product.scale "
-       "product.activation=silu|gelu|gelu_tanh|quick_gelu product.gated product.sections.width "
+       "experts product product.weight product.precision=f16|bf16 product.scale product.bias product.gate_limit "
+       "product.activation=silu|gelu|gelu_tanh|quick_gelu|sigmoid|tanh product.gated product.sections.width "
        "product.norm product.norm.kind=layer product.norm.epsilon product.norm.gain product.norm.shift"},
       {"ExpertSum", 3, "precision=f16|bf16"},
       {"SetHistory", 3},
@@ -65,6 +70,8 @@ bool supports(const Node& node) {
   if (const auto* experts = node.as<op::ExpertLinear>()) {
     return fits_routing(experts->experts, node.inputs[op::ExpertLinear::kChoices].type());
   }
+  if (const auto* delta = node.as<op::GatedDelta>())
+    return fits_delta(delta->key_size) && fits_delta(delta->value_size());
   const auto* linear = node.as<op::Linear>();
   return linear == nullptr || RowOrder::of(*linear).has_value();
 }

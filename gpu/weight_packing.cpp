@@ -27,10 +27,11 @@ void scatter_row(const std::byte* from, std::int64_t row, std::int64_t depth, st
   }
 }
 
-// The work-items of one head sum its squares: a power of two of them, from a group of 16 pairs to a warp.
+// The work-items of one head sum its squares: a power of two of them, from a group of 16 pairs to two warps.
 bool can_normalise_heads(const op::Linear& linear) {
   const std::int64_t head = linear.head_size;
-  if (head < 32 || head > 256 || !std::has_single_bit(static_cast<std::uint64_t>(head))) return false;
+  if (head < 32 || head > 2 * args::kWidestHeadInAWarp || !std::has_single_bit(static_cast<std::uint64_t>(head)))
+    return false;
   return std::ranges::all_of(linear.sections, [&](const op::Section& section) { return section.width % head == 0; });
 }
 
@@ -128,7 +129,7 @@ void pack_tile_row(const Weight& weight, const RowOrder& order, std::int64_t til
 }
 
 std::vector<float> pack_vector(const std::vector<float>& values, const RowOrder& order, float scale) {
-  std::vector<float> packed(order.rows());
+  std::vector<float> packed(order.tile_rows() * kTileRows);
   for (std::int64_t position = 0; position < std::ssize(packed); ++position) {
     const std::int64_t row = order.source_row(position);
     if (row >= 0) packed[position] = values[row] / scale;

@@ -32,6 +32,8 @@ typedef struct {
   int begins_norm;  // a DeferredNorm of the result, in one part
   float epsilon;
   float multiplier;  // of the result
+  float sum_scale;   // of that plus the residual
+  int unused;
 } Prepare;
 
 // A product's tile is 128 packed weight rows by `token_tile` rows of x, and a unit of work is 64 columns of one tile.
@@ -63,12 +65,12 @@ typedef struct {
   int sorted_by;  // the number, from 1, of the link that writes the expert tiles; 0 if an earlier launch did
 } Product;
 
-enum { kMaxSections = 3, kNotCached = -1 };
+enum { kMaxSections = 4, kNotCached = -1 };
 enum { kNoRope, kRotateHalf, kInterleaved };
-enum { kNoActivation, kSilu, kGelu, kGeluTanh, kQuickGelu };
-enum { kBias, kResidual, kCos, kSin, kSlots, kNextGain, kNextOperand, kSquares, kHeadGain, kSources, kFirstOutput };
-enum { kEpilogueAddresses = (int)kFirstOutput + (int)kMaxSections };
-enum { kMostSquares = 48, kMostDeferredRows = 512 };
+enum { kNoActivation, kSilu, kGelu, kGeluTanh, kQuickGelu, kSigmoid, kTanh };
+enum { kBias, kResidual, kCos, kSin, kSlots, kNextGain, kNextOperand, kSquares, kHeadGain, kSources, kFactor };
+enum { kFirstOutput = (int)kFactor + 1, kEpilogueAddresses = (int)kFirstOutput + (int)kMaxSections };
+enum { kMostSquares = 48, kMostDeferredRows = 512, kWidestHeadInAWarp = 256 };
 
 // An RMS norm between two Linears can do without a Prepare, since its divisor commutes with the product. The first
 // epilogue writes its rows times the gain as the operand, and their squares summed in parts, [rows][kMostSquares].
@@ -116,7 +118,10 @@ typedef struct {
   int kv_heads;
   int kv_head_size;
   int has_head_norm;
-  int scatters;  // a sorted row is written to its source
+  int scatters;       // a sorted row is written to its source
+  float gate_limit;   // 0 for none
+  int factor_width;   // of what multiplies the outputs before the residual: 1, the section's, or 0 for nothing
+  int factor_stride;  // between its rows; 0 if it has one
 } Epilogue;
 
 // Some rows and some keys of one sequence, for each KV head. attention.cl says what rows are.
@@ -130,20 +135,27 @@ typedef struct __attribute__((aligned(16))) {
   int first_split;  // with `splits`, the adjacent tiles that share these rows
   int splits;
   int end_settled;  // keys from first_key to here fill whole pages that this step does not write
-  int unused[3];
+  int floor;        // token t sees no key before t + floor, which is how a window slides
+  float scale;      // of its queries, beyond the layer's
+  int unused;
 } AttentionTile;
 
-enum { kQueries, kLayer, kPages, kTiles, kAttended, kSplits, kCounters, kAttendAddresses };
+enum { kQueries, kLayer, kPages, kTiles, kAttended, kSplits, kCounters, kSinks, kGate, kAttendAddresses };
 
-// Decode attention, by attention_decode.cl.
+// Decode attention, by attention_decode.cl or attention_team.cl. Only the second reads the heads from here, and needs
+// another link to merge its splits.
 typedef struct {
   Word64 at[kAttendAddresses];
   int items;
   float scale;
+  int kv_heads;
+  int group;
+  int head_size;
+  int merges;
 } Attend;
 
 enum { kMostExperts = 1024, kMostChoices = 32 };
-enum { kRouteLogits, kRouteBias, kRouteChoices, kRouteWeights, kRouteAddresses };
+enum { kRouteLogits, kRouteBias, kRouteChoices, kRouteWeights, kRouteScales, kRouteAddresses };
 
 typedef struct {
   Word64 at[kRouteAddresses];
@@ -154,7 +166,7 @@ typedef struct {
   int has_bias;
   int normalises;
   float scale;
-  int unused;
+  int has_scales;  // one for each expert
 } Route;
 
 typedef struct __attribute__((aligned(8))) {
@@ -205,7 +217,67 @@ typedef struct {
   Epilogue epilogue;
 } Multiply;
 
+enum { kCopy, kConvert, kAdd, kMultiply, kNegate, kActivate, kClamp };
+enum { kLoopA, kLoopB, kLoopOut, kLoopAddresses };
+enum { kLoopRank = 6 };
+
+typedef struct {
+  Word64 offset;
+  Word64 strides[kLoopRank];
+  Word64 type;
+} LoopOperand;
+
+// graph/strided.h describes the loop.
+typedef struct {
+  Word64 at[kLoopAddresses];
+  LoopOperand a;
+  LoopOperand b;
+  LoopOperand out;
+  Word64 elements;
+  int sizes[kLoopRank];
+  int function;
+  int activation;
+  float low;
+  float high;
+} Loop;
+
+enum { kWidestDeltaHead = 128, kNoState = -1 };
+enum { kDeltaQkv, kDeltaZ, kDeltaB, kDeltaA, kDeltaSequences, kDeltaTokens, kDeltaPages, kDeltaLayer, kDeltaTaps };
+enum { kDeltaDecays = (int)kDeltaTaps + 1, kDeltaGain, kDeltaMixed, kDeltaOut, kDeltaAddresses };
+enum { kDeltaMix, kDeltaRecur, kDeltaFinish };
+
+// StateRow in graph/op.h.
+typedef struct __attribute__((aligned(16))) {
+  int first_token;
+  int tokens;
+  int source;
+  int destination;
+} DeltaSequence;
+
+typedef struct __attribute__((aligned(8))) {
+  int earlier;  // tokens of its sequence in this step
+  int source;
+} DeltaToken;
+
+// One phase of Gated DeltaNet, by gated_delta.cl.
+typedef struct {
+  Word64 at[kDeltaAddresses];
+  int phase;
+  int tokens;
+  int sequences;
+  int key_heads;
+  int value_heads;
+  int key_size;
+  int value_size;
+  int taps;
+  int first_page;  // of this layer, in a state's list
+  int out_type;
+  int tiled;
+  float epsilon;  // of the output's norm
+} Delta;
+
 enum { kMultiplyLink, kPrepareLink, kAttendLink, kRouteLink, kSortLink, kDispatchLink, kSumLink };
+enum { kLoopLink = (int)kSumLink + 1, kDeltaLink };
 
 // One entry in the persistent kernel's list.
 typedef struct {
@@ -221,6 +293,8 @@ typedef struct {
     Sort sort;
     Dispatch dispatch;
     Sum sum;
+    Loop loop;
+    Delta delta;
   } as;
 } Link;
 
@@ -241,26 +315,6 @@ typedef struct {
   Peak adjusted;
   int non_finite;
 } Summary;
-
-enum { kCopy, kConvert, kAdd, kMultiply, kNegate, kActivate };
-enum { kLoopRank = 6 };
-
-typedef struct {
-  Word64 offset;
-  Word64 strides[kLoopRank];
-  Word64 type;
-} LoopOperand;
-
-// graph/strided.h describes the loop.
-typedef struct {
-  LoopOperand a;
-  LoopOperand b;
-  LoopOperand out;
-  Word64 elements;
-  int sizes[kLoopRank];
-  int function;
-  int activation;
-} Loop;
 
 #ifdef __cplusplus
 }  // namespace windlass::gpu::args

@@ -1,11 +1,18 @@
 // What the attention kernels of every tier share.
 //
-// The host defines HEAD (the head size) and PAGED (whether keys and values are in the cache, or dense like queries).
+// The host defines PAGED (whether keys and values are in the cache, or dense like queries) and HEAD (the head size).
+// A build of attention_team.cl can serve several sizes, up to LARGEST_HEAD, and then has no HEAD. RAGGED_HEAD says
+// that the size is no multiple of 8.
 //
 // A row is one query head of one token. The rows of a KV head are numbered token * group + head, so that the query
 // heads that share its keys share a tile too.
+#include "activation.cl"
 #include "cache_layout.cl"
+#include "rows.cl"
 
+#ifndef HEAD
+#define HEAD (a->head_size)
+#endif
 #define CHUNKS ((HEAD + 7) / 8)  // runs of 8 channels
 #define WIDTH (8 * CHUNKS)
 #define NARROW_ROWS ((int)kRowsInNarrowTile)  // in the tiles whose keys may be split over work-groups
@@ -20,27 +27,36 @@ typedef struct {
   int kv_heads, group;
   int items;    // tiles * kv_heads
   float scale;  // to base 2
-  int types;    // two bits for each of the macros below
+  int form;     // two bits for each of the macros below
+  int head_size;
+  global const float* sinks;  // a score for each head, to base 2
+  global const void* gate;    // dense, like queries
 } Attention;
 
 // The host defines these too, except for a CPU, whose compiler is so slow that one build had better serve all.
 #ifndef PRECISION
-#define PRECISION (a->types & 3)
-#define Q_TYPE (a->types >> 2 & 3)
-#define KEY_TYPE (a->types >> 4 & 3)
-#define VALUE_TYPE (a->types >> 6 & 3)
-#define OUT_TYPE (a->types >> 8 & 3)
-#define TILED (a->types >> 10)
+#define PRECISION (a->form & 3)
+#define Q_TYPE (a->form >> 2 & 3)
+#define KEY_TYPE (a->form >> 4 & 3)
+#define VALUE_TYPE (a->form >> 6 & 3)
+#define OUT_TYPE (a->form >> 8 & 3)
+#define TILED (a->form >> 10 & 3)
+#define GATE_TYPE (a->form >> 12 & 3)
+#define HAS_GATE (a->form >> 14 & 3)
+#define HAS_SINKS (a->form >> 16)
+#define HAS_WINDOW PAGED
+#define HAS_SCALES PAGED
 #define KV_HEADS kv_heads
 #define HEAD_GROUP group
 #endif
 #define ATTENTION_PARAMETERS                                                                            \
   REGION(q), REGION(keys), REGION(values), REGION(pages), REGION(tiles), REGION(out), REGION(partials), \
-      REGION(counters), int kv_heads, int group, int items, float scale, int types
+      REGION(counters), int kv_heads, int group, int items, float scale, int form, int head_size, REGION(sinks), \
+      REGION(gate)
 #define ATTENTION_ARGUMENTS                                                                                      \
   {AT(const void, q), AT(const void, keys), AT(const void, values), AT(const int, pages),                        \
    AT(const AttentionTile, tiles), AT(void, out), AT(float, partials), AT(uint, counters), KV_HEADS, HEAD_GROUP, \
-   items, scale, types}
+   items, scale, form, head_size, AT(const float, sinks), AT(const void, gate)}
 
 // Below any score, yet finite after scaling, so that a row with no keys so far yields no NaN.
 #define NO_SCORE (-1e30f)
@@ -53,6 +69,12 @@ INLINE int head_of(const Attention* a, int kv_head, int row) {
 }
 INLINE int end_of_keys(const Attention* a, const AttentionTile* tile, int row) {
   return PAGED ? min(tile->end_key, token_of(a, row) + tile->reach) : tile->end_key;
+}
+INLINE int start_of_keys(const Attention* a, const AttentionTile* tile, int row) {
+  return HAS_WINDOW ? token_of(a, row) + tile->floor : 0;
+}
+INLINE float scale_of(const Attention* a, const AttentionTile* tile) {
+  return HAS_SCALES ? a->scale * tile->scale : a->scale;
 }
 
 INLINE ulong query_index(const Attention* a, int kv_head, int row) {
@@ -101,15 +123,25 @@ INLINE void add_partial(Partial* partial, float4 sum, float2 weights) {
   partial->sum += sum * rescale, partial->total += weights.y * rescale;
 }
 
+// A sink takes its share of a row's weight once all keys have theirs.
+INLINE float with_sink(const Attention* a, int kv_head, int row, float largest, float total) {
+  return HAS_SINKS ? total + exp2(a->sinks[head_of(a, kv_head, row)] - largest) : total;
+}
+
+INLINE float4 gated(const Attention* a, int kv_head, int row, int channel, float4 x) {
+  if (!HAS_GATE) return x;
+  return times_sigmoid(x, load_columns(RAGGED_HEAD, GATE_TYPE, a->gate, query_index(a, kv_head, row), channel, HEAD));
+}
+
 INLINE void store_output(const Attention* a, int kv_head, int row, int quad, Partial whole) {
-  const float4 x = whole.sum * (1 / whole.total);
-  if (HEAD % 8 == 0) {
+  const float total = with_sink(a, kv_head, row, whole.largest, whole.total);
+  const float4 x = gated(a, kv_head, row, 4 * quad, whole.sum * (1 / total));
+  if (!RAGGED_HEAD) {
     store4(OUT_TYPE, a->out, output_index(a, kv_head, row, 4 * quad), x);
     return;
   }
-  const float values[4] = {x.x, x.y, x.z, x.w};
   for (int i = 0; i < 4 && 4 * quad + i < HEAD; ++i) {
-    store1(OUT_TYPE, a->out, output_index(a, kv_head, row, 4 * quad + i), values[i]);
+    store1(OUT_TYPE, a->out, output_index(a, kv_head, row, 4 * quad + i), component(x, i));
   }
 }
 

@@ -99,9 +99,11 @@ INLINE void add_value_pair(float sums[4], uint4 pairs, uint2 weights, float2 res
   mma(PRECISION, sums, transposed, weights);
 }
 
-// The lane's row sees the page's first `seen` keys.
-INLINE void add_page(float4 scores, int seen, DecodeLane* lane) {
-  scores = select((float4)(-INFINITY), scores, lane_index() % 4 + (int4)(0, 4, 8, 12) < seen);
+// The lane's row sees the page's keys from `start` to `end`.
+INLINE void add_page(float4 scores, int start, int end, DecodeLane* lane) {
+  const int4 keys = lane_index() % 4 + (int4)(0, 4, 8, 12);
+  scores = select((float4)(-INFINITY), scores, keys < end);
+  if (HAS_WINDOW) scores = select((float4)(-INFINITY), scores, keys >= start);
   float peak = fmax(fmax(fmax(scores.x, scores.y), fmax(scores.z, scores.w)), lane->largest);
   peak = fmax(peak, shuffle_xor(peak, 1));
   peak = fmax(peak, shuffle_xor(peak, 2));
@@ -154,13 +156,16 @@ INLINE local uint4* own_queries(local DecodeShared* shared) {
   return &shared->warps[get_local_id(0) / 32].queries[0][lane_index()];
 }
 
+// Past the tile's last row, that one stands in.
+INLINE int lane_row(const AttentionTile* tile) { return min(tile->first_row + lane_index() / 4, tile->end_row - 1); }
+
 // Begins an item, with the pages that the team loads itself.
 INLINE void attend_to_pages(const Attention* a, const AttentionTile* tile, int item, local uint4* q, DecodeLane* lane) {
   lane->largest = NO_SCORE, lane->total = 0;
   UNROLL for (int i = 0; i < 16 * VALUE_RUNS; ++i) lane->sums[i / 16][i / 4 % 4][i % 4] = 0;
   const int step = TEAM_KEYS, kv_head = kv_head_of(a, item);
   int key = (SKIPS_SETTLED ? tile->end_settled : tile->first_key) + warp_index() * PAGE_TOKENS;
-  const int row = min(tile->first_row + lane_index() / 4, tile->end_row - 1), row_end = end_of_keys(a, tile, row);
+  const int row = lane_row(tile), row_start = start_of_keys(a, tile, row), row_end = end_of_keys(a, tile, row);
   if (key >= tile->end_key) {
     if (SKIPS_SETTLED) load_queries(a, kv_head, row, q);
     return;
@@ -174,13 +179,13 @@ INLINE void attend_to_pages(const Attention* a, const AttentionTile* tile, int i
   NO_UNROLL for (; key + step < tile->end_key; key += step) {
     page = page_at(a, next, kv_head);
     next = page_of(a, tile, key + 2 * step);
-    const float4 scores = score_page(q, lane) * a->scale;
+    const float4 scores = score_page(q, lane) * scale_of(a, tile);
     load_keys(page, lane);
-    add_page(scores, row_end - key, lane);
+    add_page(scores, row_start - key, row_end - key, lane);
     load_values(page, tile->end_key - key - step, lane);
     prefetch_page(a, *tile, item, key + 2 * step);
   }
-  add_page(score_page(q, lane) * a->scale, row_end - key, lane);
+  add_page(score_page(q, lane) * scale_of(a, tile), row_start - key, row_end - key, lane);
 }
 
 INLINE void share_lane(const DecodeLane* lane, local DecodeShared* shared) {

@@ -8,7 +8,7 @@
 typedef struct {
   float sums[DEPTH / 2];
   float largest[2], total[2];  // scaled; the totals are this lane's shares
-  int end[2];                  // of the keys that each row sees
+  int start[2], end[2];        // of the keys that each row sees
 } Rows;
 
 // The warp's rows start at `first`.
@@ -16,6 +16,7 @@ INLINE void begin_rows(const Attention* a, const AttentionTile* tile, int first,
   UNROLL for (int i = 0; i < DEPTH / 2; ++i) rows->sums[i] = 0;
   UNROLL for (int r = 0; r < 2; ++r) {
     rows->largest[r] = NO_SCORE, rows->total[r] = 0;
+    rows->start[r] = start_of_keys(a, tile, first + lane_index() / 4 + 8 * r);
     rows->end[r] = end_of_keys(a, tile, first + lane_index() / 4 + 8 * r);
   }
 }
@@ -39,11 +40,16 @@ INLINE void copy_page(uint to, global const ushort* page, int count) {
 }
 
 // Turns the scores of the keys from `first` on into weights, in place, and gives each row's factor for its old sums.
-// The lane's first row sees the fewest keys.
+// The keys of the lane's first row end first, and those of its second start last.
 INLINE float2 weigh_block(float scores[KEYS / 2], int first, float scale, Rows* rows) {
   if (first + KEYS > rows->end[0]) {
     UNROLL for (int i = 0; i < KEYS / 2; ++i) {
       if (i / 4 * 8 + i % 2 >= rows->end[i / 2 % 2] - first - lane_index() % 4 * 2) scores[i] = -INFINITY;
+    }
+  }
+  if (HAS_WINDOW && first < rows->start[1]) {
+    UNROLL for (int i = 0; i < KEYS / 2; ++i) {
+      if (i / 4 * 8 + i % 2 < rows->start[i / 2 % 2] - first - lane_index() % 4 * 2) scores[i] = -INFINITY;
     }
   }
   float rescale[2];

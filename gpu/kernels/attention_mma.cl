@@ -97,7 +97,7 @@ KERNEL attend_by_mma(ATTENTION_PARAMETERS) {
     await_copies();
     sync_team(1, GROUP);
     if (first + KEYS < tile.end_key) stage_block(&a, &tile, kv_head, first + KEYS, false, key_block);
-    rescale_rows(weigh_block(scores, first, scale, &rows), &rows);
+    rescale_rows(weigh_block(scores, first, scale_of(&a, &tile), &rows), &rows);
     uint4 weights[KEYS / 16];
     pack_weights(scores, weights);
     add_block(weights, value_block, &rows);

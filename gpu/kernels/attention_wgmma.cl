@@ -113,8 +113,7 @@ typedef struct {
 } Team;
 
 // Adds the values of `weights`, unless this is the first block, and replaces them with the next block's.
-INLINE void attend_to_block(const Attention* a, int first, bool is_first, Team* team, Rows* rows,
-                            uint4 weights[KEYS / 16]) {
+INLINE void attend_to_block(float scale, int first, bool is_first, Team* team, Rows* rows, uint4 weights[KEYS / 16]) {
   float scores[KEYS / 2];
   const uint keys = take_slot(team->base, team->turn);
   await_turn(team->index);
@@ -128,7 +127,7 @@ INLINE void attend_to_block(const Attention* a, int first, bool is_first, Team* 
   }
   hold_scores(scores);
   free_slot(team->base, team->turn);
-  const float2 rescale = weigh_block(scores, first, a->scale, rows);
+  const float2 rescale = weigh_block(scores, first, scale, rows);
   hold_scores(scores);
   // This wait's loop also keeps the assembler from moving the next wait above the softmax.
   take_slot(team->base, team->turn + 1);
@@ -156,9 +155,9 @@ INLINE void attend_to_tiles(const Attention* a, int index, uint base) {
     begin_rows(a, &tile, first_row, &rows);
     sync_team(1 + index, 128);
     uint4 weights[KEYS / 16];
-    attend_to_block(a, first_key, true, &team, &rows, weights);
+    attend_to_block(scale_of(a, &tile), first_key, true, &team, &rows, weights);
     NO_UNROLL for (int first = first_key + KEYS; first < end_key; first += KEYS) {
-      attend_to_block(a, first, false, &team, &rows, weights);
+      attend_to_block(scale_of(a, &tile), first, false, &team, &rows, weights);
     }
     start_values(weights, slot_at(base, team.turn - 1), rows.sums);
     fetch_queries(a, item_in_round(round + 1), team.queries);

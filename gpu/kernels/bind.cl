@@ -27,10 +27,28 @@
   sort.at[kSortRanks] = ADDRESS(ranks);          \
   sort.at[kSortSources] = ADDRESS(sorted_from)
 
+#define DELTA_PARAMETERS                                                                                     \
+  Delta delta, REGION(qkv), REGION(z), REGION(b), REGION(a), REGION(sequences), REGION(tokens), REGION(pages), \
+      REGION(layer), REGION(taps), REGION(decays), REGION(gain), REGION(mixed), REGION(out)
+#define BIND_DELTA()                              \
+  delta.at[kDeltaQkv] = ADDRESS(qkv);             \
+  delta.at[kDeltaZ] = ADDRESS(z);                 \
+  delta.at[kDeltaB] = ADDRESS(b);                 \
+  delta.at[kDeltaA] = ADDRESS(a);                 \
+  delta.at[kDeltaSequences] = ADDRESS(sequences); \
+  delta.at[kDeltaTokens] = ADDRESS(tokens);       \
+  delta.at[kDeltaPages] = ADDRESS(pages);         \
+  delta.at[kDeltaLayer] = ADDRESS(layer);         \
+  delta.at[kDeltaTaps] = ADDRESS(taps);           \
+  delta.at[kDeltaDecays] = ADDRESS(decays);       \
+  delta.at[kDeltaGain] = ADDRESS(gain);           \
+  delta.at[kDeltaMixed] = ADDRESS(mixed);         \
+  delta.at[kDeltaOut] = ADDRESS(out)
+
 #define EPILOGUE_PARAMETERS                                                                         \
   Epilogue epilogue, REGION(bias), REGION(residual), REGION(cosines), REGION(sines), REGION(slots), \
       REGION(next_gain), REGION(next_operand), REGION(squares), REGION(head_gain), REGION(sources), \
-      REGION(output0), REGION(output1), REGION(output2)
+      REGION(factor), REGION(output0), REGION(output1), REGION(output2), REGION(output3)
 #define BIND_EPILOGUE()                              \
   epilogue.at[kBias] = ADDRESS(bias);                \
   epilogue.at[kNextGain] = ADDRESS(next_gain);       \
@@ -38,10 +56,12 @@
   epilogue.at[kSquares] = ADDRESS(squares);          \
   epilogue.at[kHeadGain] = ADDRESS(head_gain);       \
   epilogue.at[kSources] = ADDRESS(sources);          \
+  epilogue.at[kFactor] = ADDRESS(factor);            \
   epilogue.at[kResidual] = ADDRESS(residual);        \
   epilogue.at[kCos] = ADDRESS(cosines);              \
   epilogue.at[kSin] = ADDRESS(sines);                \
   epilogue.at[kSlots] = ADDRESS(slots);              \
   epilogue.at[kFirstOutput] = ADDRESS(output0);      \
   epilogue.at[kFirstOutput + 1] = ADDRESS(output1);  \
-  epilogue.at[kFirstOutput + 2] = ADDRESS(output2)
+  epilogue.at[kFirstOutput + 2] = ADDRESS(output2);  \
+  epilogue.at[kFirstOutput + 3] = ADDRESS(output3)

@@ -1,7 +1,8 @@
 // The ops that give each work-item one element, or one run of bytes.
-#include "activation.cl"
+#include "bind.cl"
 #include "cache_layout.cl"
 #include "coded.cl"
+#include "loop.cl"
 #include "shares.cl"
 
 // Ends the kernel if this work-item is past the last; otherwise names its row and column.
@@ -10,45 +11,9 @@
   if (index >= (uint)(rows) * (width)) return;     \
   const int row = index / (width), column = index % (width)
 
-INLINE float load_number(int type, global const void* from, ulong index) {
-  if (type == U8) return ((global const uchar*)from)[index];
-  return type == I32 ? ((global const int*)from)[index] : load1(type, from, index);
-}
-
-INLINE void copy_element(int size, global const void* from, ulong from_index, global void* to, ulong to_index) {
-  if (size == 16) {
-    ((global uint4*)to)[to_index] = ((global const uint4*)from)[from_index];
-  } else if (size == 4) {
-    ((global uint*)to)[to_index] = ((global const uint*)from)[from_index];
-  } else if (size == 2) {
-    ((global ushort*)to)[to_index] = ((global const ushort*)from)[from_index];
-  } else {
-    ((global uchar*)to)[to_index] = ((global const uchar*)from)[from_index];
-  }
-}
-
 KERNEL strided_loop(Loop loop, REGION(a), REGION(b), REGION(out)) {
-  if (get_global_id(0) >= loop.elements) return;
-  uint rest = get_global_id(0);
-  ulong a_at = loop.a.offset, b_at = loop.b.offset, out_at = loop.out.offset;
-  UNROLL for (int axis = kLoopRank - 1; axis >= 0; axis--) {
-    if (loop.sizes[axis] == 1) continue;
-    const uint i = rest % loop.sizes[axis];
-    rest /= loop.sizes[axis];
-    a_at += i * loop.a.strides[axis];
-    b_at += i * loop.b.strides[axis];
-    out_at += i * loop.out.strides[axis];
-  }
-  if (loop.function == kCopy) {
-    copy_element(size_of(loop.a.type), AT(const void, a), a_at, AT(void, out), out_at);
-    return;
-  }
-  float x = load_number(loop.a.type, AT(const void, a), a_at);
-  if (loop.function == kAdd) x += load_number(loop.b.type, AT(const void, b), b_at);
-  if (loop.function == kMultiply) x *= load_number(loop.b.type, AT(const void, b), b_at);
-  if (loop.function == kNegate) x = -x;
-  if (loop.function == kActivate) x = activate(loop.activation, (float4)x).x;
-  store1(loop.out.type, AT(void, out), out_at, x);
+  loop.at[kLoopA] = ADDRESS(a), loop.at[kLoopB] = ADDRESS(b), loop.at[kLoopOut] = ADDRESS(out);
+  if (get_global_id(0) < loop.elements) compute_element(&loop, get_global_id(0));
 }
 
 // [outer, length, inner] -> [outer, picks, inner], where `inner` counts runs of `size` bytes.
@@ -96,13 +61,15 @@ KERNEL cache_write(REGION(x), int x_type, REGION(slots), REGION(layer), int cach
   store1(cache_type, AT(void, layer), at, load1(x_type, AT(const void, x), index));
 }
 
-KERNEL rope_tables(REGION(positions), REGION(frequencies), REGION(axes), REGION(cosines), REGION(sines), int rows,
-                   int pairs) {
+// If there are long frequencies, they follow the others.
+KERNEL rope_tables(REGION(positions), REGION(is_long), int has_long, REGION(frequencies), REGION(axes), float amplitude,
+                   REGION(cosines), REGION(sines), int rows, int pairs) {
   ROW_AND_COLUMN(rows, pairs);
   const float position = AT(const int, positions)[AT(const int, axes)[column] * rows + row];
-  const float angle = position * AT(const float, frequencies)[column];
-  AT(float, cosines)[index] = cos(angle);
-  AT(float, sines)[index] = sin(angle);
+  const float angle =
+      position * AT(const float, frequencies)[has_long && AT(const int, is_long)[row] ? pairs + column : column];
+  AT(float, cosines)[index] = amplitude * cos(angle);
+  AT(float, sines)[index] = amplitude * sin(angle);
 }
 
 // x is [outer, shared, inner, head_size], and the tables are [outer, 1, inner, table_width].

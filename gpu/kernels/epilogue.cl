@@ -1,5 +1,5 @@
-// What follows a product: bias, head norm, activation, RoPE, residual, and the store or cache write.
-// Every tier ends here. A build has code for head norms only with HEAD_NORMS, and for sorted rows only with EXPERTS.
+// What follows a product: bias, head norm, activation, RoPE, factor, residual, and the store or cache write.
+// Every tier ends here. A build has code only for the PhaseFeatures (steps/phases.h) that its macros name.
 #include "activation.cl"
 #include "cache_layout.cl"
 #include "rows.cl"
@@ -29,10 +29,13 @@ typedef struct {
 INLINE int packed_position(int pair) { return pair + (pair & ~15); }
 
 // Chooses among values, never among their addresses, which would force the record out of registers.
-INLINE long pick(int index, long first, long second, long third) {
-  return first + (index > 0 ? second - first : 0) + (index > 1 ? third - second : 0);
+INLINE long pick(int index, long first, long second, long third, long fourth) {
+  const long of_three = first + (index > 0 ? second - first : 0) + (index > 1 ? third - second : 0);
+  return FOUR_SECTIONS && index > 2 ? fourth : of_three;
 }
-#define OF_SECTION(field) (int)pick(index, e->sections[0].field, e->sections[1].field, e->sections[2].field)
+#define OF_SECTION(field)                                                                                      \
+  (int)pick(index, as_int(e->sections[0].field), as_int(e->sections[1].field), as_int(e->sections[2].field), \
+            as_int(e->sections[3].field))
 
 INLINE bool is_cached(const Epilogue* e, Section section) {
   return e->kv_heads > 0 && section.cache_part != kNotCached;
@@ -50,10 +53,11 @@ INLINE Place place_of(const Epilogue* e, Section section, uint column) {
 
 INLINE Target target_of(const Epilogue* e, int pair) {
   const int index = (e->section_count > 1 && pair >= e->sections[1].first_pair) +
-                    (e->section_count > 2 && pair >= e->sections[2].first_pair);
-  const ulong to = pick(index, e->at[kFirstOutput], e->at[kFirstOutput + 1], e->at[kFirstOutput + 2]);
-  const float epsilon = as_float((int)pick(index, as_int(e->sections[0].epsilon), as_int(e->sections[1].epsilon),
-                                           as_int(e->sections[2].epsilon)));
+                    (e->section_count > 2 && pair >= e->sections[2].first_pair) +
+                    (FOUR_SECTIONS && e->section_count > 3 && pair >= e->sections[3].first_pair);
+  const ulong to =
+      pick(index, e->at[kFirstOutput], e->at[kFirstOutput + 1], e->at[kFirstOutput + 2], e->at[kFirstOutput + 3]);
+  const float epsilon = as_float(OF_SECTION(epsilon));
   const Section section = {OF_SECTION(first_pair), OF_SECTION(width), OF_SECTION(type),      OF_SECTION(rotated),
                            OF_SECTION(normalised), epsilon,           OF_SECTION(cache_part)};
   const uint within = pair - section.first_pair, in_period = within % e->period;
@@ -68,6 +72,9 @@ INLINE Target target_of(const Epilogue* e, int pair) {
 INLINE float4 load_floats(ulong address, uint index) { return load4(F32, (global const void*)address, index); }
 
 INLINE bool has_head_norm(const Epilogue* e) { return HEAD_NORMS && e->has_head_norm; }
+INLINE bool has_wide_head_norm(const Epilogue* e) {
+  return TWO_WARP_NORMS && has_head_norm(e) && e->head_size > kWidestHeadInAWarp;
+}
 
 // From a vector that is in the order of the packed rows, or else `otherwise`.
 INLINE Quad load_packed(const Epilogue* e, int which, bool exists, int pair, float otherwise) {
@@ -77,6 +84,11 @@ INLINE Quad load_packed(const Epilogue* e, int which, bool exists, int pair, flo
     quad.b = load_floats(e->at[which], packed_position(pair) + 16);
   }
   return quad;
+}
+
+// Experts' biases lie one after another, as their weights do.
+INLINE ulong bias_of_expert(const Epilogue* e, ulong first, int expert) {
+  return EXPERT_BIASES ? first + (ulong)expert * e->pairs * 2 * sizeof(float) : first;
 }
 
 INLINE Quad load_bias(const Epilogue* e, int pair) { return load_packed(e, kBias, e->has_bias, pair, 0); }
@@ -110,6 +122,21 @@ INLINE Quad load_beside(const Epilogue* e, int row, Target target) {
     beside.b = load_floats(e->at[kSin], at);
   }
   return beside;
+}
+
+INLINE bool has_factor(const Epilogue* e) { return FACTORS && e->factor_width > 0; }
+
+INLINE Quad load_factor(const Epilogue* e, int row, Target target) {
+  Quad factor = {(float4)1.0f, (float4)1.0f};
+  if (!has_factor(e)) return factor;
+  global const float* from = (global const float*)e->at[kFactor] + (ulong)row * e->factor_stride;
+  if (e->factor_width == 1) {
+    factor.a = factor.b = *from;
+  } else {
+    factor.a = load_columns(e->ragged, F32, from, 0, target.a.column, e->factor_width);
+    if (!e->gated) factor.b = load_columns(e->ragged, F32, from, 0, target.b.column, e->factor_width);
+  }
+  return factor;
 }
 
 INLINE float4 rotate_neighbours(float4 x, float4 angles) {
@@ -147,12 +174,17 @@ INLINE float squares_of(Quad quad) {
 }
 
 // From those to the values to store. `head_squares` is the sum over the quad's whole head, if that is normalised.
-INLINE Quad finish_quad(const Epilogue* e, Target target, Quad quad, float head_squares, Quad head_gain, Quad beside) {
+INLINE Quad finish_quad(const Epilogue* e, Target target, Quad quad, float head_squares, Quad head_gain, Quad beside,
+                        Quad by) {
   if (has_head_norm(e) && target.section.normalised) {
     const float inverse_size = as_float(0x7f000000u - as_uint((float)e->head_size));  // of a power of two
     const float factor = rsqrt(head_squares * inverse_size + target.section.epsilon);
     quad.a *= factor * head_gain.a;
     quad.b *= factor * head_gain.b;
+  }
+  if (GATE_LIMITS && e->gate_limit > 0) {
+    quad.a = within_bounds(quad.a, -INFINITY, e->gate_limit);
+    quad.b = within_bounds(quad.b, -e->gate_limit, e->gate_limit) + 1.0f;
   }
   quad.a = activate(e->activation, quad.a);
   if (e->gated) {
@@ -160,6 +192,7 @@ INLINE Quad finish_quad(const Epilogue* e, Target target, Quad quad, float head_
   } else {
     quad.b = activate(e->activation, quad.b);
   }
+  if (has_factor(e)) quad.a *= by.a, quad.b *= by.b;
   if (!e->has_residual) return rotate_quad(e, target, quad, beside);
   quad.a += beside.a;
   quad.b += beside.b;

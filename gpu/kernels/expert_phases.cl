@@ -30,5 +30,5 @@ KERNEL sum_experts(Terms terms, REGION(values), REGION(weights), EPILOGUE_PARAME
   const Columns columns = open_columns(&epilogue, index % quads * 4);
   const OpenRow open = open_row(&epilogue, &columns, row);
   const Quad sums = add_terms(&terms, &epilogue, row, columns.target);
-  close_row(&epilogue, &columns, open, index / quads < terms.rows, sums, 1.0f, cells);
+  close_row(&epilogue, &columns, open, index / quads < terms.rows, sums, 1.0f, 0.0f, cells);
 }

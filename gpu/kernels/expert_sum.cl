@@ -10,7 +10,8 @@ INLINE void make_bare(Epilogue* e) {
   e->span = e->period = 16;
   e->scale = 1;
   e->has_bias = e->has_head_norm = e->half_precision = e->gated = e->tiled = e->scatters = false;
-  e->kv_heads = e->norm.parts = 0;
+  e->kv_heads = e->norm.parts = e->factor_width = 0;
+  e->gate_limit = 0;
   e->activation = kNoActivation;
   e->rope = kNoRope;
 }

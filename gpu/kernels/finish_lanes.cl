@@ -20,6 +20,7 @@ typedef struct {
   int index;
   int slot;
   Quad beside;
+  Quad factor;
 } OpenRow;
 
 INLINE Columns open_columns(const Epilogue* e, int pair) {
@@ -29,16 +30,20 @@ INLINE Columns open_columns(const Epilogue* e, int pair) {
 }
 
 INLINE OpenRow open_row(const Epilogue* e, const Columns* columns, int row) {
-  const OpenRow open = {output_row(e, row), load_slot(e, row), load_beside(e, row, columns->target)};
+  const OpenRow open = {output_row(e, row), load_slot(e, row), load_beside(e, row, columns->target),
+                        load_factor(e, row, columns->target)};
   return open;
 }
 
-// `factor` completes a deferred norm. Nothing is stored unless the quad `exists`.
+// `factor` completes a deferred norm. Nothing is stored unless the quad `exists`. Of a head too wide for a warp,
+// `other_squares` are those of the quad at the same place in its other half.
 INLINE void close_row(const Epilogue* e, const Columns* columns, OpenRow row, bool exists, Quad sums, float factor,
-                      local float* cells) {
+                      float other_squares, local float* cells) {
   Quad values = project_quad(e, sums, factor, columns->bias);
-  const float head_squares = has_head_norm(e) ? sum_over_lanes(squares_of(values), e->head_size / 8, cells) : 0;
-  values = finish_quad(e, columns->target, values, head_squares, columns->head_gain, row.beside);
+  const float own_squares = has_wide_head_norm(e) ? squares_of(values) + other_squares : squares_of(values);
+  const int head_lanes = has_wide_head_norm(e) ? 32 : e->head_size / 8;
+  const float head_squares = has_head_norm(e) ? sum_over_lanes(own_squares, head_lanes, cells) : 0;
+  values = finish_quad(e, columns->target, values, head_squares, columns->head_gain, row.beside, row.factor);
   if (exists) store_quad(e, row.index, row.slot, columns->target, values);
   if (!BEGINS_NORMS || !e->norm.begins) return;
   const float own = exists ? store_next_operand(e, row.index, columns->target, values, columns->next_gain) : 0;

@@ -8,7 +8,8 @@ INLINE void finish_partials(const Epilogue* e, Shares shares, global const float
                             bool exists, local float* cells) {
   const Columns columns = open_columns(e, pair);
   const OpenRow open = open_row(e, &columns, row);
-  close_row(e, &columns, open, exists, add_partials(find_partials(shares, partials, row, pair)), 1.0f, cells);
+  close_row(e, &columns, open, exists, add_partials(find_partials(shares, partials, row, pair)), 1.0f,
+            squares_in_other_half(e, shares, partials, row, pair, 1.0f), cells);
 }
 
 // A work-group for each row.
@@ -31,6 +32,9 @@ KERNEL finish_quads(PRODUCT_PARAMETERS, EPILOGUE_PARAMETERS) {
   const bool is_padding = EXPERTS && shares.expert_tiles > 0 &&
                           row % shares.token_tile >= EXPERT_TILES[row / shares.token_tile].rows;
   if (!HEAD_NORMS && is_padding) return;
+  if (EXPERT_BIASES && has_experts(shares) && !is_padding) {
+    epilogue.at[kBias] = bias_of_expert(&epilogue, epilogue.at[kBias], EXPERT_TILES[row / shares.token_tile].expert);
+  }
   finish_partials(&epilogue, shares, AT(const float, partials), row, pair, exists && !is_padding, cells);
 }
 

@@ -42,3 +42,12 @@ INLINE Quad add_partials(Partials partials) {
   }
   return sum;
 }
+
+// For close_row(). Both halves of a wide head read both, which spares them a barrier.
+INLINE float squares_in_other_half(const Epilogue* e, Shares shares, global const float* partials, int row, int pair,
+                                   float factor) {
+  if (!has_wide_head_norm(e)) return 0;
+  const int other = pair ^ kWidestHeadInAWarp / 2;
+  const Quad sums = add_partials(find_partials(shares, partials, row, other));
+  return squares_of(project_quad(e, sums, factor, load_bias(e, other)));
+}

@@ -97,6 +97,10 @@ INLINE void work(int count, local const Link* current, Rings rings, global uint*
       sort(link->as.sort, memory);
     } else if (EXPERTS && kind == kSumLink) {
       finish_rows(link, true, memory);
+    } else if (LOOPS && kind == kLoopLink) {
+      run_loop(&link->as.loop);
+    } else if (DELTA && kind == kDeltaLink) {
+      run_delta(&link->as.delta, memory);
     }
     leave_phase();
     await_other_groups();

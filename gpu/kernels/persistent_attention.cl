@@ -1,8 +1,14 @@
-// Decode attention in persistent.cl. Settled pages depend on nothing in this step, so they come through the ring as
-// weights do: ahead of the barrier before them, and with no gap between items. The team loads the others itself.
+// Decode attention in persistent.cl. With MMA_ATTENTION, settled pages depend on nothing in this step, so they come
+// through the ring as weights do: ahead of the barrier before them, and with no gap between items. The team loads the
+// others itself. With PORTABLE_ATTENTION it loads them all, and layers may differ in their heads.
 #include "persistent_rings.cl"
 
-#ifdef HEAD
+#if MMA_ATTENTION || PORTABLE_ATTENTION
+#ifndef KV_HEADS
+#define KV_HEADS link.kv_heads
+#define HEAD_GROUP link.group
+#endif
+
 INLINE Attention attention_of(Attend link) {
   const Attention attention = {(global const void*)link.at[kQueries],
                                (global const void*)link.at[kLayer],
@@ -15,10 +21,16 @@ INLINE Attention attention_of(Attend link) {
                                KV_HEADS,
                                HEAD_GROUP,
                                link.items,
-                               link.scale};
+                               link.scale,
+                               0,
+                               link.head_size,
+                               (global const float*)link.at[kSinks],
+                               (global const void*)link.at[kGate]};
   return attention;
 }
+#endif
 
+#if MMA_ATTENTION
 INLINE int settled_pages(const AttentionTile* tile) {
   return STAGE_PAGES > 0 ? (uint)(tile->end_settled - tile->first_key) / PAGE_TOKENS : 0;
 }
@@ -42,7 +54,10 @@ INLINE void read_page(uint page, DecodeLane* lane) {
 }
 
 // Every warp passes every stage. They take pages in turn, from the last warp down, since the first have loaded some.
-INLINE void attend_to_settled(const Attention* a, int pages, Rings* rings, local const uint4* q, DecodeLane* lane) {
+INLINE void attend_to_settled(const Attention* a, const AttentionTile* tile, Rings* rings, local const uint4* q,
+                              DecodeLane* lane) {
+  const int pages = uniform(settled_pages(tile));
+  const int start = HAS_WINDOW ? start_of_keys(a, tile, lane_row(tile)) - tile->first_key : 0;
   const Ring* ring = &rings->weights;
   NO_UNROLL for (int first = 0, own = TEAM_WARPS - 1 - warp_index(); first < pages; first += STAGE_PAGES) {
     await_stage(ring);
@@ -56,23 +71,33 @@ INLINE void attend_to_settled(const Attention* a, int pages, Rings* rings, local
     read_page(page, lane);
     sync_warp();
     if (lane_index() == 0) arrive_at(empty);
-    add_page(score_page(q, lane) * a->scale, PAGE_TOKENS, lane);
+    add_page(score_page(q, lane) * scale_of(a, tile), start - own * PAGE_TOKENS, PAGE_TOKENS, lane);
     own += TEAM_WARPS;
   }
 }
 #endif
 
 INLINE void attend(Attend link, Rings* rings, local TeamMemory* memory) {
-#ifdef HEAD
+#if MMA_ATTENTION
   const Attention a = attention_of(link);
   local DecodeShared* shared = &memory->attention;
   NO_UNROLL for (int item = get_group_id(0); item < a.items; item += get_num_groups(0)) {
     const AttentionTile tile = a.tiles[tile_of(&a, item)];
     DecodeLane lane;
     attend_to_pages(&a, &tile, item, own_queries(shared), &lane);
-    attend_to_settled(&a, uniform(settled_pages(&tile)), rings, own_queries(shared), &lane);
+    attend_to_settled(&a, &tile, rings, own_queries(shared), &lane);
     end_item(&a, tile, item, shared, &lane);
     TEAM_SYNC();
+  }
+#elif PORTABLE_ATTENTION
+  const Attention a = attention_of(link);
+  NO_UNROLL for (int item = get_group_id(0); item < a.items; item += get_num_groups(0)) {
+    if (link.merges) {
+      merge_split(&a, item);
+    } else {
+      attend_to_tile(&a, item, &memory->attention);
+      TEAM_SYNC();
+    }
   }
 #endif
 }

@@ -2,6 +2,7 @@
 #include "persistent_product.cl"
 
 #include "expert_sum.cl"
+#include "loop.cl"
 #include "prepare.cl"
 #include "sort_choices.cl"
 
@@ -49,8 +50,10 @@ INLINE void finish_rows(local const Link* link, bool is_sum, local const TeamMem
         awaits = false;
         sums = add_partials(partials);
       }
-      close_row(&e, &columns, open, exists, sums, factor_of(&e, memory, row), 0);
-      if (!is_sum && DISCARDS) discard_partials(partials, exists);
+      const float factor = factor_of(&e, memory, row);
+      close_row(&e, &columns, open, exists, sums, factor,
+                squares_in_other_half(&e, shares, buffer, row, columns.pair, factor), 0);
+      if (!is_sum && DISCARDS && !has_wide_head_norm(&e)) discard_partials(partials, exists);
       partials.first += step * (TILE_ROWS / 4);
     }
   }
@@ -82,5 +85,34 @@ INLINE void route(Route route, local TeamMemory* memory) {
 INLINE void sort(Sort sort, local TeamMemory* memory) {
 #if EXPERTS
   if (get_group_id(0) == 0) sort_choices(&sort, memory->counts);
+#endif
+}
+
+INLINE void run_loop(local const Loop* from) {
+#if LOOPS
+  Loop loop;
+  READ_RECORD(from, &loop);
+  const uint step = get_num_groups(0) * TEAM;
+  NO_UNROLL for (uint index = get_group_id(0) * TEAM + get_local_id(0); index < loop.elements; index += step) {
+    compute_element(&loop, index);
+  }
+#endif
+}
+
+// A team has whole heads, so the recurrence finishes them too.
+INLINE void run_delta(local const Delta* from, local TeamMemory* memory) {
+#if DELTA
+  Delta delta;
+  READ_RECORD(from, &delta);
+  const bool mixes = delta.phase == kDeltaMix;
+  const int items = mixes ? mix_items(&delta) : recur_items(&delta);
+  NO_UNROLL for (int item = get_group_id(0); item < items; item += get_num_groups(0)) {
+    if (mixes) {
+      mix_heads(&delta, item, memory->delta.cells);
+    } else {
+      recur(&delta, item, &memory->delta);
+      TEAM_SYNC();
+    }
+  }
 #endif
 }

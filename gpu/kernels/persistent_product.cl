@@ -24,12 +24,15 @@ INLINE Shares at_own_width(Shares shares) {
   return shares;
 }
 
-// The same for an epilogue, which can only be of the kinds that the program has. The team runs each piece of code once
+// NVIDIA's compiler would turn an assignment of a large record into a loop, through memory.
+typedef uint __attribute__((may_alias)) Word;
+#define READ_RECORD(from, to) \
+  UNROLL for (int i = 0; i < sizeof(*(to)) / 4; i++) ((Word*)(to))[i] = ((local const Word*)(from))[i]
+
+// An epilogue can only be of the kinds that the program has. The team runs each piece of code once
 // a layer, so its length is what takes the time.
 INLINE void read_epilogue(local const Epilogue* from, Epilogue* e) {
-  // NVIDIA's compiler would turn an assignment of so large a record into a loop, through memory.
-  typedef uint __attribute__((may_alias)) Word;
-  UNROLL for (int i = 0; i < sizeof(Epilogue) / 4; i++) ((Word*)e)[i] = ((local const Word*)from)[i];
+  READ_RECORD(from, e);
   if (TYPE != F16) e->half_precision = false;
   if (ONLY_ACTIVATION >= 0 && e->activation != kNoActivation) e->activation = ONLY_ACTIVATION;
   if (ONLY_ROPE >= 0 && e->rope != kNoRope) e->rope = ONLY_ROPE;
@@ -67,6 +70,7 @@ INLINE void finish_in_place(local const Multiply* link, Segment segment, float* 
   read_epilogue(&link->epilogue, &e);
   const int within = lane_index() % TILE_QUADS * 4;
   const int tile = EXPERTS ? (uint)segment.weight_tile % (2 * e.pairs / TILE_ROWS) : segment.weight_tile;
+  e.at[kBias] = bias_of_expert(&e, e.at[kBias], (uint)segment.weight_tile / (2 * e.pairs / TILE_ROWS));
   const Columns columns = open_columns(&e, tile * (TILE_ROWS / 2) + within);
   NO_UNROLL for (int first = 0; first < segment.rows; first += STAGED_TOKENS) {
     TEAM_SYNC();
@@ -80,7 +84,7 @@ INLINE void finish_in_place(local const Multiply* link, Segment segment, float* 
       const OpenRow open = open_row(&e, &columns, row);
       local const float4* staged = &memory->product.staged[own][packed_position(within) / 4];
       const Quad values = {staged[0], staged[4]};
-      close_row(&e, &columns, open, exists, values, factor_of(&e, memory, row), 0);
+      close_row(&e, &columns, open, exists, values, factor_of(&e, memory, row), 0.0f, 0);
     }
   }
 }

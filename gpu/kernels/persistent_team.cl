@@ -23,7 +23,7 @@
 #define OPERAND_BYTES (WGMMA_WIDTH * ROW_BYTES)
 
 // A stage of the full size carries attention's settled pages too, at most one for each warp.
-#ifdef HEAD
+#if MMA_ATTENTION
 #define PAGE_BYTES (4 * PAGE_TOKENS * HEAD)
 #define PAGES_THAT_FIT (WEIGHT_BYTES / PAGE_BYTES)
 #define STAGE_PAGES (WEIGHT_BYTES < PLAIN_BYTES ? 0 : PAGES_THAT_FIT < 8 ? PAGES_THAT_FIT : 8)
@@ -31,9 +31,22 @@
 #define STAGE_PAGES 0
 #endif
 
-#ifdef HEAD
+#include "activation.cl"
+#include "rows.cl"
+#include "team.cl"
+#if MMA_ATTENTION || PORTABLE_ATTENTION
+#include "attention.cl"
+#endif
+#if MMA_ATTENTION
 #define SKIPS_SETTLED (STAGE_PAGES > 0)
 #include "attention_decode.cl"
+#elif PORTABLE_ATTENTION
+#include "attention_team.cl"
+#endif
+
+#if DELTA
+#define KEY_PARTS (TEAM / kWidestDeltaHead)
+#include "gated_delta.cl"
 #endif
 
 #define STAGED_TOKENS (WGMMA_WIDTH < 32 ? WGMMA_WIDTH : 32)
@@ -51,8 +64,13 @@ typedef union {
   RouteMemory route;
   int4 counts[kMostExperts / 4];
 #endif
-#ifdef HEAD
+#if MMA_ATTENTION
   DecodeShared attention;
+#elif PORTABLE_ATTENTION
+  AttentionMemory attention;
+#endif
+#if DELTA
+  DeltaMemory delta;
 #endif
 } TeamMemory;
 

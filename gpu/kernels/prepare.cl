@@ -112,7 +112,7 @@ INLINE void prepare_row(const Prepare* p, int row, RowLoads loads, int copies, l
     }
     UNROLL for (int i = 0; i < BATCH; i++) {
       x.at[i] *= p->multiplier;
-      if (adds_residual(p)) x.at[i] += loads.residual.at[i];
+      if (adds_residual(p)) x.at[i] = (x.at[i] + loads.residual.at[i]) * p->sum_scale;
     }
     NO_UNROLL for (int copy = 0; copy < max(copies, 1); copy++) {
       store_batch(p->tiled, p->to_type, p->at[kPrepareTo], copies > 0 ? targets[copy] : row, first, p->width, x);

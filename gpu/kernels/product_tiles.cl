@@ -41,13 +41,15 @@ INLINE void pass_tile(const Problem* p, Ring* ring) {
 }
 
 // The shuffles tell the assembler that a warp branches as one.
-INLINE void multiply_experts(const Problem* p, const Epilogue* e, Ring ring) {
+INLINE void multiply_experts(const Problem* p, Epilogue* e, Ring ring) {
+  const ulong biases = e->at[kBias];
   for (;;) {
     await_full(&ring);
     const int2 drawn = p->drawn->in_stage[ring.stage], origin = tile_origin(p, shuffle_from(drawn.x, 0));
     const int rows = shuffle_from(drawn.y, 0);
     if (rows == 0) return;
     if (rows > warp_index() / 4 * 64) {
+      e->at[kBias] = bias_of_expert(e, biases, p->expert_tiles[origin.x / TILE_ROWS].expert);
       multiply_tile(p, e, origin, origin.x + rows, &ring);
     } else {
       pass_tile(p, &ring);
@@ -58,7 +60,7 @@ INLINE void multiply_experts(const Problem* p, const Epilogue* e, Ring ring) {
 // The host builds this kernel for one kind of epilogue, so that its branches vanish.
 INLINE void specialise(Epilogue* e) {
   e->section_count = SECTIONS;
-  UNROLL for (int i = 0; i < kMaxSections; i++) e->sections[i].type = OUT_TYPE;
+  UNROLL for (int i = 0; i < kMaxSections; i++) e->sections[i].type = OUT_TYPES >> 2 * i & 3;
   e->sections[0].first_pair = 0;
   e->span = SPAN;
   e->period = PERIOD;

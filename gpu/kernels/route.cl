@@ -80,7 +80,8 @@ INLINE void route_row(const Route* r, int row, local RouteMemory* memory) {
   const float total = sum_over_lanes(score, kMostChoices, memory->cells);
   if (thread < r->top_k) {
     ((global int*)r->at[kRouteChoices])[row * r->top_k + thread] = choice;
-    ((global float*)r->at[kRouteWeights])[row * r->top_k + thread] =
-        score / (r->normalises ? total + 1e-20f : 1.0f) * r->scale;
+    float weight = score / (r->normalises ? total + 1e-20f : 1.0f) * r->scale;
+    if (EXPERT_SCALES && r->has_scales) weight *= ((global const float*)r->at[kRouteScales])[choice];
+    ((global float*)r->at[kRouteWeights])[row * r->top_k + thread] = weight;
   }
 }

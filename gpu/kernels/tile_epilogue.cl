@@ -100,7 +100,7 @@ INLINE void sum_head_squares(const Epilogue* e, Lane* lane, const float* sums) {
 INLINE Quad compute_quad(const Epilogue* e, const Row* row, int group, int pair, Target target, const float* sums) {
   const Quad values = project_quad(e, quad_of(sums), row->factor, load_bias(e, pair));
   return finish_quad(e, target, values, HEAD_NORMS ? row->head_squares[group] : 0, load_head_gain(e, pair),
-                     load_beside(e, row->index, target));
+                     load_beside(e, row->index, target), load_factor(e, row->index, target));
 }
 
 INLINE Group compute_group(const Epilogue* e, const Lane* lane, const float* sums, int group) {

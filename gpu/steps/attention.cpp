@@ -1,5 +1,6 @@
 // op::PagedAttention and op::SegmentAttention.
 #include <algorithm>
+#include <numbers>
 
 #include "gpu/steps/attention_kernels.h"
 #include "gpu/steps/chain.h"
@@ -8,7 +9,7 @@
 namespace windlass::gpu {
 namespace {
 
-enum PagedOperand : std::uint8_t { kQueries, kKeysWritten, kValuesWritten, kSequences, kPages };
+using enum op::PagedAttention::Operand;
 enum SegmentOperand : std::uint8_t { kKeys = 1, kValues, kSegments };
 
 // Room for rounding each upload up to an alignment.
@@ -27,7 +28,7 @@ AttentionForm form_of(const Planner& planner, const Value& out, const Attention&
           .head_size = static_cast<int>(out.type().width()),
           .scale = attention.scale,
           .precision = attention.precision,
-          .q = out.node->inputs[kQueries].dtype(),
+          .q = out.node->inputs[kQ].dtype(),
           .out = out.dtype()};
 }
 
@@ -35,18 +36,30 @@ std::size_t upload_bytes(std::int64_t tiles) {
   return static_cast<std::size_t>(tiles) * sizeof(AttentionTile) + kUploadSlack;
 }
 
+std::vector<float> to_base_2(std::vector<float> scores) {
+  for (float& score : scores) score *= std::numbers::log2e_v<float>;
+  return scores;
+}
+
 class PagedAttentionStep {
  public:
   PagedAttentionStep(Planner& planner, const Value& out)
       : out_(out), op_(*out.node->as<op::PagedAttention>()), form_(form_of(planner, out, op_, op_.kv_heads)) {
     form_.paged = true;
+    form_.has_window = op_.window > 0;
+    form_.has_sinks = static_cast<bool>(op_.sinks);
+    form_.has_scales = op_.growth.has_value();
+    if (const Value& gate = out.node->inputs[kGate]) form_.gate = gate.dtype();
+    if (op_.sinks) sinks_ = planner.floats(to_base_2(op_.sinks.read_floats()));
     Device& device = planner.device();
     choose_kernels(device, op_.precision);
     planner.chain().plan_attention(planner, *narrow_.kernel);
     // Another cache type brings other kernels, so this is for the smallest tiles that any has.
-    const TileShape smallest{.group = shape_.group, .wide_rows = kNarrowRows, .room = shape_.room};
+    TileShape smallest = shape_;
+    smallest.wide_rows = kNarrowRows;
     const auto count = [&](const Value& value) { return value.shape().front().at(planner.bounds()); };
-    planner.reserve_upload(upload_bytes(most_tiles(count(out), count(out.node->inputs[kSequences]), smallest)));
+    planner.reserve_upload(upload_bytes(most_tiles(count(out), count(out.node->inputs[kSequences]), smallest,
+                                                   static_cast<bool>(out.node->inputs[kKeyEnds]))));
     planner.reserve_scratch(partial_bytes(form_.head_size) * shape_.room * op_.kv_heads);
   }
 
@@ -54,20 +67,25 @@ class PagedAttentionStep {
     const Node& node = *out_.node;
     const Region layer = recorder.cache().layer(op_.layer);
     follow_cache(recorder.device(), recorder.cache().shape(op_.layer));
-    const AttentionOperands operands{.q = recorder.region(node.inputs[kQueries]),
+    const AttentionOperands operands{.q = recorder.region(node.inputs[kQ]),
                                      .keys = layer,
                                      .values = layer,
                                      .pages = recorder.region(node.inputs[kPages]),
                                      .out = recorder.region(out_),
+                                     .sinks = sinks_,
+                                     .gate = recorder.region(node.inputs[kGate]),
                                      .kv_heads = op_.kv_heads,
                                      .group = shape_.group,
+                                     .head_size = form_.head_size,
                                      .scale = op_.scale};
-    const auto [known, is_new] =
-        recorder.attention_tiles().try_emplace({node.inputs[kSequences], node.inputs[kPages], shape_});
+    const auto [known, is_new] = recorder.attention_tiles().try_emplace(
+        {node.inputs[kSequences], node.inputs[kPages], node.inputs[kKeyEnds], shape_});
     PagedTiles& tiles = known->second;
     if (is_new) {
-      tiles = tile_sequences(host_records<SequenceRow>(recorder, node, kSequences), shape_,
-                             host_records<std::int32_t>(recorder, node, kPages));
+      tiles = tile_sequences(
+          host_records<SequenceRow>(recorder, node, kSequences), shape_,
+          host_records<std::int32_t>(recorder, node, kPages),
+          node.inputs[kKeyEnds] ? host_records<std::int32_t>(recorder, node, kKeyEnds) : std::vector<std::int32_t>{});
     }
     launch_attention(recorder, wide_, operands, tiles.wide);
     launch_attention(recorder, narrow_, operands, tiles.narrow, tiles.split_tiles);
@@ -82,7 +100,10 @@ class PagedAttentionStep {
     shape_ = {.group = form_.group,
               .wide_rows = wide_.rows,
               .room = shape_.room > 1 ? std::min(room, shape_.room) : room,
-              .split_keys = narrow_.split_keys};
+              .split_keys = narrow_.split_keys,
+              .window = op_.window,
+              .growth_gain = op_.growth ? op_.growth->gain : 0,
+              .growth_period = op_.growth ? op_.growth->period : 0};
   }
 
   // The cache may be replaced after compiling, by one of another type.
@@ -98,6 +119,7 @@ class PagedAttentionStep {
   Value out_;
   op::PagedAttention op_;
   AttentionForm form_;
+  Region sinks_;
   AttentionKernel narrow_;
   AttentionKernel wide_;
   TileShape shape_;
@@ -115,18 +137,19 @@ Step plan_segment_attention(Planner& planner, const NodePtr& node) {
   const AttentionKernel for_windows = wide_attention(planner.device(), form, Tier::mma);
   const AttentionKernel for_frames = wide_attention(planner.device(), form);
   const auto count = [&](std::size_t input) { return node->inputs[input].shape().front().at(planner.bounds()); };
-  planner.reserve_upload(upload_bytes(count(kQueries) / for_windows.rows + count(kSegments)));
+  planner.reserve_upload(upload_bytes(count(kQ) / for_windows.rows + count(kSegments)));
   if (for_frames.pack != nullptr) {
-    planner.reserve_scratch(packed_page_bytes(form) * (count(kQueries) / kPageTokens + count(kSegments)));
+    planner.reserve_scratch(packed_page_bytes(form) * (count(kQ) / kPageTokens + count(kSegments)));
   }
 
   return [node, for_windows, for_frames, scale = attention.scale](Recorder& recorder) {
-    const AttentionOperands operands{.q = recorder.region(node->inputs[kQueries]),
+    const AttentionOperands operands{.q = recorder.region(node->inputs[kQ]),
                                      .keys = recorder.region(node->inputs[kKeys]),
                                      .values = recorder.region(node->inputs[kValues]),
                                      .pages = {},
                                      .out = recorder.region({node}),
                                      .kv_heads = heads_of(*node),
+                                     .head_size = static_cast<int>(node->outputs.front().width()),
                                      .scale = scale};
     const auto segments = host_records<SegmentRow>(recorder, *node, kSegments);
     const bool all_short = std::ranges::all_of(segments, [](SegmentRow row) { return row.count <= kLongestWindow; });

@@ -9,6 +9,7 @@ namespace windlass::gpu {
 namespace {
 
 constexpr int kPortableGroup = 128;
+constexpr int kUsualLargestHead = 512;
 
 KernelSpec spec_for(const AttentionForm& form, std::string file, std::string name, int group_size, Tier tier) {
   return {.file = std::move(file),
@@ -22,21 +23,35 @@ KernelSpec spec_for(const AttentionForm& form, std::string file, std::string nam
                       {"KEY_TYPE", code_of(form.keys)},
                       {"VALUE_TYPE", code_of(form.values)},
                       {"OUT_TYPE", code_of(form.out)},
-                      {"TILED", form.tiled}},
+                      {"TILED", form.tiled},
+                      {"RAGGED_HEAD", form.head_size % 8 != 0},
+                      {"GATE_TYPE", code_of(form.gate.value_or(DType::f32))},
+                      {"HAS_GATE", form.gate.has_value()},
+                      {"HAS_WINDOW", form.has_window},
+                      {"HAS_SINKS", form.has_sinks},
+                      {"HAS_SCALES", form.has_scales}},
           .group_size = group_size,
           .tier = tier};
 }
 
 AttentionKernel portable(Device& device, const AttentionForm& form, int rows, bool merges) {
   KernelSpec spec = spec_for(form, "attention_portable.cl", "attend", kPortableGroup, Tier::portable);
+  const auto of_form = spec.defines;
   spec.defines["IN_FLIGHT"] = rows == kNarrowRows ? 4 : 2;  // loads for each work-item
-  // A CPU's compiler takes seconds over each program, so one serves all types and counts of heads.
-  if (!device.traits().is_gpu) spec.defines = {{"PAGED", form.paged}, {"HEAD", form.head_size}, {"IN_FLIGHT", 1}};
+  // A CPU's compiler takes seconds over each program, so one serves all types, sizes and counts of heads.
+  if (!device.traits().is_gpu)
+    spec.defines = {{"PAGED", form.paged}, {"RAGGED_HEAD", form.head_size % 8 != 0}, {"IN_FLIGHT", 1}};
+  spec.defines["LARGEST_HEAD"] = device.traits().is_gpu ? form.head_size : std::max(form.head_size, kUsualLargestHead);
   spec.defines["ROWS"] = rows;
   AttentionKernel chosen{
-      .kernel = &device.kernel(spec), .rows = rows, .groups_per_unit = 4, .split_keys = 64, .types = form.tiled};
-  for (const DType type : {form.out, form.values, form.keys, form.q, form.precision}) {
-    chosen.types = chosen.types << 2 | code_of(type);
+      .kernel = &device.kernel(spec),
+      .rows = rows,
+      .groups_per_unit = device.tier() == Tier::wgmma ? 1 : 4,  // the persistent kernel has one team on each
+      .split_keys = 64,
+  };
+  for (const char* name :
+       {"HAS_SINKS", "HAS_GATE", "GATE_TYPE", "TILED", "OUT_TYPE", "VALUE_TYPE", "KEY_TYPE", "Q_TYPE", "PRECISION"}) {
+    chosen.form = chosen.form << 2 | static_cast<int>(of_form.at(name));
   }
   spec.name = "merge_splits";
   if (merges) chosen.merge = &device.kernel(spec);
@@ -95,7 +110,8 @@ AttentionKernel narrow_attention(Device& device, const AttentionForm& form) {
 }
 
 AttentionKernel wide_attention(Device& device, const AttentionForm& form, Tier highest) {
-  const Tier tier = suits_tensor_cores(form) ? std::min(device.tier(), highest) : Tier::portable;
+  const Tier tier =
+      suits_tensor_cores(form) && !form.has_sinks && !form.gate ? std::min(device.tier(), highest) : Tier::portable;
   if (tier >= Tier::wgmma && suits_wgmma(form)) return by_wgmma(device, form);
   if (tier >= Tier::mma) return by_mma(device, form);
   return portable(device, form, portable_rows(device.traits(), form.head_size), false);
@@ -116,9 +132,18 @@ void launch_attention(Recorder& recorder, const AttentionKernel& kernel, const A
   const float scale = operands.scale * std::numbers::log2e_v<float>;
   const auto count = static_cast<int>(tiles.size());
   if (recorder.chain().takes_attention(*kernel.kernel)) {
-    recorder.chain().add(AttendPhase{
-        {.items = count * operands.kv_heads, .scale = scale},
-        {operands.q, operands.keys, operands.pages, uploaded, operands.out, recorder.scratch(), recorder.counters()}});
+    AttendPhase link{{.items = count * operands.kv_heads,
+                      .scale = scale,
+                      .kv_heads = operands.kv_heads,
+                      .group = operands.group,
+                      .head_size = operands.head_size},
+                     {operands.q, operands.keys, operands.pages, uploaded, operands.out, recorder.scratch(),
+                      recorder.counters(), operands.sinks, operands.gate}};
+    recorder.chain().add(link);
+    if (kernel.merge == nullptr || split_tiles == 0) return;
+    link.record.items = split_tiles * operands.kv_heads;
+    link.record.merges = 1;
+    recorder.chain().add(link);
     return;
   }
   const auto launch = [&](Kernel& which, int first_tiles, bool resident = false) {
@@ -126,7 +151,7 @@ void launch_attention(Recorder& recorder, const AttentionKernel& kernel, const A
     const int groups = resident ? std::min(items, recorder.device().traits().units) : items;
     recorder.launch(which, {groups}, operands.q, operands.keys, operands.values, operands.pages, uploaded, operands.out,
                     recorder.scratch(), recorder.counters(), operands.kv_heads, operands.group, items, scale,
-                    kernel.types);
+                    kernel.form, operands.head_size, operands.sinks, operands.gate);
   };
   if (kernel.pack != nullptr) launch(*kernel.pack, count);
   launch(*kernel.kernel, count, kernel.resident);

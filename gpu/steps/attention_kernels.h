@@ -19,6 +19,10 @@ struct AttentionForm {
   DType keys = DType::f32;
   DType values = DType::f32;
   DType out = DType::f32;
+  std::optional<DType> gate{};
+  bool has_window = false;
+  bool has_sinks = false;
+  bool has_scales = false;  // that differ from tile to tile
 };
 
 struct AttentionKernel {
@@ -26,7 +30,7 @@ struct AttentionKernel {
   int rows = 0;             // in a tile
   int groups_per_unit = 1;  // that a compute unit runs at once
   int split_keys = 128;     // a split of fewer would be no faster
-  int types = 0;            // the form's, for a kernel that was built without them
+  int form = 0;             // for a kernel that was built without it
   bool resident = false;    // whether its work-groups take one tile after another
   Kernel* pack = nullptr;   // a launch before it, which lays out dense keys and values as pages in scratch
   Kernel* merge = nullptr;  // a second launch for split tiles, if `kernel` does not merge them itself
@@ -48,8 +52,11 @@ struct AttentionOperands {
   Region values;
   Region pages;
   Region out;
+  Region sinks{};
+  Region gate{};
   int kv_heads = 1;
   int group = 1;
+  int head_size = 0;
   float scale = 1;
 };
 

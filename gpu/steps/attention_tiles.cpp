@@ -1,68 +1,103 @@
 #include "gpu/steps/attention_tiles.h"
 
 #include <algorithm>
+#include <cmath>
 
 #include "gpu/cache_layout.h"
 
 namespace windlass::gpu {
 namespace {
 
+// The first page that the token at `position` reads.
+int first_page_seen(int position, int window) {
+  return window > 0 ? std::max(0, position + 1 - window) / kPageTokens : 0;
+}
+
 // The pages that a step writes. A sequence may read those of another, whose prompt it shares.
 class WrittenPages {
  public:
   WrittenPages(std::span<const SequenceRow> sequences, std::span<const std::int32_t> pages) : pages_(pages) {
     if (pages.empty()) return;
-    is_written_.resize(std::ranges::max(pages) + 1);
     for (const SequenceRow& sequence : sequences) {
       for (int page = sequence.past / kPageTokens; page * kPageTokens < sequence.past + sequence.tokens; ++page) {
-        is_written_[pages[sequence.first_page + page]] = true;
+        const std::size_t written = pages[sequence.first_page + page];
+        if (written >= is_written_.size()) is_written_.resize(written + 1);
+        is_written_[written] = true;
       }
     }
   }
 
-  // The keys before the sequence's first such page.
-  int settled_keys(const SequenceRow& sequence) const {
-    int page = 0;
-    while (!pages_.empty() && page < sequence.past / kPageTokens && !is_written_[pages_[sequence.first_page + page]]) {
+  // The keys before the first such page that the sequence sees.
+  int settled_keys(const SequenceRow& sequence, int window) const {
+    int page = first_page_seen(sequence.past, window);
+    while (!pages_.empty() && page < sequence.past / kPageTokens && !is_written(pages_[sequence.first_page + page]))
       ++page;
-    }
     return page * kPageTokens;
   }
 
  private:
+  bool is_written(std::size_t page) const { return page < is_written_.size() && is_written_[page]; }
+
   std::span<const std::int32_t> pages_;
   std::vector<bool> is_written_;
 };
 
-// Tiles are counted from the end, so that the ragged one is that with the fewest keys.
-void cut_rows(const SequenceRow& sequence, int settled_keys, int group, int rows, std::vector<AttentionTile>& tiles) {
-  const int first_row = sequence.first_token * group;
-  const int reach = sequence.past - sequence.first_token + 1;
-  for (int end = first_row + sequence.tokens * group; end > first_row; end -= rows) {
-    tiles.push_back({.first_row = std::max(first_row, end - rows),
-                     .end_row = end,
-                     .reach = reach,
-                     .first_page = sequence.first_page,
-                     .end_key = (end - 1) / group + reach,
-                     .splits = 1,
-                     .end_settled = settled_keys});
+// Tokens of one sequence that can share a tile: they have one scale, and are all causal or all end their keys alike.
+struct TokenRun {
+  int first = 0;
+  int end = 0;
+  int to_position = 0;  // from a token's index
+  int key_end = 0;      // 0 if causal
+  float scale = 1;
+};
+
+TokenRun run_from(int first, const SequenceRow& sequence, const TileShape& shape,
+                  std::span<const std::int32_t> key_ends) {
+  TokenRun run{first, sequence.first_token + sequence.tokens, sequence.past - sequence.first_token};
+  if (shape.growth_period > 0) {
+    const int position = first + run.to_position;
+    const int periods = position / shape.growth_period;
+    run.scale = 1 + shape.growth_gain * std::log1p(static_cast<float>(periods));
+    run.end = first + std::min(run.end - first, shape.growth_period - position % shape.growth_period);
+  }
+  if (key_ends.empty()) return run;
+  const auto is_causal = [&](int token) { return key_ends[token] == token + run.to_position + 1; };
+  if (!is_causal(first)) run.key_end = key_ends[first];
+  int end = first + 1;
+  while (end < run.end && (run.key_end == 0 ? is_causal(end) : key_ends[end] == run.key_end)) ++end;
+  run.end = end;
+  return run;
+}
+
+// Tiles are counted from the end, so that the ragged one is that with the fewest keys. `tile` has what they share.
+void cut_rows(const TokenRun& run, const TileShape& shape, int rows, AttentionTile tile,
+              std::vector<AttentionTile>& tiles) {
+  constexpr int kNoFloor = -(1 << 30);
+  tile.reach = run.key_end > 0 ? run.key_end - run.first : run.to_position + 1;
+  tile.floor = shape.window > 0 ? run.to_position + 1 - shape.window : kNoFloor;
+  tile.scale = run.scale;
+  for (tile.end_row = run.end * shape.group; tile.end_row > run.first * shape.group; tile.end_row -= rows) {
+    tile.first_row = std::max(run.first * shape.group, tile.end_row - rows);
+    tile.first_key = first_page_seen(tile.first_row / shape.group + run.to_position, shape.window) * kPageTokens;
+    tile.end_key = run.key_end > 0 ? run.key_end : (tile.end_row - 1) / shape.group + tile.reach;
+    tiles.push_back(tile);
   }
 }
 
-void put_longest_first(std::vector<AttentionTile>& tiles) {
-  std::ranges::stable_sort(tiles, std::greater{},
-                           [](const AttentionTile& tile) { return tile.end_key - tile.first_key; });
-}
+int keys_of(const AttentionTile& tile) { return tile.end_key - tile.first_key; }
+
+void put_longest_first(std::vector<AttentionTile>& tiles) { std::ranges::stable_sort(tiles, std::greater{}, keys_of); }
 
 void split_keys(AttentionTile tile, int splits, std::vector<AttentionTile>& tiles) {
-  const int keys = tile.end_key;
+  const int first = tile.first_key;
+  const int end = tile.end_key;
   const int settled = tile.end_settled;
-  const auto pages = static_cast<int>(ceil_div(keys, kPageTokens));
+  const auto pages = static_cast<int>(ceil_div(end - first, kPageTokens));
   tile.first_split = static_cast<std::int32_t>(tiles.size());
   tile.splits = splits;
   for (int split = 0; split < splits; ++split) {
-    tile.first_key = pages * split / splits * kPageTokens;
-    tile.end_key = std::min(keys, pages * (split + 1) / splits * kPageTokens);
+    tile.first_key = first + pages * split / splits * kPageTokens;
+    tile.end_key = std::min(end, first + pages * (split + 1) / splits * kPageTokens);
     tile.end_settled = std::clamp(settled, tile.first_key, tile.end_key);
     tiles.push_back(tile);
   }
@@ -71,24 +106,29 @@ void split_keys(AttentionTile tile, int splits, std::vector<AttentionTile>& tile
 }  // namespace
 
 PagedTiles tile_sequences(std::span<const SequenceRow> sequences, const TileShape& shape,
-                          std::span<const std::int32_t> pages) {
+                          std::span<const std::int32_t> pages, std::span<const std::int32_t> key_ends) {
   const WrittenPages written(sequences, pages);
   PagedTiles tiles;
   std::vector<AttentionTile> whole;
   for (const SequenceRow& sequence : sequences) {
     const bool narrow = sequence.tokens == 1 || sequence.tokens * shape.group <= kMostNarrowRows;
-    cut_rows(sequence, written.settled_keys(sequence), shape.group, narrow ? kNarrowRows : shape.wide_rows,
-             narrow ? whole : tiles.wide);
+    const AttentionTile common{
+        .first_page = sequence.first_page, .splits = 1, .end_settled = written.settled_keys(sequence, shape.window)};
+    for (int token = sequence.first_token; token < sequence.first_token + sequence.tokens;) {
+      const TokenRun run = run_from(token, sequence, shape, key_ends);
+      cut_rows(run, shape, narrow ? kNarrowRows : shape.wide_rows, common, narrow ? whole : tiles.wide);
+      token = run.end;
+    }
   }
   put_longest_first(whole);
   put_longest_first(tiles.wide);
 
   // Each tile gets its share of the device, by length.
   std::int64_t keys = 0;
-  for (const AttentionTile& tile : whole) keys += tile.end_key;
+  for (const AttentionTile& tile : whole) keys += keys_of(tile);
   for (const AttentionTile& tile : whole) {
-    const std::int64_t share = std::int64_t{tile.end_key} * shape.room / keys;
-    const std::int64_t useful = std::min<std::int64_t>(ceil_div(tile.end_key, shape.split_keys), kMostSplits);
+    const std::int64_t share = std::int64_t{keys_of(tile)} * shape.room / keys;
+    const std::int64_t useful = std::min<std::int64_t>(ceil_div(keys_of(tile), shape.split_keys), kMostSplits);
     const auto splits = static_cast<int>(std::clamp<std::int64_t>(share, 1, useful));
     split_keys(tile, splits, tiles.narrow);
     if (splits > 1) tiles.split_tiles += splits;
@@ -115,9 +155,13 @@ std::vector<AttentionTile> tile_segments(std::span<const SegmentRow> segments, i
   return tiles;
 }
 
-std::int64_t most_tiles(std::int64_t tokens, std::int64_t sequences, const TileShape& shape) {
+std::int64_t most_tiles(std::int64_t tokens, std::int64_t sequences, const TileShape& shape, bool has_key_ends) {
   const std::int64_t narrow = ceil_div(std::max(shape.group, kMostNarrowRows), kNarrowRows);
-  return tokens * shape.group / shape.wide_rows + sequences * narrow + shape.room;
+  // Each run of a sequence's tokens after its first may add one.
+  const std::int64_t runs = has_key_ends              ? tokens
+                            : shape.growth_period > 0 ? tokens / shape.growth_period + sequences
+                                                      : 0;
+  return runs + tokens * shape.group / shape.wide_rows + sequences * narrow + shape.room;
 }
 
 }  // namespace windlass::gpu

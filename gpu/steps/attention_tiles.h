@@ -22,6 +22,10 @@ struct TileShape {
   int wide_rows = 1;   // in the tiles of prompts
   int room = 1;        // narrow tiles that the device runs at once
   int split_keys = 1;  // a split of fewer keys would be no faster
+  // As in op::PagedAttention, or else 0.
+  int window = 0;
+  float growth_gain = 0;
+  int growth_period = 0;
 
   auto operator<=>(const TileShape&) const = default;
 };
@@ -33,12 +37,12 @@ struct PagedTiles {
   int split_tiles = 0;  // these come first in `narrow`, and number at most `room`
 };
 
-// Without the list of pages, no key is settled.
+// Without the list of pages, no key is settled. Without key ends, attention is causal.
 PagedTiles tile_sequences(std::span<const SequenceRow> sequences, const TileShape& shape,
-                          std::span<const std::int32_t> pages = {});
+                          std::span<const std::int32_t> pages = {}, std::span<const std::int32_t> key_ends = {});
 std::vector<AttentionTile> tile_segments(std::span<const SegmentRow> segments, int rows);
 
 // The most tiles that tile_sequences() can make.
-std::int64_t most_tiles(std::int64_t tokens, std::int64_t sequences, const TileShape& shape);
+std::int64_t most_tiles(std::int64_t tokens, std::int64_t sequences, const TileShape& shape, bool has_key_ends = false);
 
 }  // namespace windlass::gpu

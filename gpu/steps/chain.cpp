@@ -11,14 +11,27 @@ Chain::Chain(Device& device, bool can_persist) : device_(device) {
 }
 
 PhaseFeatures& Chain::plan_links(Planner& planner, std::int64_t links) {
-  if (persistent_) planner.reserve_upload(PersistentKernel::upload_bytes(links));
+  plan_passengers(planner, links);
   return features_ ? *features_ : features_.emplace();
 }
 
+void Chain::plan_passengers(Planner& planner, std::int64_t links) {
+  if (persistent_) planner.reserve_upload(PersistentKernel::upload_bytes(links));
+}
+
 void Chain::plan_attention(Planner& planner, const Kernel& kernel) {
-  if (!persistent_) return;
-  persistent_->plan_attention(kernel);
-  planner.reserve_upload(PersistentKernel::upload_bytes(1));
+  plan_passengers(planner, 2);
+  if (persistent_) persistent_->plan_attention(kernel);
+}
+
+void Chain::plan_recurrence(Planner& planner) {
+  plan_passengers(planner, 2);
+  if (persistent_) persistent_->plan_recurrence();
+}
+
+void Chain::plan_loops(Planner& planner, std::int64_t links) {
+  plan_passengers(planner, links);
+  if (persistent_) persistent_->plan_loop();
 }
 
 void Chain::reserve_operand(std::int64_t rows, std::int64_t width, DType type) {
@@ -42,12 +55,16 @@ void Chain::add(const Link& link) {
     throw GraphError("a Linear's heads differ from those of the KV cache");
   }
   links_.push_back(link);
+  is_persisting_ = (is_persisting_ || multiplication != nullptr) && persistent_ && persistent_->can_run(link);
 }
 
-bool Chain::takes_attention(const Kernel& kernel) const {
-  const auto* last = links_.empty() ? nullptr : std::get_if<Multiplication>(&links_.back());
-  return last != nullptr && last->method == Method::persistent && persistent_->attends_as(kernel);
+bool Chain::try_adding(const Link& link) {
+  if (!is_persisting_ || !persistent_->can_run(link)) return false;
+  add(link);
+  return true;
 }
+
+bool Chain::takes_attention(const Kernel& kernel) const { return is_persisting_ && persistent_->attends_as(kernel); }
 
 void Chain::flush(Recorder& recorder, Launches& launches) {
   defer_norms(links_, squares_.region());
@@ -55,7 +72,12 @@ void Chain::flush(Recorder& recorder, Launches& launches) {
     const std::size_t count = persistent_ ? persistent_->launch(recorder, launches, rest) : 0;
     rest = rest.subspan(count > 0 ? count : separate_->launch(rest, launches));
   }
+  clear();
+}
+
+void Chain::clear() {
   links_.clear();
+  is_persisting_ = false;
 }
 
 }  // namespace windlass::gpu

@@ -19,7 +19,11 @@ class Chain {
   void reserve_partials(std::size_t bytes) { partials_bytes_ = std::max(partials_bytes_, bytes); }
   // Absent if the device cannot run it.
   std::optional<PersistentKernel>& persistent() { return persistent_; }
+  // These are for work that is a link only where the persistent kernel is running anyway.
+  void plan_passengers(Planner& planner, std::int64_t links);
   void plan_attention(Planner& planner, const Kernel& kernel);
+  void plan_recurrence(Planner& planner);
+  void plan_loops(Planner& planner, std::int64_t links);
   // Ends compiling.
   void allocate(const std::string& program);
 
@@ -28,11 +32,15 @@ class Chain {
   ExpertTable& expert_table() { return expert_table_; }
 
   void add(const Link& link);
-  // Whether the work of this attention kernel can join the phases held.
+  // Whether the phases held end in a launch of the persistent kernel.
+  bool is_persisting() const { return is_persisting_; }
+  // Adds the link only if it would join that launch.
+  bool try_adding(const Link& link);
+  // Whether the work of this attention kernel can.
   bool takes_attention(const Kernel& kernel) const;
   // Turns the phases held into launches.
   void flush(Recorder& recorder, Launches& launches);
-  void clear() { links_.clear(); }
+  void clear();
 
  private:
   Device& device_;
@@ -47,6 +55,7 @@ class Chain {
   Buffer partials_;
   ExpertTable expert_table_;
   std::vector<Link> links_;
+  bool is_persisting_ = false;
 };
 
 }  // namespace windlass::gpu

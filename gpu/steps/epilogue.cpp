@@ -41,6 +41,10 @@ EpiloguePhase plan_epilogue(Planner& planner, const NodePtr& node, const op::Lin
   PhaseFeatures& features = planner.chain().plan_links(planner, 0);
   features.ragged |= may_be_ragged(linear);
   features.head_norms |= has_head_norm(linear);
+  features.wide_head_norms |= has_head_norm(linear) && linear.head_size > args::kWidestHeadInAWarp;
+  features.four_sections |= linear.sections.size() == 4;
+  features.gate_limits |= linear.gate_limit > 0;
+  features.expert_biases |= node->as<op::ExpertLinear>() && linear.bias;
   if (linear.activation != Activation::none) features.activations.insert(code_of(linear.activation));
   if (linear.rope) features.ropes.insert(code_of(linear.rope->pairing));
   const Value residual = node->as<op::Linear>() ? node->inputs[op::Linear::kResidual] : Value{};
@@ -58,7 +62,13 @@ EpiloguePhase plan_epilogue(Planner& planner, const NodePtr& node, const op::Lin
                           .rotated_width = linear.rope ? static_cast<int>(linear.rope->rotated_width) : 0,
                           .has_residual = static_cast<bool>(residual),
                           .residual_type = code_of(residual ? residual.dtype() : DType::f32),
-                          .tiled = planner.is_tiled({node})}};
+                          .tiled = planner.is_tiled({node}),
+                          .gate_limit = linear.gate_limit}};
+  if (const Value factor = node->as<op::Linear>() ? node->inputs[op::Linear::kFactor] : Value{}) {
+    features.factors = true;
+    epilogue.record.factor_width = static_cast<int>(factor.type().width());
+    epilogue.record.factor_stride = factor.shape().front() == Dim{1} ? 0 : epilogue.record.factor_width;
+  }
   for (std::size_t i = 0; i < linear.sections.size(); ++i) {
     const op::Section& section = linear.sections[i];
     epilogue.record.sections[i] = {
@@ -95,6 +105,7 @@ EpiloguePhase plan_bare_epilogue(Planner& planner, const Value& out, const Value
 
 EpiloguePhase bind_epilogue(EpiloguePhase epilogue, Recorder& recorder, const NodePtr& node) {
   epilogue.at[args::kResidual] = recorder.region(node->inputs[op::Linear::kResidual]);
+  epilogue.at[args::kFactor] = recorder.region(node->inputs[op::Linear::kFactor]);
   epilogue.at[args::kCos] = recorder.region(node->inputs[op::Linear::kCos]);
   epilogue.at[args::kSin] = recorder.region(node->inputs[op::Linear::kSin]);
   epilogue.at[args::kSlots] = recorder.region(node->inputs[op::Linear::kSlots]);

@@ -21,10 +21,11 @@ ExpertProduct::ExpertProduct(Planner& planner, const ProductShape& shape, const 
   if (variants_.front().spec) {
     planner.chain().reserve_partials(std::min(sorted_rows, rows_in_a_pass(shape)) * shape.weight_rows * sizeof(float));
   }
-  if (!has_wgmma_tiles_ || most_rows <= kTileRows || !can_specialise(epilogue, epilogue.sections[0].type)) return;
+  if (!has_wgmma_tiles_ || most_rows <= kTileRows || !can_specialise(epilogue, section_types(epilogue))) return;
   tile_width_ = width_for_many_tiles(shape);
   KernelSpec spec = tiles_spec(epilogue, shape.operand, tile_width_);
   spec.defines["EXPERTS"] = 1;
+  spec.defines["EXPERT_BIASES"] = epilogue.has_bias;
   spec.defines["GATHERS"] = choices_a_row_ > 0;
   tiles_kernel_ = &planner.device().kernel(spec);
 }

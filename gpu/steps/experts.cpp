@@ -72,9 +72,13 @@ Step plan_route(Planner& planner, const NodePtr& node) {
                       .is_sigmoid = route.scoring == Scoring::sigmoid,
                       .has_bias = static_cast<bool>(route.bias),
                       .normalises = route.normalise,
-                      .scale = route.scale}};
+                      .scale = route.scale,
+                      .has_scales = static_cast<bool>(route.expert_scales)}};
   if (route.bias) planned.at[args::kRouteBias] = planner.floats(route.bias.read_floats());
-  planner.chain().plan_links(planner, 1).experts = true;
+  if (route.expert_scales) planned.at[args::kRouteScales] = planner.floats(route.expert_scales.read_floats());
+  PhaseFeatures& features = planner.chain().plan_links(planner, 1);
+  features.experts = true;
+  features.expert_scales |= static_cast<bool>(route.expert_scales);
   return [node, logits, planned](Recorder& recorder) {
     RoutePhase phase = planned;
     phase.record.rows = static_cast<int>(logits.type().rows(recorder.extents()));

@@ -31,7 +31,7 @@ int begin_norm(EpiloguePhase& epilogue, int tile_width, const PreparePhase& norm
   const args::Epilogue& out = epilogue.record;
   const auto parts = static_cast<int>(ceil_div(2 * out.pairs, tile_width));
   if (out.has_residual == 0 || out.half_precision != 0 || out.gated != 0 || out.ragged != 0) return 0;
-  if (parts > args::kMostSquares) return 0;
+  if (parts > args::kMostSquares || out.activation == args::kSigmoid) return 0;  // whose padding is not zero
   epilogue.record.norm.begins = 1;
   epilogue.at[args::kNextGain] = norm.at[args::kPrepareGain];
   epilogue.at[args::kNextOperand] = norm.at[args::kPrepareTo];

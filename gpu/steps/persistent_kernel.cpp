@@ -45,6 +45,14 @@ args::Link record_of(Device& device, const Summation& link) {
           .as = {.sum = {with_addresses(device, link.terms), with_addresses(device, link.epilogue)}}};
 }
 
+args::Link record_of(Device& device, const LoopPhase& link) {
+  return {.kind = args::kLoopLink, .as = {.loop = with_addresses(device, link)}};
+}
+
+args::Link record_of(Device& device, const DeltaPhase& link) {
+  return {.kind = args::kDeltaLink, .as = {.delta = with_addresses(device, link)}};
+}
+
 std::vector<args::Link> records_of(Device& device, std::span<const Link> links) {
   std::vector<args::Link> records;
   records.reserve(links.size());
@@ -61,7 +69,8 @@ std::vector<args::Link> records_of(Device& device, std::span<const Link> links) 
 
 // One for each barrier.
 std::vector<std::string> part_names(std::span<const Link> links) {
-  constexpr std::array kNames{"product", "prepare", "attention", "route", "sort", "dispatch", "sum"};
+  constexpr std::array kNames{"product",  "prepare", "attention", "route",     "sort",
+                              "dispatch", "sum",     "loop",      "recurrence"};
   static_assert(kNames.size() == std::variant_size_v<Link>);
   std::vector<std::string> names;
   for (const Link& link : links) {
@@ -82,12 +91,23 @@ int only_one(const std::set<int>& kinds) { return kinds.empty() ? 0 : kinds.size
 // The rows that a link other than a product works through.
 std::int64_t rows_of(const Link& link) {
   constexpr int kChoicesWorthARow = 8;
+  constexpr int kElementsWorthARow = 512;
   if (const auto* prepare = std::get_if<PreparePhase>(&link)) return prepare->record.rows;
   if (const auto* route = std::get_if<RoutePhase>(&link)) return route->record.rows;
   if (const auto* sort = std::get_if<SortPhase>(&link)) return sort->record.choices / kChoicesWorthARow;
   if (const auto* dispatch = std::get_if<Dispatch>(&link)) return dispatch->prepare.record.rows;
   if (const auto* sum = std::get_if<Summation>(&link)) return sum->terms.record.rows;
+  if (const auto* loop = std::get_if<LoopPhase>(&link))
+    return static_cast<std::int64_t>(loop->record.elements / kElementsWorthARow);
   return 0;
+}
+
+// What attention kernels must agree in for one build to do the work of all.
+KernelSpec fixed_part(KernelSpec spec) {
+  for (const char* name : {"HAS_WINDOW", "HAS_SCALES"}) spec.defines.erase(name);
+  if (spec.tier != Tier::portable) return spec;
+  for (const char* name : {"HEAD", "KV_HEADS", "HEAD_GROUP", "LARGEST_HEAD"}) spec.defines.erase(name);
+  return spec;
 }
 
 }  // namespace
@@ -115,7 +135,39 @@ bool PersistentKernel::is_resident_on(Device& device) {
 std::size_t PersistentKernel::upload_bytes(std::int64_t links) { return links * (sizeof(args::Link) + 2048); }
 
 void PersistentKernel::plan_attention(const Kernel& kernel) {
-  if (attention_ == nullptr && spec_of(kernel).tier != Tier::portable) attention_ = &kernel;
+  plan_mixer();
+  if (attention_.empty() || fixed_part(spec_of(kernel)) == fixed_part(spec_of(**attention_.begin())))
+    attention_.insert(&kernel);
+}
+
+void PersistentKernel::plan_recurrence() {
+  plan_mixer();
+  has_recurrence_ = true;
+}
+
+void PersistentKernel::plan_mixer() { loops_ = loops_ >= Loops::after_a_mixer ? Loops::between_mixers : Loops::none; }
+
+void PersistentKernel::plan_loop() {
+  if (loops_ == Loops::none) loops_ = Loops::after_a_mixer;
+}
+
+// Where the kernels differ, it has the widest head and every feature, and reads the heads from each link.
+std::map<std::string, std::int64_t> PersistentKernel::attention_defines() const {
+  std::map<std::string, std::int64_t> defines{{"MMA_ATTENTION", 0}, {"PORTABLE_ATTENTION", 0}};
+  bool heads_differ = false;
+  for (const Kernel* kernel : attention_) {
+    const KernelSpec& spec = spec_of(*kernel);
+    defines[spec.tier == Tier::portable ? "PORTABLE_ATTENTION" : "MMA_ATTENTION"] = 1;
+    for (const auto& [name, value] : spec.defines) {
+      std::int64_t& known = defines.try_emplace(name, value).first->second;
+      heads_differ |= known != value && !name.starts_with("HAS_");
+      known = std::max(known, value);
+    }
+  }
+  for (const char* name : {"HEAD", "KV_HEADS", "HEAD_GROUP"}) {
+    if (heads_differ) defines.erase(name);
+  }
+  return defines;
 }
 
 void PersistentKernel::name_kernels(const PhaseFeatures& features) {
@@ -129,13 +181,15 @@ void PersistentKernel::name_kernels(const PhaseFeatures& features) {
                           form <= after->first;
     KernelSpec spec{
         .file = "persistent.cl", .name = "run_chain", .group_size = 384, .tier = Tier::wgmma, .max_registers = 168};
-    if (attention_ != nullptr) spec.defines = spec_of(*attention_).defines;
+    spec.defines = attention_defines();
     spec.defines.merge(features.defines());
     spec.defines.insert({{"TYPE", code_of(form.type)},
                          {"WGMMA_WIDTH", form.token_tile},
                          {"CODE_BITS", is_mixed ? after->first.code_bits : form.code_bits},
                          {"ALSO_PLAIN", is_mixed},
                          {"BEGINS_NORMS", 1},
+                         {"DELTA", has_recurrence_},
+                         {"LOOPS", loops_ == Loops::between_mixers},
                          {"ONLY_ACTIVATION", only_one(features.activations)},
                          {"ONLY_ROPE", only_one(features.ropes)},
                          {"LOCAL_BYTES", kHopperLocalBytes}});
@@ -143,14 +197,19 @@ void PersistentKernel::name_kernels(const PhaseFeatures& features) {
   }
 }
 
-std::size_t PersistentKernel::launch(Recorder& recorder, Launches& launches, std::span<const Link> links) {
+bool PersistentKernel::can_run(const Link& link) const {
+  if (const auto* product = std::get_if<Multiplication>(&link)) return product->method == Method::persistent;
+  if (std::holds_alternative<LoopPhase>(link) && loops_ != Loops::between_mixers) return false;
   // A work-group takes one row at a time, so with more than this a launch of its own is faster.
-  const std::int64_t most_rows = 4L * device_.traits().units;
+  return rows_of(link) <= 4L * device_.traits().units;
+}
+
+std::size_t PersistentKernel::launch(Recorder& recorder, Launches& launches, std::span<const Link> links) {
   std::optional<PersistentForm> form;
   const auto joins = [&](const Link& link) {
     const auto* multiplication = std::get_if<Multiplication>(&link);
-    if (multiplication == nullptr) return rows_of(link) <= most_rows;
-    if (multiplication->method != Method::persistent) return false;
+    if (!can_run(link)) return false;
+    if (multiplication == nullptr) return true;
     if (!form) form = multiplication->form;
     return kernels_.at(multiplication->form) == kernels_.at(*form);
   };

@@ -15,20 +15,29 @@ class PersistentKernel {
 
   explicit PersistentKernel(Device& device) : device_(device) {}
 
-  // While compiling. It can hold one kind of attention: the first offered.
+  // While compiling, in the graph's order. Of attention kernels it holds the first, and all that one build serves too.
   void plan_product(PersistentForm form) { kernels_.try_emplace(form); }
   void plan_attention(const Kernel& kernel);
+  void plan_recurrence();
+  void plan_loop();
   void name_kernels(const PhaseFeatures& features);
 
-  bool attends_as(const Kernel& kernel) const { return attention_ == &kernel; }
+  bool attends_as(const Kernel& kernel) const { return attention_.contains(&kernel); }
+  bool can_run(const Link& link) const;
   // Launches as many of the first links as one build can run, and returns how many that was.
   std::size_t launch(Recorder& recorder, Launches& launches, std::span<const Link> links);
 
  private:
   void launch_all(Recorder& recorder, Launches& launches, PersistentForm form, std::span<const Link> links);
 
+  void plan_mixer();
+  std::map<std::string, std::int64_t> attention_defines() const;
+
   Device& device_;
-  const Kernel* attention_ = nullptr;
+  std::set<const Kernel*> attention_;
+  bool has_recurrence_ = false;
+  // Only loops between two layers' mixers are worth their code.
+  enum class Loops : std::uint8_t { no_mixer_yet, none, after_a_mixer, between_mixers } loops_ = Loops::no_mixer_yet;
   std::map<PersistentForm, Kernel*> kernels_;
 };
 

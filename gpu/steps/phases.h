@@ -24,6 +24,8 @@ using EpiloguePhase = Phase<args::Epilogue>;
 using RoutePhase = Phase<args::Route>;
 using SortPhase = Phase<args::Sort>;
 using TermsPhase = Phase<args::Terms>;
+using LoopPhase = Phase<args::Loop>;
+using DeltaPhase = Phase<args::Delta>;
 
 // What a program's phases may meet. Kernels have code only for that, since code costs registers and time to build.
 struct PhaseFeatures {
@@ -31,11 +33,26 @@ struct PhaseFeatures {
   bool head_norms = false;
   bool post_norms = false;  // with a residual
   bool experts = false;
-  std::set<int> activations{};  // as kernels name them, other than none
+  bool expert_biases = false;
+  bool expert_scales = false;
+  bool factors = false;
+  bool four_sections = false;
+  bool gate_limits = false;
+  bool wide_head_norms = false;  // of heads that take two warps
+  std::set<int> activations{};   // as kernels name them, other than none
   std::set<int> ropes{};
 
   std::map<std::string, std::int64_t> defines() const {
-    return {{"MAY_BE_RAGGED", ragged}, {"HEAD_NORMS", head_norms}, {"POST_NORMS", post_norms}, {"EXPERTS", experts}};
+    return {{"MAY_BE_RAGGED", ragged},
+            {"HEAD_NORMS", head_norms},
+            {"POST_NORMS", post_norms},
+            {"EXPERTS", experts},
+            {"EXPERT_BIASES", expert_biases},
+            {"EXPERT_SCALES", expert_scales},
+            {"FACTORS", factors},
+            {"FOUR_SECTIONS", four_sections},
+            {"GATE_LIMITS", gate_limits},
+            {"TWO_WARP_NORMS", wide_head_norms}};
   }
 };
 
@@ -76,7 +93,8 @@ struct Summation {
   EpiloguePhase epilogue;
 };
 
-using Link = std::variant<Multiplication, PreparePhase, AttendPhase, RoutePhase, SortPhase, Dispatch, Summation>;
+using Link = std::variant<Multiplication, PreparePhase, AttendPhase, RoutePhase, SortPhase, Dispatch, Summation,
+                          LoopPhase, DeltaPhase>;
 
 // What profiles call a product.
 inline std::string product_name(const Multiplication& multiplication) {
@@ -88,7 +106,7 @@ inline std::string product_name(const Multiplication& multiplication) {
 // What a work-group may declare in the wgmma tier.
 inline constexpr int kHopperLocalBytes = 227 * 1024;
 
-static_assert(static_cast<int>(Activation::quick_gelu) == args::kQuickGelu);
+static_assert(static_cast<int>(Activation::tanh) == args::kTanh);
 
 constexpr int code_of(Activation function) { return static_cast<int>(function); }
 constexpr int code_of(Pairing pairing) {

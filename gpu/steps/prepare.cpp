@@ -43,13 +43,16 @@ Step plan_norm(Planner& planner, const NodePtr& node) {
   if (!residual) {
     constexpr std::int64_t kWidestHead = 256;
     Kernel& kernel = phase_kernel(planner.device(), "prepare_rows", {.ragged = width % 4 != 0}, width <= kWidestHead);
+    planner.chain().plan_passengers(planner, 1);
     return [node, x, planned, &kernel](Recorder& recorder) {
       const PreparePhase prepare = bind_prepare(planned, recorder, x, recorder.region({node}));
+      if (prepare.record.width % 4 == 0 && recorder.chain().try_adding(prepare)) return;
       recorder.launch(kernel, {prepare.record.rows}, prepare.record, prepare.at);
     };
   }
   // A norm after a sublayer lies between two Linears, and so is a link of their chain.
   planned.record.has_residual = 1;
+  planned.record.sum_scale = node->as<op::Norm>()->scale;
   planned.record.residual_type = code_of(residual.dtype());
   PhaseFeatures& features = planner.chain().plan_links(planner, 1);
   features.post_norms = true;

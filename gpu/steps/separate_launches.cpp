@@ -7,7 +7,12 @@ namespace {
 
 KernelSpec phase_spec(const Device& device, const char* file, const char* name, PhaseFeatures features) {
   const bool is_gpu = device.traits().is_gpu;
-  features.ragged |= !is_gpu;  // a CPU's compiler is slow: one small build serves all
+  if (!is_gpu) {  // its compiler is slow, so a few small builds serve all
+    features.ragged = features.factors = features.four_sections = features.gate_limits = true;
+    features.expert_biases = features.experts;
+    features.wide_head_norms = features.head_norms;
+  }
+  features.expert_scales = false;  // only routing has them
   KernelSpec spec{.file = file, .name = name, .defines = features.defines()};
   spec.defines["BEGINS_NORMS"] = device.tier() == Tier::wgmma && (features.post_norms || features.experts);
   if (!is_gpu) spec.defines["PARTIALS_IN_FLIGHT"] = 2;
@@ -36,8 +41,10 @@ SeparateLaunches::SeparateLaunches(Device& device, const PhaseFeatures& features
       finish_and_prepare_rows_(phase_kernel(device, "finish_and_prepare_rows", features)) {
   if (!features.experts) return;
   const auto routing = [&](const char* name, int on_gpu) {
-    return &device.kernel(
-        {.file = "routing_phases.cl", .name = name, .group_size = device.traits().is_gpu ? on_gpu : 64});
+    return &device.kernel({.file = "routing_phases.cl",
+                           .name = name,
+                           .defines = {{"EXPERT_SCALES", features.expert_scales || !device.traits().is_gpu}},
+                           .group_size = device.traits().is_gpu ? on_gpu : 64});
   };
   route_rows_ = routing("route_rows", 128);
   sort_all_choices_ = routing("sort_all_choices", 1024);

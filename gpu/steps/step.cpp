@@ -4,7 +4,7 @@
 #include <algorithm>
 #include <limits>
 
-#include "gpu/steps/phases.h"
+#include "gpu/steps/chain.h"
 #include "gpu/weight_packing.h"
 #include "graph/rope_layout.h"
 #include "graph/strided.h"
@@ -38,6 +38,7 @@ int loop_function(const Node& node) {
   if (node.as<op::Multiply>()) return args::kMultiply;
   if (node.as<op::Negate>()) return args::kNegate;
   if (node.as<op::Activate>()) return args::kActivate;
+  if (node.as<op::Clamp>()) return args::kClamp;
   return node.as<op::Convert>() ? args::kConvert : args::kCopy;
 }
 
@@ -50,6 +51,7 @@ args::LoopOperand loop_operand(const StridedOperand& operand, const Value& value
 
 Step plan_strided(Planner& planner, const NodePtr& node) {
   static_assert(args::kLoopRank == kMaxRank);
+  planner.chain().plan_loops(planner, strided_loop_count(*node));
   return [node, launch = Elementwise(planner, "strided_loop")](Recorder& recorder) {
     for (int part = 0; part < strided_loop_count(*node); ++part) {
       const StridedLoop loop = strided_loop(*node, part, recorder.extents());
@@ -57,14 +59,18 @@ Step plan_strided(Planner& planner, const NodePtr& node) {
       const Value& b = node->inputs[loop.b.index];
       const Value out{node, loop.out.index};
       const auto* activate = node->as<op::Activate>();
+      const op::Clamp bounds = node->as<op::Clamp>() ? *node->as<op::Clamp>() : op::Clamp{};
       args::Loop record{.a = loop_operand(loop.a, a),
                         .b = loop_operand(loop.b, b),
                         .out = loop_operand(loop.out, out),
                         .elements = static_cast<args::Word64>(loop.elements()),
                         .function = loop_function(*node),
-                        .activation = code_of(activate != nullptr ? activate->function : Activation::none)};
+                        .activation = code_of(activate != nullptr ? activate->function : Activation::none),
+                        .low = bounds.low,
+                        .high = bounds.high};
       std::ranges::transform(loop.sizes, record.sizes, narrow);
-      launch(recorder, loop.elements(), record, recorder.region(a), recorder.region(b), recorder.region(out));
+      const LoopPhase phase{record, {recorder.region(a), recorder.region(b), recorder.region(out)}};
+      if (!recorder.chain().try_adding(phase)) launch(recorder, loop.elements(), phase.record, phase.at);
     }
   };
 }
@@ -137,12 +143,16 @@ Step plan_cache_write(Planner& planner, const NodePtr& node) {
 
 Step plan_rope_tables(Planner& planner, const NodePtr& node) {
   const auto& tables = *node->as<op::RopeTables>();
-  const Region frequencies = planner.constant(std::as_bytes(std::span(tables.frequencies)));
+  std::vector<float> both = tables.frequencies;
+  both.insert(both.end(), tables.long_frequencies.begin(), tables.long_frequencies.end());
+  const Region frequencies = planner.floats(both);
   const Region axes = planner.constant(std::as_bytes(std::span(tables.axis)));
   return [node, frequencies, axes, launch = Elementwise(planner, "rope_tables")](Recorder& recorder) {
+    const Value& is_long = node->inputs[1];
     const Matrix table(recorder, {node});
-    launch(recorder, table.elements(), recorder.region(node->inputs[0]), frequencies, axes, recorder.region({node, 0}),
-           recorder.region({node, 1}), table.rows, table.width);
+    launch(recorder, table.elements(), recorder.region(node->inputs[0]), recorder.region(is_long),
+           int{static_cast<bool>(is_long)}, frequencies, axes, node->as<op::RopeTables>()->amplitude,
+           recorder.region({node, 0}), recorder.region({node, 1}), table.rows, table.width);
   };
 }
 
@@ -173,6 +183,7 @@ Step plan_step(Planner& planner, const NodePtr& node) {
   if (node->as<op::CacheWrite>()) return plan_cache_write(planner, node);
   if (node->as<op::PagedAttention>()) return plan_paged_attention(planner, node);
   if (node->as<op::SegmentAttention>()) return plan_segment_attention(planner, node);
+  if (node->as<op::GatedDelta>()) return plan_gated_delta(planner, node);
   if (node->as<op::Linear>()) return plan_linear(planner, node);
   if (node->as<op::Route>()) return plan_route(planner, node);
   if (node->as<op::ExpertLinear>()) return plan_expert_linear(planner, node);

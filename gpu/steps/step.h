@@ -21,7 +21,7 @@ class Planner {
   virtual Device& device() = 0;
   virtual const Extents& bounds() const = 0;
   // Whether `value` is held as a product's operand (tiled_index in common.cl) rather than densely. Only the output of
-  // attention, a Linear or an ExpertLinear can be; attention's only if a row is a multiple of 64 elements.
+  // a Linear, an ExpertLinear or a mixer can be; a mixer's only if a row is a multiple of 64 elements.
   virtual bool is_tiled(const Value& value) const = 0;
   // Makes Recorder::scratch() at least this large.
   virtual void reserve_scratch(std::size_t bytes) = 0;
@@ -34,8 +34,8 @@ class Planner {
   virtual Chain& chain() = 0;
 };
 
-// By the values that list the sequences and their pages, and by shape.
-using KnownTiles = std::map<std::tuple<Value, Value, TileShape>, PagedTiles>;
+// By the values that list the sequences, their pages and their key ends, and by shape.
+using KnownTiles = std::map<std::tuple<Value, Value, Value, TileShape>, PagedTiles>;
 
 // What a step sees of one run.
 class Recorder {
@@ -85,6 +85,7 @@ Step plan_expert_sum(Planner& planner, const NodePtr& node);
 Step plan_norm(Planner& planner, const NodePtr& node);
 Step plan_paged_attention(Planner& planner, const NodePtr& node);
 Step plan_segment_attention(Planner& planner, const NodePtr& node);
+Step plan_gated_delta(Planner& planner, const NodePtr& node);
 Step plan_sample(Planner& planner, const NodePtr& node);
 Step plan_set_history(Planner& planner, const NodePtr& node);
 

@@ -14,12 +14,18 @@ double tile_microseconds(int depth, int width) { return depth * (0.08 + width * 
 
 }  // namespace
 
-bool can_specialise(const args::Epilogue& epilogue, int out_type) {
-  const auto has_type = [&](const args::Section& section) { return section.type == out_type; };
+int section_types(const args::Epilogue& epilogue) {
+  int types = 0;
+  for (int i = 0; i < args::kMaxSections; ++i)
+    types |= epilogue.sections[std::min(i, epilogue.section_count - 1)].type << 2 * i;
+  return types;
+}
+
+bool can_specialise(const args::Epilogue& epilogue, int out_types) {
+  const bool heads_fit = epilogue.has_head_norm == 0 || epilogue.head_size <= kWidths.front();
   const bool heads_agree = (epilogue.rope == args::kNoRope && epilogue.has_head_norm == 0) || epilogue.kv_heads == 0 ||
                            epilogue.kv_head_size == epilogue.head_size;
-  return epilogue.ragged == 0 && heads_agree &&
-         std::all_of(epilogue.sections, epilogue.sections + epilogue.section_count, has_type);
+  return epilogue.ragged == 0 && heads_fit && heads_agree && section_types(epilogue) == out_types;
 }
 
 KernelSpec tiles_spec(const args::Epilogue& epilogue, DType type, int width) {
@@ -31,16 +37,21 @@ KernelSpec tiles_spec(const args::Epilogue& epilogue, DType type, int width) {
                   {"WGMMA_WIDTH", width},
                   {"LOCAL_BYTES", kHopperLocalBytes},
                   {"SECTIONS", epilogue.section_count},
-                  {"OUT_TYPE", epilogue.sections[0].type},
+                  {"FOUR_SECTIONS", epilogue.section_count == 4},
+                  {"OUT_TYPES", section_types(epilogue)},
                   {"SPAN", epilogue.span},
                   {"PERIOD", epilogue.period},
                   {"HEAD_NORMS", epilogue.has_head_norm},
+                  {"TWO_WARP_NORMS", 0},
                   {"EXPERTS", 0},
+                  {"EXPERT_BIASES", 0},
                   {"GATHERS", 0},
                   {"HAS_BIAS", epilogue.has_bias},
                   {"SCALED", epilogue.scale != 1},
                   {"ACTIVATION", epilogue.activation},
                   {"GATED", epilogue.gated},
+                  {"GATE_LIMITS", epilogue.gate_limit > 0},
+                  {"FACTORS", epilogue.factor_width > 0},
                   {"ROPE", epilogue.rope},
                   {"HEAD_SIZE", epilogue.head_size},
                   {"ROTATED_WIDTH", epilogue.rotated_width},
@@ -61,8 +72,8 @@ int width_for_many_tiles(const ProductShape& shape) {
 
 TiledProduct::TiledProduct(Planner& planner, const ProductShape& shape, const args::Epilogue& epilogue,
                            std::int64_t most_rows)
-    : shape_(shape), units_(planner.device().traits().units), out_type_(epilogue.sections[0].type) {
-  if (tier_for(planner.device(), shape) != Tier::wgmma || !can_specialise(epilogue, out_type_)) return;
+    : shape_(shape), units_(planner.device().traits().units), out_types_(section_types(epilogue)) {
+  if (tier_for(planner.device(), shape) != Tier::wgmma || !can_specialise(epilogue, out_types_)) return;
   std::vector<int> widths(kWidths.begin(), kWidths.end());
   if (epilogue.has_head_norm != 0) std::erase_if(widths, [&](int width) { return width % epilogue.head_size != 0; });
   // A build takes a second or so the first time, so each further width must gain this much at some size.
@@ -106,7 +117,7 @@ int TiledProduct::best_built_width(std::int64_t rows) const {
 }
 
 bool TiledProduct::suits(const args::Epilogue& epilogue, std::int64_t rows) const {
-  return rows > kTileRows && !kernels_.empty() && can_specialise(epilogue, out_type_) &&
+  return rows > kTileRows && !kernels_.empty() && can_specialise(epilogue, out_types_) &&
          microseconds(best_built_width(rows), rows) < split_microseconds(rows);
 }
 

@@ -5,8 +5,10 @@
 
 namespace windlass::gpu {
 
-// Whether the kernel can be built for this epilogue, with all sections of one type; and that build.
-bool can_specialise(const args::Epilogue& epilogue, int out_type);
+// Two bits for each section's type. Absent sections repeat the last.
+int section_types(const args::Epilogue& epilogue);
+// Whether the kernel can be built for this epilogue, with sections of those types; and that build.
+bool can_specialise(const args::Epilogue& epilogue, int out_types);
 KernelSpec tiles_spec(const args::Epilogue& epilogue, DType type, int width);
 // The fastest width of a tile where there are too many for the last wave to matter.
 int width_for_many_tiles(const ProductShape& shape);
@@ -28,7 +30,7 @@ class TiledProduct {
 
   ProductShape shape_;
   int units_;
-  int out_type_;
+  int out_types_;
   Kernel* expand_ = nullptr;        // coded weights are first written out in scratch, as floats
   std::map<int, Kernel*> kernels_;  // by the width of a tile
 };
