@@ -2,6 +2,7 @@
 
 mod grammar;
 mod picture;
+mod python;
 mod template;
 mod tokenizer;
 

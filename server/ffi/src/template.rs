@@ -1,17 +1,14 @@
 //! minijinja, set up as transformers sets up Jinja2.
 
 use minijinja::syntax::SyntaxConfig;
-use minijinja::value::{Kwargs, Serde};
-use minijinja::{AutoEscape, Environment, Error, ErrorKind, Value};
+use minijinja::value::{Kwargs, Serde, ValueKind};
+use minijinja::{AutoEscape, Environment, Error, Value};
 use serde_json::Value as Json;
 
+use crate::python::{self, invalid};
 use crate::{Sink, Slice, attempt};
 
 const NAME: &str = "chat_template";
-
-fn invalid(message: impl ToString) -> Error {
-    Error::new(ErrorKind::InvalidOperation, message.to_string())
-}
 
 /// Python's `repr`, which writes exponents below -4 and from 16 on, with a sign and at least two digits.
 fn python_float(value: f64) -> String {
@@ -95,7 +92,14 @@ extern "C" fn wl_template_new(
         environment.set_syntax(SyntaxConfig::builder().trim_blocks(true).lstrip_blocks(true).build()?);
         environment.set_debug(false);
         environment.set_auto_escape_callback(|_| AutoEscape::None);
-        environment.set_unknown_method_callback(minijinja_contrib::pycompat::unknown_method_callback);
+        minijinja_contrib::add_to_environment(&mut environment);
+        environment.set_unknown_method_callback(python::method);
+        environment.add_function("windlass_remainder", python::remainder);
+        environment.add_filter("center", |text: &str, width: Option<u16>| {
+            python::pad(text, "center", width.unwrap_or(80), None)
+        });
+        environment.add_test("sequence", python::is_sequence);
+        environment.add_test("number", |value: &Value| matches!(value.kind(), ValueKind::Number | ValueKind::Bool));
         environment.add_filter("tojson", tojson);
         environment.add_test("iterable", |value: &Value| !value.is_none() && value.try_iter().is_ok());
         environment.add_function("raise_exception", |message: String| Err::<Value, _>(invalid(message)));
