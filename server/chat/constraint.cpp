@@ -117,7 +117,10 @@ GrammarCompiler::GrammarCompiler(const Tokenizer& tokenizer, int vocabulary, std
 
 const ffi::Factory* GrammarCompiler::factory() {
   const std::lock_guard lock(factory_mutex_);
-  if (!factory_) factory_.reset(ffi::call(ffi::wl_factory_new, tokenizer_.handle(), vocabulary_, ffi::in(eos_tokens_)));
+  if (factory_) return factory_.get();
+  std::vector<ffi::Slice> bytes(vocabulary_);
+  for (TokenId token = 0; token < vocabulary_; ++token) bytes[token] = ffi::in(tokenizer_.marked_bytes(token));
+  factory_.reset(ffi::call(ffi::wl_factory_new, tokenizer_.handle(), ffi::in(bytes), ffi::in(eos_tokens_)));
   return factory_.get();
 }
 

@@ -37,11 +37,18 @@ void wl_utf8_lossy(Slice bytes, Sink text);
 
 Tokenizer* wl_tokenizer_new(Slice json, Sink error);
 void wl_tokenizer_free(Tokenizer* tokenizer);
+// As JSON: the model's type, the normalizer, the decoder, and `added_tokens` as pairs of an id and a token.
+void wl_tokenizer_stages(const Tokenizer* tokenizer, Sink json);
+// Takes members of a tokenizer.json, other than its model. Added tokens join those that it has; the rest replace.
+bool wl_tokenizer_amend(Tokenizer* tokenizer, Slice json, Sink error);
+// Goes through the whole vocabulary.
 std::size_t wl_tokenizer_size(const Tokenizer* tokenizer);
-// Lives as long as the tokenizer. A special token's text follows a byte 0xFF.
-Slice wl_token_bytes(const Tokenizer* tokenizer, std::uint32_t token);
+// As the model's vocabulary spells it.
+void wl_token_text(const Tokenizer* tokenizer, std::uint32_t token, Sink text);
 // Added tokens are found first, and `mark` is then removed: one that it interrupts is encoded as ordinary text.
-bool wl_encode(const Tokenizer* tokenizer, Slice text, Slice mark, bool add_special_tokens, Sink tokens, Sink error);
+bool wl_encode(const Tokenizer* tokenizer, Slice text, Slice mark, Sink tokens, Sink error);
+// Puts the special tokens around one text's tokens, or around two. `second` may be null.
+bool wl_post_process(const Tokenizer* tokenizer, Slice first, const Slice* second, Sink tokens, Sink types, Sink error);
 bool wl_decode(const Tokenizer* tokenizer, Slice tokens, Sink text, Sink error);
 
 // `format_now` is strftime of the present time, into 256 bytes.
@@ -49,7 +56,8 @@ Template* wl_template_new(Slice source, std::size_t (*format_now)(Slice format, 
 void wl_template_free(Template* compiled);
 bool wl_template_render(const Template* compiled, Slice variables_json, Sink text, Sink error);
 
-Factory* wl_factory_new(const Tokenizer* tokenizer, std::uint32_t vocabulary, Slice eos_tokens, Sink error);
+// `token_bytes` has a Slice for each token. A special token's text follows a byte 0xFF.
+Factory* wl_factory_new(const Tokenizer* tokenizer, Slice token_bytes, Slice eos_tokens, Sink error);
 void wl_factory_free(Factory* factory);
 // Takes a JSON list of [name, kind, source], kind being lark, json or regex. The first refers to the others as @name.
 Matcher* wl_matcher_new(const Factory* factory, Slice grammars_json, Sink error);

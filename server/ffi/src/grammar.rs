@@ -12,13 +12,26 @@ struct Vocabulary {
     trie: TokTrie,
 }
 
+impl Vocabulary {
+    /// Tokens that spell `text` exactly. A tokenizer may normalise a text, or open it with a space, which a line break
+    /// in front absorbs.
+    fn spell(&self, text: &str) -> Vec<u32> {
+        let after = |lead: &str| {
+            let tokens = self.tokenizer.encode_plain(&format!("{lead}{text}"));
+            let mut endings = (0..tokens.len()).take(3).map(|skipped| &tokens[skipped..]);
+            endings.find(|ending| self.trie.decode_raw(ending) == text.as_bytes()).map(<[u32]>::to_vec)
+        };
+        after("").or_else(|| after("\n")).unwrap_or_else(|| self.trie.greedy_tokenize(text.as_bytes()))
+    }
+}
+
 impl TokenizerEnv for Vocabulary {
     fn tok_trie(&self) -> &TokTrie {
         &self.trie
     }
 
     fn tokenize_bytes(&self, bytes: &[u8]) -> Vec<u32> {
-        self.trie.tokenize_with_greedy_fallback(bytes, |text| self.tokenizer.encode_plain(text))
+        self.trie.tokenize_with_greedy_fallback(bytes, |text| self.spell(text))
     }
 }
 
@@ -36,15 +49,14 @@ fn join_grammars(parts: &[u8]) -> Result<TopLevelGrammar> {
 #[unsafe(no_mangle)]
 extern "C" fn wl_factory_new(
     tokenizer: &Arc<Tokenizer>,
-    size: u32,
+    tokens: Slice<Slice<u8>>,
     eos: Slice<u32>,
     error: Sink<u8>,
 ) -> Option<Box<ParserFactory>> {
     attempt(&error, || {
-        let mut bytes = tokenizer.bytes.clone();
-        bytes.resize(size as usize, Vec::new());
+        let bytes: Vec<_> = tokens.get().iter().map(|token| token.get().to_vec()).collect();
         let first_eos = *eos.get().first().ok_or("the model has no end-of-sequence token")?;
-        let trie = TokTrie::from(&TokRxInfo::new(size, first_eos), &bytes).with_eos_tokens(eos.get());
+        let trie = TokTrie::from(&TokRxInfo::new(bytes.len() as u32, first_eos), &bytes).with_eos_tokens(eos.get());
         let vocabulary: TokEnv = Arc::new(Vocabulary { tokenizer: tokenizer.clone(), trie });
         let mut factory = ParserFactory::new_simple(&vocabulary)?;
         factory.quiet().limits_mut().verbose_errors = false;
