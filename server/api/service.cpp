@@ -7,6 +7,7 @@
 
 #include "server/api/sampling_fields.h"
 #include "server/chat/chat_template.h"
+#include "server/chat/vocabulary_files.h"
 #include "server/log.h"
 #include "server/text.h"
 
@@ -36,13 +37,16 @@ fs::path find_tokenizer(const ServiceFlags& flags, const fs::path& model_folder)
   HubQuery query = flags.model.hub;
   query.revision = flags.tokenizer_revision.empty() ? "main" : flags.tokenizer_revision;
   query.weights = false;
+  query.only_tokenizer = true;
   return find_model(flags.tokenizer.empty() ? flags.model.model : flags.tokenizer, query);
 }
 
 Tokenizer load_tokenizer(const fs::path& folder, const ServiceFlags& flags) {
-  if (exists(folder / "tokenizer.json")) return Tokenizer(folder);
+  if (vocabulary_file(folder)) return Tokenizer(folder);
   if (flags.model.loading.dummy_weights && flags.tokenizer.empty()) return {};
-  throw std::runtime_error(folder.string() + " has no tokenizer.json; --tokenizer can name a folder that has");
+  throw std::runtime_error(
+      folder.string() +
+      " has no tokenizer.json, vocab.json or tokenizer.model; --tokenizer can name a folder that has");
 }
 
 std::vector<TokenId> merge_eos_tokens(const ModelInfo& model, const Tokenizer& tokenizer) {

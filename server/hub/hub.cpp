@@ -9,6 +9,7 @@
 #include <set>
 
 #include "model_runner/sha256.h"
+#include "server/chat/vocabulary_files.h"
 #include "server/hub/client.h"
 #include "server/json.h"
 #include "server/log.h"
@@ -30,7 +31,11 @@ constexpr std::array kSmallFiles = {"config.json",
                                     "processor_config.json",
                                     "preprocessor_config.json",
                                     "video_preprocessor_config.json",
-                                    "special_tokens_map.json"};
+                                    "special_tokens_map.json",
+                                    "additional_chat_templates/tool_use.jinja"};
+// Wanted only where there is no tokenizer.json.
+constexpr std::array kOlderVocabulary = {"vocab.json", "merges.txt", "tokenizer.model", "vocab.txt",
+                                         "added_tokens.json"};
 
 // Names from the command line and from the hub become paths, so none may leave its folder.
 bool is_plain(std::string_view name) {
@@ -94,27 +99,38 @@ class Repository {
 
   fs::path snapshot() const { return root_ / "snapshots" / commit_; }
 
-  bool is_usable() const { return has("config.json") && has_all(weight_files()); }
+  bool is_usable() const {
+    return query_.only_tokenizer ? vocabulary_file(snapshot()).has_value()
+                                 : has("config.json") && has_all(weight_files());
+  }
 
   // Another program may have cached only the files that it needed.
   bool is_complete() const {
     // `hf download` keeps the commit's list of files. Other programs mark each file that they found missing.
     const std::optional<Json> tree = try_parse_json(read_line(root_ / "trees" / (commit_ + ".json")));
     const bool is_listed = tree && tree->contains("files");
-    return is_usable() && std::ranges::all_of(kSmallFiles, [&](const char* file) {
-             return has(file) || fs::exists(absence(file)) || (is_listed && !tree->at("files").contains(file));
-           });
+    const auto is_settled = [&](const char* file) {
+      return has(file) || fs::exists(absence(file)) || (is_listed && !tree->at("files").contains(file));
+    };
+    return is_usable() && std::ranges::all_of(kSmallFiles, is_settled) &&
+           (has("tokenizer.json") || std::ranges::all_of(kOlderVocabulary, is_settled));
   }
 
   void update(HubClient& hub) {
-    const auto [commit, files] = hub.list();
-    if (!files.contains("config.json")) throw std::runtime_error(name_ + " has no config.json");
+    const Listing listing = hub.list();
+    const std::set<std::string>& files = listing.files;
+    if (!query_.only_tokenizer && !files.contains("config.json"))
+      throw std::runtime_error(name_ + " has no config.json");
     if (query_.weights && !files.contains(kWeights) && !files.contains(kWeightIndex)) {
       throw std::runtime_error(name_ + " has no " + kWeights + "; Windlass reads only safetensors");
     }
 
-    commit_ = checked(commit, "a commit");
-    for (const char* file : kSmallFiles) files.contains(file) ? fetch(hub, file) : write_file(absence(file), "");
+    commit_ = checked(listing.commit, "a commit");
+    const auto settle = [&](const char* file) {
+      files.contains(file) ? fetch(hub, file) : write_file(absence(file), "");
+    };
+    std::ranges::for_each(kSmallFiles, settle);
+    if (!files.contains("tokenizer.json")) std::ranges::for_each(kOlderVocabulary, settle);
     if (query_.weights && !files.contains(kWeights)) fetch(hub, kWeightIndex);
     const std::set<std::string> weights =
         query_.weights && files.contains(kWeights) ? std::set<std::string>{kWeights} : weight_files();
@@ -145,7 +161,8 @@ class Repository {
     if (has(file)) return;
     const RemoteFile expected = hub.describe(commit_, file);
     const fs::path blob = root_ / "blobs" / checked(expected.etag, "the etag of " + file);
-    for (const fs::path& folder : {blob.parent_path(), snapshot(), locks_}) fs::create_directories(folder);
+    const fs::path target = snapshot() / file;
+    for (const fs::path& folder : {blob.parent_path(), target.parent_path(), locks_}) fs::create_directories(folder);
 
     const auto turn = take_turn(locks_ / (expected.etag + ".lock"));
     if (has(file)) return;
@@ -156,10 +173,9 @@ class Repository {
       verify(partial, expected, file);
       fs::rename(partial, blob);
     }
-    const fs::path target = snapshot() / file;
     fs::remove(target);  // a link whose blob had been deleted
     std::error_code no_links;
-    if (makes_links_) fs::create_symlink(fs::path("../../blobs") / expected.etag, target, no_links);
+    if (makes_links_) fs::create_symlink(blob.lexically_relative(target.parent_path()), target, no_links);
     if (makes_links_ && !no_links) return;
     // With no links, the snapshot holds the file itself. An older blob is copied, since something else may point at it.
     if (!is_new) fs::copy_file(blob, partial, fs::copy_options::overwrite_existing);

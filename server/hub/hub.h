@@ -12,6 +12,7 @@ struct HubQuery {
   std::string cache;  // these two override huggingface_hub's variables, unless empty
   std::string token;
   bool weights = true;
+  bool only_tokenizer = false;  // it need not have a config.json
   // Sees the folder with all but its weights, if those are to be downloaded. It may throw.
   std::function<void(const std::filesystem::path&)> before_weights;
 };

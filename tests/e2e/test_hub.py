@@ -11,7 +11,7 @@ import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
-from harness import BINARY, FIXTURES, Server, run, wait_for
+from harness import BINARY, FIXTURES, HELLO, Server, run, wait_for
 
 NAME = "someone/tiny"
 COMMIT = "c0ffee" * 6 + "c0de"
@@ -34,7 +34,7 @@ class Handler(BaseHTTPRequestHandler):
             self.wfile.write(body[:cut_at])
 
     def do_GET(self):
-        hub, file = self.server, self.path.rsplit("/", 1)[1]
+        hub, file = self.server, self.path.split(f"/{COMMIT}/")[-1].removeprefix("/storage/")
         start = int(self.headers.get("Range", "bytes=0-")[6:-1])
         hub.requests.append((self.command, self.path, start))
         hub.open.wait()
@@ -110,6 +110,31 @@ def test_downloads_once_into_the_shared_layout(hub):
     hub.requests.clear()
     assert serves(hub)
     assert not hub.requests
+
+
+def test_the_template_for_tools_is_fetched_and_chosen(hub):
+    replace_files(
+        hub,
+        hub.files | {"additional_chat_templates/tool_use.jinja": b'<tool_call>"arguments"{{ tools[0].function.name }}'},
+    )
+    for offline in ["", "1"]:
+        with Server(NAME, env=hub.env | {"HF_HUB_OFFLINE": offline}) as server:
+            assert server.prompt(HELLO, tools=[{"name": "ebb"}]) == '<tool_call>"arguments"ebb'
+
+
+def test_a_tokenizer_may_have_a_repository_to_itself_and_only_older_files(hub, tiny):
+    whole = json.loads((FIXTURES / "qwen2" / "tokenizer.json").read_text())
+    merges = "".join(f"{left} {right}\r\n" for left, right in whole["model"]["merges"])
+    config = {"added_tokens_decoder": {token["id"]: token for token in whole["added_tokens"]}}
+    files = {"vocab.json": json.dumps(whole["model"]["vocab"]), "merges.txt": "#version: 0.2\r\n" + merges}
+    replace_files(
+        hub, {name: text.encode() for name, text in (files | {"tokenizer_config.json": json.dumps(config)}).items()}
+    )
+    text = "<|im_start|>the user is sailing\n\n"
+    for offline in ["", "1"]:
+        with Server("qwen2", "--tokenizer", NAME, env=hub.env | {"HF_HUB_OFFLINE": offline}) as server:
+            assert server.post("/tokenize", prompt=text) == tiny.post("/tokenize", prompt=text)
+    assert "has no config.json" in failure(hub)
 
 
 def test_a_cut_download_resumes_at_once_and_on_the_next_start(hub):
