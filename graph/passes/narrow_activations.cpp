@@ -23,7 +23,8 @@ Value narrowed(const Value& input, DType precision, Rewriter& rewriter) {
   const Value source = rewriter.under_private_reshapes(input);
   const Node& maker = *source.node;
   const bool has_any_type = product_of(maker) != nullptr || maker.as<op::Rope>() || maker.as<op::Norm>() ||
-                            maker.as<op::PagedAttention>() || maker.as<op::SegmentAttention>();
+                            maker.as<op::PagedAttention>() || maker.as<op::SegmentAttention>() ||
+                            maker.as<op::GatedDelta>();
   if (rewriter.is_shared(source) || source.dtype() != DType::f32 || maker.outputs.size() != 1 || !has_any_type) {
     return input;
   }

@@ -125,17 +125,27 @@ struct Bf16Tiles {
   template <int kRows, int kPanels>
   [[gnu::noinline, gnu::flatten]] static void run(const Product& product, const TileSite& site) {
     constexpr int kStepBytes = PairedBf16Weights::kStepBytes;
-    const auto pairs = [](Ints words) { return std::bit_cast<__m512bh>(words); };
+    static_assert(kPanels == 1, "these kernels read one stream");
+    const std::int64_t stride = product.x_stride;
     const std::int64_t ahead_step = ceil_div(kStepBytes, site.ahead_share);
-    Tile<kRows, 2 * kPanels> tile;
-    for (std::int64_t step = 0; step < product.depth / 2; ++step) {
-      if constexpr (kRequestsNextPanel<kRows, kPanels>) prefetch<kStepBytes>(site.ahead + step * ahead_step);
-      lead_stream<kRows, kStepBytes>(site.panel + step * kStepBytes);
+    const std::byte* ahead = site.ahead;
+    // Two pointers reach eight rows with no arithmetic between the products, which a busy sibling thread would slow.
+    const std::byte* halves[] = {site.x, site.x + kMostRows / 2 * stride};
+    const std::byte* const end = site.panel + product.panel_bytes;
+    Tile<kRows, 2> tile;
+    for (const std::byte* step = site.panel; step < end; step += kStepBytes, ahead += ahead_step) {
+      if constexpr (kRequestsNextPanel<kRows, kPanels>) prefetch<kStepBytes>(ahead);
+      lead_stream<kRows, kStepBytes>(step);
+      const __m512i weights[] = {load_ints(step), load_ints(step + kVectorBytes)};
       tile.each([&](Floats& sum, int row, int vector) {
-        const std::byte* weights = site.panel + vector / 2 * site.spacing * product.panel_bytes + step * kStepBytes;
-        sum = _mm512_dpbf16_ps(sum, pairs(load_ints(weights + vector % 2 * kVectorBytes)),
-                               pairs(broadcast_word(site.x + row * product.x_stride + 4 * step)));
+        const Ints pair = broadcast_word(halves[row / (kMostRows / 2)] + row % (kMostRows / 2) * stride);
+        asm("vdpbf16ps %2, %1, %0" : "+v"(sum.data) : "v"(weights[vector]), "v"(pair.data));
       });
+      WINDLASS_UNROLL
+      for (const std::byte*& half : halves) {
+        half += 2 * size_of(DType::bf16);
+        asm("" : "+r"(half));
+      }
     }
     store_panels(tile, product, site);
   }

@@ -52,7 +52,7 @@ class GatedDeltaStep {
         k_gain_(delta.key_size, 1 / std::sqrt(static_cast<float>(delta.key_size))),
         norm_(delta.norm) {
     for (float& rate : decay_rates_) rate = std::exp(rate);
-    site.device.reserve_thread_scratch((kept_ + kBlockTokens) * channels_);
+    site.device.reserve_thread_scratch((kept_ + kBlockTokens) * channels_ + delta.value_size());
   }
 
   void operator()(const Extents& extents) const {
@@ -79,7 +79,7 @@ class GatedDeltaStep {
     std::int64_t key_head;
     StatePages source;
     StatePages destination;
-    float* rows;  // the inputs kept from earlier tokens, then a block's
+    float* rows;  // the inputs kept from earlier tokens, then a block's, then room for one head's gate
   };
 
   // Where a task's channels lie among those of qkv.
@@ -174,12 +174,13 @@ class GatedDeltaStep {
                                .k = task.rows + delta_.key_size,
                                .v = values,
                                .gates = gates.data()});
+    float* gate = task.rows + (kept_ + kBlockTokens) * channels_;
     for (std::int64_t token = block.first; token < block.first + block.count; ++token, values += channels_) {
       const std::int64_t element = (token * delta_.value_heads() + head) * size;
-      float* out = site_.outputs[0].as<float>() + element;
       norm_.apply(kernels_, values, values);
-      kernels_.activate(Activation::silu, site_.inputs[kZ].as<float>() + element, out, size);
-      kernels_.multiply(out, values, out, size);
+      kernels_.activate(Activation::silu, site_.inputs[kZ].as<float>() + element, gate, size);
+      kernels_.multiply(values, gate, values, size);
+      site_.outputs[0].write(kernels_, element, size, values);
     }
   }
 
