@@ -2,11 +2,13 @@
 
 namespace windlass {
 
+Value AttentionStep::project(const Value& x, const Module& w, int heads, Bias bias) const {
+  return split_heads(linear(x, w, std::int64_t{heads} * attention.head_size, bias), attention.head_size);
+}
+
 Heads AttentionStep::project(const Value& x, const Module& w, Bias bias) const {
-  const auto heads = [&](const char* name, std::int64_t count) {
-    return split_heads(linear(x, w[name], count * attention.head_size, bias), attention.head_size);
-  };
-  return {heads("q_proj", attention.heads), heads("k_proj", attention.kv_heads), heads("v_proj", attention.kv_heads)};
+  return {project(x, w["q_proj"], attention.heads, bias), project(x, w["k_proj"], attention.kv_heads, bias),
+          project(x, w["v_proj"], attention.kv_heads, bias)};
 }
 
 Value AttentionStep::attend(const Value& q, const Value& k, const Value& v, Weight sinks) const {

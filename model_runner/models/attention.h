@@ -63,7 +63,9 @@ struct AttentionStep {
   Value key_ends;
   CacheWrites& writes;
 
-  // q_proj, k_proj and v_proj of x, each [tokens, heads, head size].
+  // The projection `w` of x, as [tokens, heads, head size].
+  Value project(const Value& x, const Module& w, int heads, Bias bias) const;
+  // q_proj, k_proj and v_proj of x, likewise.
   Heads project(const Value& x, const Module& w, Bias bias) const;
   // Caches k and v, and attends to all that is cached. Gives [tokens, heads * head size].
   Value attend(const Value& q, const Value& k, const Value& v, Weight sinks = {}) const;

@@ -33,14 +33,17 @@ TokenFunction gated_feed_forward(const DecoderConfig& config, Bias bias) {
   };
 }
 
+std::shared_ptr<const Rotary> make_rotary(const RopeConfig& rope) {
+  return std::make_shared<const Rotary>(Rotary{.tables = rope.tables, .long_from = rope.original_context});
+}
+
 Decoder uniform_decoder(const DecoderConfig& config, Attention::Equations attention, TokenFunction feed_forward) {
   const Layer layer{.mixer_norms = {rms_norm_named("input_layernorm", config.epsilon)},
                     .mixer = Attention{.heads = config.heads,
                                        .kv_heads = config.kv_heads,
                                        .head_size = config.head_size,
                                        .scale = 1 / std::sqrt(static_cast<float>(config.head_size)),
-                                       .rotary = std::make_shared<const Rotary>(Rotary{
-                                           .tables = config.rope.tables, .long_from = config.rope.original_context}),
+                                       .rotary = make_rotary(config.rope),
                                        .equations = std::move(attention)},
                     .feed_forward_norms = {rms_norm_named("post_attention_layernorm", config.epsilon)},
                     .feed_forward = std::move(feed_forward)};
@@ -95,7 +98,12 @@ Value final_states(const Decoder& decoder, const Module& root, int embedding_lev
   };
 
   const Value last_tokens = state(port::kLastTokens, {DType::i32, {Symbol::slots}});
-  Value x = embed(table, integers(port::kTokens, {Symbol::tokens}), last_tokens, decoder.embedding_scale);
+  const Value tokens = integers(port::kTokens, {Symbol::tokens});
+  const Lookup look_up = [&](const Weight& rows, float scale) { return embed(rows, tokens, last_tokens, scale); };
+  Value x = overlay(look_up(table, decoder.embedding_scale(root.type())), 0);
+  std::vector<Value> own_inputs(decoder.layers.size());
+  if (decoder.layer_inputs) own_inputs = decoder.layer_inputs(x, look_up, model);
+
   StepLayout layout(plan_cache(decoder, root.type()), config.position_axes, root.precision());
   for (int index = 0; index < std::ssize(decoder.layers); ++index) {
     const Layer& layer = decoder.layers[index];
@@ -103,10 +111,15 @@ Value final_states(const Decoder& decoder, const Module& root, int embedding_lev
     const auto mix = [&](const Value& h, const Module& module) {
       return std::visit([&](const auto& mixer) { return layout.mix(mixer, index, h, module); }, layer.mixer);
     };
-    x = add_sublayer(overlay(x, index), w, layer.mixer_norms, mix);
-    // After the last mixer, no token reads another.
-    if (&layer == &decoder.layers.back()) x = gather(x, integers(port::kLogitRows, {Symbol::rows}), 0);
+    x = add_sublayer(index == 0 ? x : overlay(x, index), w, layer.mixer_norms, mix);
+    Value own_input = own_inputs[index];
+    if (&layer == &decoder.layers.back()) {  // after the last mixer, no token reads another
+      const Value rows = integers(port::kLogitRows, {Symbol::rows});
+      x = gather(x, rows, 0);
+      if (own_input) own_input = gather(own_input, rows, 0);
+    }
     x = add_sublayer(x, w, layer.feed_forward_norms, layer.feed_forward);
+    if (layer.finish) x = layer.finish(x, own_input, w);
   }
   return decoder.final_norm(x, model);
 }
@@ -114,7 +127,7 @@ Value final_states(const Decoder& decoder, const Module& root, int embedding_lev
 Graph build_text_graph(const Decoder& decoder, const Module& root, int embedding_levels) {
   const Value states = final_states(decoder, root, embedding_levels);
   const Value logits = linear(states, output_head(root, decoder.config), root.precision());
-  return {"text", {{port::kLogits, logits, Output::Kind::state}}};
+  return {"text", {{port::kLogits, decoder.after_head ? decoder.after_head(logits) : logits, Output::Kind::state}}};
 }
 
 }  // namespace windlass

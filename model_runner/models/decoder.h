@@ -19,11 +19,18 @@ struct Norms {
   TokenFunction after{};  // if set
 };
 
+// The step's tokens' rows of a table, times `scale`.
+using Lookup = std::function<Value(const Weight& table, float scale)>;
+
 struct Layer {
+  // `own_input` is absent unless the decoder has `layer_inputs`.
+  using Finish = std::function<Value(const Value& x, const Value& own_input, const Module& w)>;
+
   Norms mixer_norms;
   std::variant<Attention, Recurrence> mixer;
   Norms feed_forward_norms;
   TokenFunction feed_forward;
+  Finish finish{};  // if set, gives the layer's output from the stream after the feed-forward
 
   Attention& attention() { return std::get<Attention>(mixer); }
 };
@@ -32,7 +39,10 @@ struct Decoder {
   DecoderConfig config;
   std::vector<Layer> layers;
   TokenFunction final_norm;
-  float embedding_scale = 1;
+  std::function<float(DType weights)> embedding_scale = [](DType) { return 1.0F; };
+  // If set, gives each layer an input [tokens, any width] from the embeddings, those of images included.
+  std::function<std::vector<Value>(const Value& embeddings, const Lookup& look_up, const Module& w)> layer_inputs{};
+  std::function<Value(const Value& logits)> after_head{};  // if set
   bool has_experts = false;
 };
 
@@ -40,6 +50,8 @@ TokenFunction rms_norm_named(const char* name, float epsilon);
 TokenFunction offset_rms_norm_named(const char* name, float epsilon);
 // The gated `mlp`, of the config's width and activation.
 TokenFunction gated_feed_forward(const DecoderConfig& config, Bias bias);
+
+std::shared_ptr<const Rotary> make_rotary(const RopeConfig& rope);
 
 // Identical layers with Llama's norms and the config's heads and RoPE. A family then edits those that differ.
 Decoder uniform_decoder(const DecoderConfig& config, Attention::Equations attention, TokenFunction feed_forward);

@@ -20,9 +20,9 @@ SizeSetting read_count(const Config& text, const ExpertDefaults& defaults) {
 Experts read_experts(const Config& text, const ExpertDefaults& defaults, Activation activation) {
   Experts experts{.count = read_count(text, defaults),
                   .width = {text, defaults.width_key, text.size(defaults.width_key, defaults.width)},
-                  .top_k = text.size("num_experts_per_tok", defaults.top_k),
+                  .top_k = text.size(defaults.top_k_key, defaults.top_k),
                   .activation = activation};
-  if (experts.top_k > experts.count.value) text.refuse("num_experts_per_tok", "is more than " + experts.count.key);
+  if (experts.top_k > experts.count.value) text.refuse(defaults.top_k_key, "is more than " + experts.count.key);
   return experts;
 }
 

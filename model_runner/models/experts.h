@@ -13,6 +13,7 @@ struct ExpertDefaults {
   int top_k;
   const char* width_key;
   int width;
+  const char* top_k_key = "num_experts_per_tok";
 };
 
 struct Experts {

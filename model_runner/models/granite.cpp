@@ -15,7 +15,8 @@ Architecture granite(const Settings& settings) {
 
   Decoder decoder = llama(settings).decoder;
   const auto epsilon = static_cast<float>(decoder.config.epsilon / (residual * residual));
-  decoder.embedding_scale = static_cast<float>(text.positive("embedding_multiplier", 1) / residual);
+  const auto embedding_scale = static_cast<float>(text.positive("embedding_multiplier", 1) / residual);
+  decoder.embedding_scale = [=](DType) { return embedding_scale; };
   for (Layer& layer : decoder.layers) {
     layer.mixer_norms.before = rms_norm_named("input_layernorm", epsilon);
     layer.attention().scale = score_scale;

@@ -3,6 +3,8 @@
 #include <cstring>
 #include <numeric>
 
+#include "model_runner/checkpoint/transposed_source.h"
+
 namespace windlass {
 namespace {
 
@@ -68,6 +70,16 @@ Weight Module::matrices(const TensorShape& shape) const {
 
 Weight Module::transposed_matrices(const TensorShape& shape, std::int64_t band) const {
   return {name_, shape[0] * shape[2], shape[1], encoding_, checkpoint_->transposed(name_, shape, band)};
+}
+
+Weight Module::transposed_matrix(const TensorShape& shape) const {
+  return {name_, shape[1], shape[0], encoding_,
+          make_transposed_source(checkpoint_->tensor(name_, shape), shape[1], shape[0], shape[1])};
+}
+
+float Module::number(const std::string& name) const {
+  const std::string full_name = name_ + "." + name;
+  return Weight(full_name, 1, 1, {DType::f32}, checkpoint_->tensor(full_name, {})).read_floats().front();
 }
 
 Weight Module::vector(const std::string& name, std::int64_t length) const {

@@ -37,6 +37,10 @@ class Module {
   Weight matrices(const TensorShape& shape) const;
   // The same of one stored as [matrices, columns, rows]. Each `band` of rows is best read together.
   Weight transposed_matrices(const TensorShape& shape, std::int64_t band) const;
+  // The tensor of this very name, a matrix stored as [columns, rows].
+  Weight transposed_matrix(const TensorShape& shape) const;
+  // A tensor with no axes, read at once.
+  float number(const std::string& name) const;
   // Vectors are small, so they are never narrowed.
   Weight vector(const std::string& name, std::int64_t length) const;
   Weight gain(std::int64_t length) const { return vector("weight", length); }
