@@ -79,15 +79,7 @@ Value QwenTower::embed(const Module& w, Bias bias) const {
   return embed_patches(w["patch_embed.proj"], width, bias, grid.layout, pixel_scale);
 }
 
-Angles QwenTower::angles() const {
-  const std::vector<float> frequencies = rope_frequencies(rope_theta, width / heads / 4);
-  op::RopeTables tables;
-  for (const int axis : {0, 1}) {
-    tables.frequencies.insert(tables.frequencies.end(), frequencies.begin(), frequencies.end());
-    tables.axis.insert(tables.axis.end(), frequencies.size(), axis);
-  }
-  return rope_tables(tables, input(port::kPatchPositions, {DType::i32, {2, patch_count(grid.layout)}}));
-}
+Angles QwenTower::angles() const { return patch_angles(grid.layout, rope_theta, width / heads); }
 
 Value QwenTower::attention(const Value& x, const Module& w, const Angles& angles, const Value& segments) const {
   std::vector<Value> qkv = linear_parts(x, w["qkv"], 3, width, Bias::yes);

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <numeric>
 
 namespace windlass {
 namespace {
@@ -15,7 +16,8 @@ std::vector<double> per_channel(const Config& processor, const std::string& key,
 
 Value spread_over_patch(const std::array<float, 3>& channels, const PatchLayout& layout) {
   std::vector<float> values;
-  for (const float value : channels) values.insert(values.end(), layout.values_per_patch() / channels.size(), value);
+  const int run = layout.channels_last ? 1 : layout.values_per_patch() / 3;
+  for (int index = 0; index < layout.values_per_patch(); ++index) values.push_back(channels[index / run % 3]);
   return constant(std::move(values), {layout.values_per_patch()});
 }
 
@@ -36,11 +38,20 @@ PixelScale read_pixel_scale(const Config& processor, const std::vector<double>& 
   return result;
 }
 
+PixelScale read_unnormalised_pixel_scale(const Config& processor) {
+  for (const char* key : {"do_resize", "do_rescale"}) processor.require(key, true);
+  processor.require("do_normalize", false);
+  const auto scale = static_cast<float>(2 * processor.positive("rescale_factor", 1.0 / 255));
+  return {{scale, scale, scale}, {-1, -1, -1}};
+}
+
 Filter read_filter(const Config& processor, Filter fallback) {
   if (!processor.has("resample")) return fallback;
   const auto code = processor.get<std::int64_t>("resample");
-  if (code != 1 && code != 3) processor.refuse("resample", "is not supported: it must be 1 (Lanczos) or 3 (bicubic)");
-  return code == 1 ? Filter::lanczos : Filter::bicubic;
+  if (code < 1 || code > 3) {
+    processor.refuse("resample", "is not supported: it must be 1 (Lanczos), 2 (bilinear) or 3 (bicubic)");
+  }
+  return std::array{Filter::lanczos, Filter::bilinear, Filter::bicubic}[code - 1];
 }
 
 TokenId read_token(const Config& config, const std::string& key, TokenId fallback, const Decoder& decoder) {
@@ -58,18 +69,31 @@ void limit_kwargs(const Config& kwargs, const std::vector<std::string>& known) {
   }
 }
 
+Value patch_pixels(const PatchLayout& layout, const PixelScale& scale) {
+  const Value pixels = input(port::kPixels, {DType::u8, {patch_count(layout), layout.values_per_patch()}});
+  return pixels * spread_over_patch(scale.scale, layout) + spread_over_patch(scale.shift, layout);
+}
+
 Value embed_patches(const Module& w, std::int64_t width, Bias bias, const PatchLayout& layout,
                     const PixelScale& scale) {
-  const Value pixels = input(port::kPixels, {DType::u8, {patch_count(layout), layout.values_per_patch()}});
-  const Value x = pixels * spread_over_patch(scale.scale, layout) + spread_over_patch(scale.shift, layout);
   TensorShape kernel{width, 3, layout.patch, layout.patch};
   if (layout.frames > 1) kernel.insert(kernel.begin() + 2, layout.frames);
-  const Value product = linear(x, w.matrix(kernel), w.precision());
+  const Value product = linear(patch_pixels(layout, scale), w.matrix(kernel), w.precision());
   return bias == Bias::yes ? product + parameter(w.bias(width)) : product;
 }
 
 Value table_corner(const Weight& table, const PatchLayout& layout, int corner) {
   return embed(table, input(port::kTableRows[corner], {DType::i32, {patch_count(layout)}}));
+}
+
+Angles patch_angles(const PatchLayout& layout, double theta, int head_size) {
+  const std::vector<float> frequencies = rope_frequencies(theta, head_size / 4);
+  op::RopeTables tables;
+  for (const int axis : {0, 1}) {
+    tables.frequencies.insert(tables.frequencies.end(), frequencies.begin(), frequencies.end());
+    tables.axis.insert(tables.axis.end(), frequencies.size(), axis);
+  }
+  return rope_tables(tables, input(port::kPatchPositions, {DType::i32, {2, patch_count(layout)}}));
 }
 
 Value whole_frames() { return input(port::kFrames, {DType::i32, {Symbol::frames, kWordsOf<SegmentRow>}}); }
@@ -87,5 +111,12 @@ Value plain_mlp(const Value& x, const Module& first, const Module& second, std::
 }
 
 Value join_cells(const Value& x) { return reshape(x, {Symbol::cells, x.shape().front().factor * x.type().width()}); }
+
+Value average_cells(const Value& x) {
+  const auto count = static_cast<int>(x.shape().front().factor);
+  const std::vector<Value> patches = split(join_cells(x), -1, count);
+  return std::accumulate(patches.begin() + 1, patches.end(), patches.front()) *
+         scalar(1.0F / static_cast<float>(count));
+}
 
 }  // namespace windlass

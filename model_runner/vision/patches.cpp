@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <cstring>
 
 #include "graph/op.h"
 
@@ -21,10 +22,15 @@ VisionBatch::Input named(const char* name, const std::vector<T>& values) {
   return {name, {bytes.begin(), bytes.end()}};
 }
 
-// From interleaved RGB to three planes, `plane` bytes apart.
-void copy_patch(const Image& image, const Place& place, std::size_t side, std::size_t plane, std::byte* to) {
+// From interleaved RGB to three planes, `plane` bytes apart, unless the layout keeps it interleaved.
+void copy_patch(const Image& image, const Place& place, const PatchLayout& layout, std::size_t plane, std::byte* to) {
+  const std::size_t side = layout.patch;
   const std::size_t stride = std::size_t{3} * image.width;
   const std::uint8_t* line = &image.rgb[side * (place.row * stride + std::size_t{3} * place.column)];
+  if (layout.channels_last) {
+    for (std::size_t y = 0; y < side; ++y) std::memcpy(to + 3 * side * y, line + stride * y, 3 * side);
+    return;
+  }
   for (std::size_t y = 0; y < side; ++y, line += stride, to += side) {
     for (std::size_t x = 0; x < side; ++x) {
       to[x] = std::byte{line[3 * x]};
@@ -44,7 +50,7 @@ VisionBatch::Input pixels(std::span<const Image> frames, const PatchLayout& layo
       const std::size_t index = place.slice * layout.frames + frame;
       std::byte* to = patch + area * frame;
       if (index < frames.size()) {
-        copy_patch(frames[index], place, layout.patch, plane, to);
+        copy_patch(frames[index], place, layout, plane, to);
       } else {
         for (int channel = 0; channel < 3; ++channel, to += plane) std::copy_n(to - area, area, to);
       }
@@ -54,11 +60,17 @@ VisionBatch::Input pixels(std::span<const Image> frames, const PatchLayout& layo
   return {port::kPixels, std::move(bytes)};
 }
 
-VisionBatch::Input positions(std::span<const Place> places) {
-  std::vector<std::int32_t> values;
-  for (const Place& place : places) values.push_back(place.row);
-  for (const Place& place : places) values.push_back(place.column);
-  return named(port::kPatchPositions, values);
+void add_positions(VisionBatch& batch, std::span<const Place> places) {
+  std::vector<std::int32_t> rows;
+  std::vector<std::int32_t> columns;
+  for (const Place& place : places) {
+    rows.push_back(place.row);
+    columns.push_back(place.column);
+  }
+  batch.inputs.push_back(named(port::kPatchRows, rows));
+  batch.inputs.push_back(named(port::kPatchColumns, columns));
+  rows.insert(rows.end(), columns.begin(), columns.end());
+  batch.inputs.push_back(named(port::kPatchPositions, rows));
 }
 
 // The nearer or the further table entry along one axis, with the table's corners on the grid's.
@@ -123,7 +135,7 @@ VisionBatch cut_patches(std::span<const Image> frames, const PatchLayout& layout
 
   batch.windows = std::ssize(windows);
   batch.inputs.push_back(pixels(frames, layout, places));
-  batch.inputs.push_back(positions(places));
+  add_positions(batch, places);
   batch.inputs.push_back(named(port::kWindows, windows));
   batch.inputs.push_back(named(port::kFrames, slices));
   if (layout.table_side != 0) add_table_inputs(batch, places, height * merge, width * merge, layout.table_side);

@@ -21,6 +21,7 @@ double sinc(double x) { return x == 0 ? 1 : std::sin(x * std::numbers::pi) / (x 
 double filter_value(Filter filter, double x) {
   if (filter == Filter::lanczos) return x >= -3 && x < 3 ? sinc(x) * sinc(x / 3) : 0;
   x = std::abs(x);
+  if (filter == Filter::bilinear) return std::max(0.0, 1 - x);
   if (x < 1) return (1.5 * x - 2.5) * x * x + 1;
   return x < 2 ? (((x - 5) * x + 8) * x - 4) * -0.5 : 0;
 }
@@ -34,7 +35,7 @@ struct Taps {
 std::vector<Taps> plan_taps(int from, int to, Filter filter) {
   const double scale = static_cast<double>(from) / to;
   const double spread = std::max(1.0, scale);
-  const double reach = (filter == Filter::lanczos ? 3 : 2) * spread;
+  const double reach = (filter == Filter::lanczos ? 3 : filter == Filter::bicubic ? 2 : 1) * spread;
   std::vector<Taps> plan(to);
   std::vector<double> weights;
   for (int line = 0; line < to; ++line) {

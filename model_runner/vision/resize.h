@@ -12,7 +12,7 @@ struct Size {
   bool operator==(const Size&) const = default;
 };
 
-enum class Filter : std::uint8_t { bicubic, lanczos };
+enum class Filter : std::uint8_t { bilinear, bicubic, lanczos };
 
 Image resize(const Image& image, Size size, Filter filter);
 Image crop(const Image& image, int top, int left, Size size);

@@ -29,7 +29,8 @@ std::unique_ptr<Model> load(const std::string& fixture, const std::string& kwarg
 
 TEST(Resize, EqualsPillow) {
   const Config checksums = Config::read(fixture_folder("resize.json"));
-  for (const auto& [name, filter] : {std::pair{"bicubic", Filter::bicubic}, {"lanczos", Filter::lanczos}}) {
+  for (const auto& [name, filter] :
+       {std::pair{"bicubic", Filter::bicubic}, {"lanczos", Filter::lanczos}, {"bilinear", Filter::bilinear}}) {
     const auto runs = checksums.get<std::vector<std::int64_t>>(name);
     ASSERT_FALSE(runs.empty());
     for (const std::int64_t* run = runs.data(); run != runs.data() + runs.size(); run += 5) {
