@@ -99,6 +99,7 @@ struct ProcessorLimits {
   std::optional<int> shortest_edge{};
   std::optional<int> longest_edge{};
   std::optional<bool> split{};
+  std::optional<int> max_soft_tokens{};
   std::optional<int> max_tokens{};  // of the context, for one video
 };
 

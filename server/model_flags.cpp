@@ -22,7 +22,7 @@ void add_loading_flags(Command& command, ModelOptions& loading) {
       .one_of({"auto", "safetensors", "dummy"});
   command
       .option("--mm-processor-kwargs", loading.processor_kwargs,
-              "A JSON object with min_pixels, max_pixels or do_image_splitting")
+              "A JSON object with min_pixels, max_pixels, do_image_splitting or max_soft_tokens")
       .json();
   command.option("--hf-overrides", loading.config_overrides, "Settings to merge into config.json").json();
 }

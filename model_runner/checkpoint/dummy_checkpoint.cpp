@@ -37,6 +37,9 @@ constexpr float kQuietAttention = 0.1F;
 
 Distribution distribution_for(const std::string& name, const TensorShape& shape, bool keep_tokens_apart) {
   if (name.ends_with("score_correction_bias")) return {0, 0.002F};  // small beside the gaps between scores
+  // Gemma norms attention's output, which undoes any quietness, so its feed-forward is loud instead.
+  if (keep_tokens_apart && name.ends_with("post_feedforward_layernorm.weight")) return {1 / kQuietAttention, 0.5F};
+  if (shape.empty()) return {name.ends_with("_min") ? -8.0F : 8.0F, 0};  // the bounds of a clamp
   if (shape.size() == 1) return name.ends_with(".bias") ? Distribution{0, 0.02F} : Distribution{1, 0.05F};
   // Three axes are a stack of matrices, and more are a convolution.
   const auto inputs = shape.begin() + (shape.size() == 3 ? 2 : 1);

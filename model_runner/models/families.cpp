@@ -10,6 +10,9 @@ struct Family {
 
 // clang-format off
 constexpr Family kFamilies[] = {
+    {"gemma3", gemma3},
+    {"gemma3_text", gemma3_text},
+    {"gemma4", gemma4},
     {"glm", glm},
     {"glm4", glm4},
     {"glm4_moe", glm4_moe},
@@ -24,6 +27,7 @@ constexpr Family kFamilies[] = {
     {"qwen3_moe", qwen3_moe},
     {"qwen3_vl", qwen3_vl},
     {"qwen3_vl_moe", qwen3_vl_moe},
+    {"smolvlm", idefics3},
 };
 // clang-format on
 

@@ -43,6 +43,9 @@ Architecture qwen2_vl(const Settings& settings);
 Architecture qwen2_5_vl(const Settings& settings);
 Architecture qwen3_vl(const Settings& settings);
 Architecture qwen3_vl_moe(const Settings& settings);
+Architecture gemma3(const Settings& settings);
+Architecture gemma3_text(const Settings& settings);
+Architecture gemma4(const Settings& settings);
 Architecture idefics3(const Settings& settings);
 
 // Parts that other families borrow.

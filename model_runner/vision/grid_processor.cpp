@@ -142,7 +142,9 @@ VideoShape GridProcessor::fit(VideoShape video) const {
 }
 
 std::shared_ptr<const Processor> GridProcessor::narrowed(const ProcessorLimits& limits) const {
-  if (limits.split) throw InvalidInput("this model takes min_pixels and max_pixels, but not do_image_splitting");
+  if (limits.split || limits.max_soft_tokens) {
+    throw InvalidInput("this model takes min_pixels and max_pixels, but not do_image_splitting or max_soft_tokens");
+  }
   const std::optional<int> least = limits.min_pixels ? limits.min_pixels : limits.shortest_edge;
   const std::optional<int> most = limits.max_pixels ? limits.max_pixels : limits.longest_edge;
   const bool bounds_video = options_.time != VideoTime::text || !limits.max_pixels;

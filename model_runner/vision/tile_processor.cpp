@@ -76,8 +76,9 @@ std::shared_ptr<const Media> TileProcessor::process(const Video& /*video*/) cons
 }
 
 std::shared_ptr<const Processor> TileProcessor::narrowed(const ProcessorLimits& limits) const {
-  if (limits.min_pixels || limits.max_pixels || limits.shortest_edge) {
-    throw InvalidInput("this model takes do_image_splitting and size's longest_edge, but no number of pixels");
+  if (limits.min_pixels || limits.max_pixels || limits.shortest_edge || limits.max_soft_tokens) {
+    throw InvalidInput(
+        "this model takes do_image_splitting and size's longest_edge, but no number of pixels or tokens");
   }
   if (limits.split == true && !options_.split) throw InvalidInput("the server has turned do_image_splitting off");
   if (limits.longest_edge > options_.longest_side) {

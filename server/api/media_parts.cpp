@@ -15,13 +15,15 @@ std::shared_ptr<const Processor> request_processor(const Field& kwargs, const Se
   if (!kwargs || kwargs.object().empty()) return service.model->processor();
   if (!service.model->processor()) kwargs.fail("cannot be used: this model takes no images or video");
   for (const auto& [key, value] : kwargs.object().items()) {
-    constexpr std::array kKnown = {"min_pixels", "max_pixels", "size", "do_image_splitting", "fps", "do_sample_frames"};
+    constexpr std::array kKnown = {"min_pixels", "max_pixels",      "size", "do_image_splitting", "max_soft_tokens",
+                                   "fps",        "do_sample_frames"};
     if (std::ranges::count(kKnown, key) == 0) kwargs.refuse({key.c_str()});
   }
   ProcessorLimits limits{.min_pixels = kwargs["min_pixels"].integer(1),
                          .max_pixels = kwargs["max_pixels"].integer(1),
                          .shortest_edge = kwargs["size"]["shortest_edge"].integer(1),
-                         .longest_edge = kwargs["size"]["longest_edge"].integer(1)};
+                         .longest_edge = kwargs["size"]["longest_edge"].integer(1),
+                         .max_soft_tokens = kwargs["max_soft_tokens"].integer(1)};
   if (const Field split = kwargs["do_image_splitting"]) limits.split = split.flag_or(true);
   try {
     return service.model->processor()->narrowed(limits);

@@ -339,7 +339,7 @@ TEST(Config, NamesTheCountOfExpertsThoughTheRouterAgreesWithIt) {
 TEST(Config, RefusesProcessorSettingsByName) {
   const std::vector<std::array<std::string, 4>> cases{
       {"qwen3_vl", "preprocessor_config.json", R"({"do_resize": false})", "do_resize"},
-      {"qwen3_vl", "preprocessor_config.json", R"({"resample": 2})", "resample"},
+      {"qwen3_vl", "preprocessor_config.json", R"({"resample": 0})", "resample"},
       {"qwen3_vl", "preprocessor_config.json", R"({"image_std": [0.5, 0.5]})", "image_std"},
       {"qwen3_vl", "video_preprocessor_config.json", R"({"image_mean": [0, 0, 0]})", "image_mean"},
       {"idefics3", "preprocessor_config.json", R"({"max_image_size": {"longest_edge": 64}})", "max_image_size"},
@@ -388,7 +388,10 @@ TEST(DummyWeights, LoadEveryShapeFromItsConfigAlone) {
     EXPECT_EQ(model->info().weight_type, DType::bf16);
     if (!model->processor()) continue;
     const Image image{480, 640, std::vector<std::uint8_t>(std::size_t{480} * 640 * 3)};
-    EXPECT_EQ(model->processor()->process(image)->tokens(), model->info().family == "qwen2_5_vl" ? 391 : 300);
+    const std::string& family = model->info().family;
+    EXPECT_EQ(model->processor()->process(image)->tokens(), family == "qwen2_5_vl" ? 391
+                                                            : family == "gemma4"   ? 266
+                                                                                   : 300);
   }
 }
 

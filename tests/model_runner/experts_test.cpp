@@ -157,7 +157,7 @@ TEST(TransposedSource, FetchesEachBandOnceInLongReadsAndThenLetsItGo) {
 }
 
 TEST(Routers, AreNeverQuantised) {
-  for (const char* fixture : {"qwen3_moe", "qwen3_vl_moe", "glm4_moe", "granitemoe"}) {
+  for (const char* fixture : {"qwen3_moe", "qwen3_vl_moe", "glm4_moe", "granitemoe", "gemma4"}) {
     const Graph graph = load_model(fixture_folder(fixture), {.quantization = "q4"})->text_graph(DType::f32);
     int routers = 0;
     for (const NodePtr& node : graph.nodes()) {
@@ -192,8 +192,12 @@ TEST(ModelSize, TellsActiveWeightsFromHeldOnes) {
 TEST(DummyWeights, Spread32TokensOverAbout112Of128ExpertsInEveryLayer) {
   constexpr int kTokens = 32;
   constexpr int kSteps = 4;
-  for (const char* shape : {"qwen3-30b-a3b", "glm-4.5-air"}) {
+  for (const char* shape : {"qwen3-30b-a3b", "glm-4.5-air", "gemma-4-26b-a4b"}) {
     Json config = Json::parse(std::ifstream(fs::path("configs/shapes") / shape / "config.json"));
+    if (config["model_type"] == "gemma4") {  // its decoder alone, as deep as the others
+      config = Json(config["text_config"]);
+      config.update({{"model_type", "gemma4"}, {"num_hidden_layers", 48}, {"num_global_key_value_heads", 1}});
+    }
     // GLM's dense and shared widths keep their ratio to the hidden size.
     config.merge_patch(Json::parse(R"({"hidden_size": 256, "num_attention_heads": 1, "num_key_value_heads": 1,
         "intermediate_size": 684, "moe_intermediate_size": 8, "n_shared_experts": 11, "vocab_size": 1024})"));
@@ -206,7 +210,7 @@ TEST(DummyWeights, Spread32TokensOverAbout112Of128ExpertsInEveryLayer) {
     std::iota(counting.begin(), counting.end(), 0);
     const auto blocks =
         consecutive_blocks(model->info().cache.groups, kTokens * kSteps, kTokens, backend->device().page_size);
-    backend->allocate_cache(model->info().cache.layout, std::ssize(blocks.front().blocks));
+    backend->allocate_cache(model->info().cache.layout, std::ranges::max(blocks.back().blocks) + 1);
     const SequencePositions positions;
     std::vector<Plan> plans(kSteps);
     for (int step = 0; step < kSteps; ++step) {

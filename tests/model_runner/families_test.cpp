@@ -103,8 +103,14 @@ TEST_P(Family, HasNoRopeLeftUnfused) {
       SCOPED_TRACE(std::string(name) + " " + std::string(name_of(type)));
       const auto model = load_model(fixture_folder(GetParam()), {.dtype = type});
       const DType precision = precision_on(*backend, model->info());
-      EXPECT_EQ(rope_rewrites(model->text_graph(precision), *backend), 2 * std::ssize(model->info().cache.tables));
-      if (!model->info().vision || GetParam() == "idefics3") continue;
+      const Graph text = model->text_graph(precision);
+      const auto takes_a_turned_input = [](const NodePtr& node) {
+        const auto* write = node->as<op::CacheWrite>();
+        return node->as<op::PagedAttention>() != nullptr || (write != nullptr && write->part == CachePart::keys);
+      };
+      EXPECT_EQ(rope_rewrites(text, *backend), std::ranges::count_if(text.nodes(), takes_a_turned_input));
+      const bool is_siglip = GetParam() == "idefics3" || GetParam() == "smolvlm" || GetParam() == "gemma3";
+      if (!model->info().vision || is_siglip) continue;
       const Graph tower = model->vision_graph(precision);
       const auto is_attention = [](const NodePtr& node) { return node->as<op::SegmentAttention>() != nullptr; };
       EXPECT_EQ(rope_rewrites(tower, *backend), 2 * std::ranges::count_if(tower.nodes(), is_attention));
