@@ -1,7 +1,7 @@
 // POST /v1/chat/completions.
 #include "server/api/choices.h"
-#include "server/api/conversation.h"
-#include "server/chat/reply_parser.h"
+#include "server/api/openai_input.h"
+#include "server/api/reply_events.h"
 #include "server/text.h"
 
 namespace windlass {
@@ -16,12 +16,12 @@ class ChatResponder : public ChoiceResponder {
   ChatResponder(const Call& call, const ReplyJob& job, ReplySyntax syntax)
       : ChoiceResponder(call, job, {"chatcmpl-", "chat.completion", "chat.completion.chunk"}),
         syntax_(std::move(syntax)),
-        choices_(job.requests.front().choices, Choice{ReplyParser(syntax_)}),
+        choices_(job.requests.front().choices, Choice{ReplyReader(syntax_, tokenizer_)}),
         logprobs_(job.requests.front().sampling.top_logprobs.has_value()) {}
 
  private:
   struct Choice {
-    ReplyParser parser;
+    ReplyReader reader;
     int calls = 0;
   };
 
@@ -29,9 +29,7 @@ class ChatResponder : public ChoiceResponder {
     Choice& choice = choices_[delta.index];
     Json message = Json::object();
     if (delta.first) message["role"] = "assistant";
-    for (const ReplyPiece& piece : choice.parser.add(delta.text, delta.finish.has_value())) {
-      add_piece(piece, choice, message);
-    }
+    for (const ReplyEvent& event : choice.reader.read(delta)) add_event(event, choice, message);
     // A plain reply has a chunk for every token, text or not, so that clients can time them.
     const bool is_plain = syntax_.tool_names.empty() && syntax_.thinking == Thinking::never;
     if (delta.first || is_plain) message.emplace("content", choice.calls > 0 ? Json() : Json(""));
@@ -45,39 +43,31 @@ class ChatResponder : public ChoiceResponder {
 
   void describe_envelope(const Delta& delta, Json& envelope) override { describe_prompt(delta, envelope); }
 
-  void add_piece(const ReplyPiece& piece, Choice& choice, Json& message) const {
-    switch (piece.kind) {
-      case ReplyPiece::Kind::content: return append(message["content"], piece.text);
-      case ReplyPiece::Kind::reasoning:
-        append(message["reasoning"], piece.text);
-        return append(message["reasoning_content"], piece.text);
-      case ReplyPiece::Kind::call: {
-        Json call = {{"id", random_id("call_")}, {"type", "function"}};
-        call["function"] = {{"name", piece.text}, {"arguments", ""}};
-        if (stream_) call["index"] = choice.calls;
-        ++choice.calls;
-        return message["tool_calls"].push_back(std::move(call));
-      }
-      case ReplyPiece::Kind::arguments:
+  void add_event(const ReplyEvent& event, Choice& choice, Json& message) const {
+    if (event.stage == ReplyEvent::Stage::begin && event.kind == BlockKind::call) {
+      Json call = {{"id", random_id("call_")}, {"type", "function"}};
+      call["function"] = {{"name", event.text}, {"arguments", ""}};
+      if (stream_) call["index"] = choice.calls;
+      ++choice.calls;
+      message["tool_calls"].push_back(std::move(call));
+    }
+    if (event.stage != ReplyEvent::Stage::extend) return;
+    switch (event.kind) {
+      case BlockKind::text: return append(message["content"], event.text);
+      case BlockKind::reasoning:
+        append(message["reasoning"], event.text);
+        return append(message["reasoning_content"], event.text);
+      case BlockKind::call:
         Json& calls = message["tool_calls"];
         if (calls.empty()) calls.push_back(Json{{"index", choice.calls - 1}});
-        return append(calls.back()["function"]["arguments"], piece.text);
+        return append(calls.back()["function"]["arguments"], event.text);
     }
-  }
-
-  Json token_entry(TokenId token, float logprob) const {
-    const std::string bytes = tokenizer_.bytes(token);
-    return {{"token", token_name(token)},
-            {"logprob", finite_logprob(logprob)},
-            {"bytes", std::vector<unsigned char>(bytes.begin(), bytes.end())}};
   }
 
   Json logprobs(const Delta& delta) const {
     Json entries = Json::array();
     for (const ScoredToken& scored : delta.tokens) {
-      entries.push_back(token_entry(scored.token, scored.logprob));
-      Json& top = entries.back()["top_logprobs"] = Json::array();
-      for (const TokenLogprob& other : scored.top) top.push_back(token_entry(other.token, other.logprob));
+      entries.push_back(logprob_entry(scored, tokenizer_, [this](TokenId token) { return token_name(token); }));
     }
     return {{"content", std::move(entries)}};
   }
@@ -106,8 +96,7 @@ void chat_completions(const Call& call) {
                   request);
   const std::optional<OutputFormat> format = read_output_format(body, call.service);
 
-  ChatInput input(call, body["messages"]);
-  input.read_messages();
+  ChatInput input = read_chat(call);
   input.write_prompt(request);
   ReplySyntax syntax = input.prepare_reply(job, format);
   check_prompt_scores_size(job, body["prompt_logprobs"]);

@@ -35,6 +35,20 @@ Json ranked_tokens(const ScoredToken& scored, int count, const Tokenizer& tokeni
 
 double finite_logprob(float logprob) { return std::max(logprob, -9999.0F); }
 
+Json logprob_entry(const ScoredToken& scored, const Tokenizer& tokenizer,
+                   const std::function<std::string(TokenId)>& name_of) {
+  const auto describe = [&](TokenId token, float logprob) -> Json {
+    const std::string bytes = tokenizer.bytes(token);
+    return {{"token", name_of(token)},
+            {"logprob", finite_logprob(logprob)},
+            {"bytes", std::vector<unsigned char>(bytes.begin(), bytes.end())}};
+  };
+  Json entry = describe(scored.token, scored.logprob);
+  Json& top = entry["top_logprobs"] = Json::array();
+  for (const TokenLogprob& other : scored.top) top.push_back(describe(other.token, other.logprob));
+  return entry;
+}
+
 void check_prompt_scores_size(const ReplyJob& job, const Field& source) {
   std::size_t scores = 0;
   for (const Request& request : job.requests) {

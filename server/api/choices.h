@@ -8,6 +8,10 @@ namespace windlass {
 // JSON has no infinity.
 double finite_logprob(float logprob);
 
+// A token, its bytes and its logprob, with the same for each alternative. `name_of` gives a token's text.
+Json logprob_entry(const ScoredToken& scored, const Tokenizer& tokenizer,
+                   const std::function<std::string(TokenId)>& name_of);
+
 // Bounds the JSON that scoring a job's prompts would make.
 void check_prompt_scores_size(const ReplyJob& job, const Field& source);
 

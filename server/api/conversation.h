@@ -1,26 +1,38 @@
-// From a request's messages and tools to a prompt, for chat completions and responses alike.
+// The conversation that every chat API spells in its own way, and the prompt that it becomes.
 #pragma once
 
 #include "server/api/media_parts.h"
 #include "server/api/options.h"
+#include "server/api/toolset.h"
 #include "server/chat/chat_template.h"
 
 namespace windlass {
 
 inline constexpr std::size_t kMaxMessages = 1 << 16;
 
-// It refers into the call's body.
+// It refers into the fields that it is given.
 class ChatInput {
  public:
-  // Reads the call's tools and template settings. `messages` is the field to blame for the prompt.
-  ChatInput(const Call& call, Field messages);
+  // Reads the call's template settings. `messages` is the field to blame for the prompt.
+  ChatInput(const Call& call, Field messages, Toolset tools);
 
-  // Reads `messages` in the form of chat completions.
-  void read_messages();
-  void add_message(const std::string& role, const Field& content);
-  // `function` has a name and arguments. The call joins the latest message if that is the assistant's.
-  void add_call(const Field& id, const Field& function);
-  void add_result(const Field& call_id, const Field& content);
+  // Unless the request has set it already.
+  void set_variable(const char* name, Json value) { conversation_.variables.emplace(name, std::move(value)); }
+  void continue_last_message();
+
+  // `role` is system, user or assistant.
+  void begin_message(const std::string& role);
+  // Begins one unless the latest has this role.
+  void join_message(const std::string& role);
+  void begin_result(const std::string& call_id);
+  // These add to the latest message. A text that is alone in it stays a string, and a text part never does.
+  void add_text(const std::string& text);
+  void add_text_part(const std::string& text);
+  void add_media(const Field& part, MediaPart media);
+  void add_reasoning(const std::string& text);
+  void set_reasoning(const std::string& text) { conversation_.messages.back()["reasoning_content"] = text; }
+  void add_call(const std::string& id, const std::string& name, Json arguments);
+  void set_name(const std::string& name) { conversation_.messages.back()["name"] = name; }
 
   // Renders, decodes media and tokenizes. Call once.
   void write_prompt(Request& request);
@@ -28,21 +40,14 @@ class ChatInput {
   ReplySyntax prepare_reply(ReplyJob& job, const std::optional<OutputFormat>& format) const;
 
  private:
-  void read_tools();
-  void read_tool_choice();
-  void allow_only(const Field& allowed);
-  Json read_part(const Field& part);
-  std::string expand_markers(std::string_view prompt, std::span<const std::shared_ptr<const Media>> media) const;
+  void add_part(Json part);
+  void write(Conversation conversation, std::span<const MediaPart> parts, Request& request);
 
   const Call& call_;
-  const ChatTemplate* template_ = nullptr;
   Field messages_;
+  Toolset tools_;
   Conversation conversation_;
   std::vector<MediaPart> media_;
-  std::vector<Field> callable_;  // the functions that the reply may call
-  bool must_call_ = false;
-  bool is_narrowed_ = false;  // the prompt shows tools that may not be called
-  bool parallel_calls_ = true;
   ReplySyntax syntax_;
 };
 

@@ -179,6 +179,7 @@ class Generation : public std::enable_shared_from_this<Generation> {
       if (is_shown(token) && (!is_stop || job_.text.include_stop)) {
         delta.text += choice.text.add(service_.tokenizer.bytes(token), may_stop);
       }
+      delta.text_ends.push_back(delta.text.size());
       if (choice.text.stopped_by()) {
         delta.finish = FinishReason::stop;
         delta.stopped_by = *choice.text.stopped_by();
@@ -195,6 +196,7 @@ class Generation : public std::enable_shared_from_this<Generation> {
       total = std::move(delta);
       return;
     }
+    for (const std::size_t end : delta.text_ends) total.text_ends.push_back(total.text.size() + end);
     total.text += delta.text;
     std::ranges::move(delta.tokens, std::back_inserter(total.tokens));
     total.finish = delta.finish;

@@ -25,6 +25,7 @@ struct Delta {
   bool first = false;
   std::string text;
   std::vector<ScoredToken> tokens;
+  std::vector<std::size_t> text_ends;  // for each token, how much of the text had come with it
   std::shared_ptr<const std::vector<ScoredToken>> prompt_scores;  // on the first, if they were asked for
   std::optional<FinishReason> finish;                             // stop or length
   std::variant<std::monostate, std::string, TokenId> stopped_by;  // the caller's own stop string or token

@@ -1,5 +1,5 @@
 // POST /tokenize and /detokenize, and GET /tokenizer_info, in vLLM's forms.
-#include "server/api/conversation.h"
+#include "server/api/openai_input.h"
 
 namespace windlass {
 namespace {
@@ -8,10 +8,8 @@ namespace {
 constexpr std::size_t kMaxTokens = 1 << 20;
 
 std::vector<TokenId> tokenize_messages(const Call& call) {
-  ChatInput input(call, call.body["messages"]);
-  input.read_messages();
   Request request;
-  input.write_prompt(request);
+  read_chat(call).write_prompt(request);
   return std::move(request.prompt);
 }
 
