@@ -62,6 +62,7 @@ void add_service_flags(Command& command, ServiceFlags& flags) {
   command.option("--chat-template", flags.chat_template, "A Jinja file, or the template itself");
   command.option("--max-n", flags.max_choices, "Most choices that a request may ask for").within(1, 1024);
   command.option("--max-json-depth", flags.max_json_depth, "Deepest nesting in a body or schema").within(8, 512);
+  command.option("--response-store-bytes", flags.response_store_bytes, "Memory for recent responses; 0 keeps none");
   add_generation_flags(command, flags);
 }
 

@@ -89,12 +89,13 @@ std::optional<int> read_top_logprobs(const Field& body) {
 void chat_completions(const Call& call) {
   const Field& body = call.body;
   body.refuse({"echo", "audio", "web_search_options"});
+  for (const Field& modality : body["modalities"].items()) refuse_audio(modality);
   ReplyJob job = read_job(call);
   Request& request = job.requests.front();
   request.sampling.top_logprobs = read_top_logprobs(body);
   read_max_tokens(body["max_completion_tokens"].or_else(body["max_tokens"]), call.service.max_model_len(), call,
                   request);
-  const std::optional<OutputFormat> format = read_output_format(body, call.service);
+  const std::optional<OutputFormat> format = read_output_format(body, body["response_format"], call.service);
 
   ChatInput input = read_chat(call);
   input.write_prompt(request);

@@ -100,19 +100,48 @@ std::vector<TokenId> read_prompt(const Field& prompt, const Call& call) {
                           : prompt.tokens(call.service.info().vocabulary);
 }
 
+// An empty suffix asks for nothing.
+const InfillTokens* read_infill(const Call& call) {
+  const Field suffix = call.body["suffix"];
+  if (suffix.text_or("").empty()) return nullptr;
+  if (!call.service.infill) {
+    suffix.fail("is not supported by this model, whose tokenizer has no fill-in-the-middle tokens",
+                "unsupported_parameter");
+  }
+  if (call.body["echo"].flag_or(false)) suffix.fail("cannot be combined with 'echo'");
+  if (call.body["truncate_prompt_tokens"]) suffix.fail("cannot be combined with 'truncate_prompt_tokens'");
+  return &*call.service.infill;
+}
+
+// The texts are a file's, which may well mention the tokens that part them.
+std::vector<TokenId> read_infill_prompt(const Field& prefix, const InfillTokens& infill, const Call& call) {
+  const bool opens = call.body["add_special_tokens"].flag_or(true);
+  std::vector<TokenId> tokens = encode_text(prefix, "", opens ? TextKind::raw_with_bos : TextKind::raw, call);
+  for (const auto& [marker, side] : {std::pair{infill.prefix, prefix}, std::pair{infill.suffix, call.body["suffix"]}}) {
+    const std::vector<TokenId> encoded =
+        side.is_text() ? encode_text(side, call.service.tokenizer.guard(side.text()), TextKind::guarded, call)
+                       : side.tokens(call.service.info().vocabulary);
+    tokens.push_back(marker);
+    tokens.insert(tokens.end(), encoded.begin(), encoded.end());
+  }
+  tokens.push_back(infill.middle);
+  return tokens;
+}
+
 }  // namespace
 
 void completions(const Call& call) {
   const Field& body = call.body;
   Service& service = call.service;
-  body.refuse({"suffix"});
   const bool echo = body["echo"].flag_or(false);
   ReplyJob job = read_job(call);
-  if (const std::optional<OutputFormat> format = read_output_format(body, service)) {
+  if (const std::optional<OutputFormat> format = read_output_format(body, body["response_format"], service)) {
     constrain(job, {format->grammar}, {}, format->source, call);
   }
   Request common = std::move(job.requests.front());
   job.requests.clear();
+  const InfillTokens* infill = read_infill(call);
+  if (infill != nullptr && !body["ignore_eos"].flag_or(false)) add_stop_tokens(common, infill->stops);
   job.discard_output = echo && body["max_tokens"].integer(0) == 0;
   job.discard_output ? void(common.max_tokens = 1)
                      : read_max_tokens(body["max_tokens"], kDefaultMaxTokens, call, common);
@@ -123,7 +152,7 @@ void completions(const Call& call) {
   for (const Field& prompt : split_batch(body["prompt"], common.choices)) {
     call.check_wanted();
     Request& request = job.requests.emplace_back(common);
-    request.prompt = read_prompt(prompt, call);
+    request.prompt = infill != nullptr ? read_infill_prompt(prompt, *infill, call) : read_prompt(prompt, call);
     const bool is_cut = truncate_prompt(call, request);
     check_prompt_size(prompt, request.prompt.size(), service);
     request.sampling.seed = read_seed(call);

@@ -56,12 +56,18 @@ void ChatInput::continue_last_message() {
   conversation_.add_generation_prompt = false;
 }
 
+const Json& ChatInput::latest(const char* key) const {
+  static const Json kAbsent;
+  const Json& messages = conversation_.messages;
+  return !messages.empty() && messages.back().contains(key) ? messages.back()[key] : kAbsent;
+}
+
 void ChatInput::begin_message(const std::string& role) {
   conversation_.messages.push_back({{"role", role}, {"content", ""}});
 }
 
 void ChatInput::join_message(const std::string& role) {
-  if (conversation_.messages.empty() || conversation_.messages.back()["role"] != role) begin_message(role);
+  if (!ends_with_role(role)) begin_message(role);
 }
 
 void ChatInput::begin_result(const std::string& call_id) {
@@ -105,6 +111,13 @@ void ChatInput::add_call(const std::string& id, const std::string& name, Json ar
 
 void ChatInput::write_prompt(Request& request) { write(std::move(conversation_), media_, request); }
 
+std::vector<TokenId> ChatInput::tokenize() {
+  may_overflow_ = true;
+  Request request;
+  write_prompt(request);
+  return std::move(request.prompt);
+}
+
 void ChatInput::write(Conversation conversation, std::span<const MediaPart> parts, Request& request) {
   const Service& service = call_.service;
   if (conversation.messages.empty()) messages_.fail("must have at least one message");
@@ -126,8 +139,8 @@ void ChatInput::write(Conversation conversation, std::span<const MediaPart> part
   if (has_video) check_prompt_size(messages_, text_tokens, service);
   const std::vector<std::shared_ptr<const Media>> media = prepare_media(call_, messages_, parts, text_tokens);
   call_.check_wanted();
-  request.prompt =
-      encode_text(messages_, expand_markers(prompt, parts, media, messages_, service), TextKind::guarded, call_);
+  request.prompt = encode_text(messages_, expand_markers(prompt, parts, media, messages_, service), TextKind::guarded,
+                               call_, may_overflow_);
   try {
     request.media = locate_media(request.prompt, media);
   } catch (const InvalidInput& error) {

@@ -34,13 +34,24 @@ class ChatInput {
   void add_call(const std::string& id, const std::string& name, Json arguments);
   void set_name(const std::string& name) { conversation_.messages.back()["name"] = name; }
 
-  // Renders, decodes media and tokenizes. Call once.
+  bool ends_with_role(const std::string& role) const { return latest("role") == role; }
+  bool ends_with_text() const { return !latest("content").is_null() && latest("content") != ""; }
+  bool ends_with_call() const { return !latest("tool_calls").is_null(); }
+
+  // Each of these renders, decodes media and tokenizes. Call one, once.
   void write_prompt(Request& request);
-  // After write_prompt: truncates the job's prompt, and constrains its reply as the tools and `format` demand.
+  // Leaves out as few of the oldest messages as it can. System messages and the user's latest always stay.
+  void write_prompt_within(std::size_t tokens, Request& request);
+  // The prompt may be longer than the context.
+  std::vector<TokenId> tokenize();
+
+  // After writing the prompt: truncates the job's prompt, and constrains its reply as the tools and `format` demand.
   ReplySyntax prepare_reply(ReplyJob& job, const std::optional<OutputFormat>& format) const;
 
  private:
+  const Json& latest(const char* key) const;
   void add_part(Json part);
+  void write_prompt_from(std::size_t cut, Request& request);
   void write(Conversation conversation, std::span<const MediaPart> parts, Request& request);
 
   const Call& call_;
@@ -49,6 +60,7 @@ class ChatInput {
   Conversation conversation_;
   std::vector<MediaPart> media_;
   ReplySyntax syntax_;
+  bool may_overflow_ = false;
 };
 
 }  // namespace windlass

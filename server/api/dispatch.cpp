@@ -4,32 +4,12 @@
 
 #include "server/api/endpoints.h"
 #include "server/log.h"
-#include "server/media/reader.h"
-#include "server/text.h"
 
 namespace windlass {
 namespace {
 
 constexpr std::size_t kLargestLightBody = 256 << 10;
 constexpr std::size_t kLargestLightGrammar = 16 << 10;
-constexpr std::size_t kGlanceBytes = 64 << 10;
-
-enum class Work : std::uint8_t { text, media, downloads };
-
-// Looks wherever a part may lie, since the endpoints nest them differently.
-Work work_in(const Json& value) {
-  Work work = Work::text;
-  for (auto member = value.begin(); value.is_structured() && member != value.end(); ++member) {
-    if (value.is_object() && (member.key() == "image_url" || member.key() == "video_url")) {
-      const Json& url = member->contains("url") ? member->at("url") : *member;
-      const bool is_remote = url.is_string() && is_remote_url(url.get_ref<const std::string&>());
-      work = std::max(work, is_remote ? Work::downloads : Work::media);
-    } else if (member->is_structured()) {
-      work = std::max(work, work_in(*member));
-    }
-  }
-  return work;
-}
 
 bool has_grammar(const Json& body) {
   constexpr std::array kKeys = {"response_format", "structured_outputs", "guided_json",
@@ -39,8 +19,13 @@ bool has_grammar(const Json& body) {
 
 class Dispatch : public std::enable_shared_from_this<Dispatch> {
  public:
-  Dispatch(Service& service, void (*endpoint)(const Call&), HttpRequest request, std::shared_ptr<Reply> reply)
-      : service_(service), endpoint_(endpoint), request_(std::move(request)), reply_(std::move(reply)) {
+  Dispatch(Service& service, void (*endpoint)(const Call&), HttpRequest request, std::string api_key,
+           std::shared_ptr<Reply> reply)
+      : service_(service),
+        endpoint_(endpoint),
+        request_(std::move(request)),
+        api_key_(std::move(api_key)),
+        reply_(std::move(reply)) {
     ++service_.metrics.preparing;
   }
   ~Dispatch() { --service_.metrics.preparing; }
@@ -48,9 +33,7 @@ class Dispatch : public std::enable_shared_from_this<Dispatch> {
   // A glance sends most pictures straight to their own workers, which saves parsing them twice.
   void start() {
     if (request_.body.size() <= kLargestLightBody) return post(service_.light_work);
-    const std::string_view opening = std::string_view(request_.body).substr(0, kGlanceBytes);
-    post(contains(opening, R"("image_url")") || contains(opening, R"("video_url")") ? service_.media_work
-                                                                                    : service_.heavy_work);
+    post(seems_to_have_media(request_.body) ? service_.media_work : service_.heavy_work);
   }
 
  private:
@@ -79,11 +62,17 @@ class Dispatch : public std::enable_shared_from_this<Dispatch> {
     }
   }
 
-  WorkerPool& workers_for(const Json& json) const {
-    const Work work = work_in(json);
+  // With the stored conversation that it continues.
+  Workload workload_of(const Json& json) const {
+    const Field previous = Field(&json)["previous_response_id"];
+    const Workload earlier = previous.is_text() ? service_.responses.workload_of(previous.text()) : Workload{};
+    return {std::max(work_in(json), earlier.work), request_.body.size() + earlier.bytes};
+  }
+
+  WorkerPool& workers_for(const Workload& workload, const Json& json) const {
+    const auto [work, size] = workload;
     if (work == Work::downloads && service_.media_access.has_domains()) return service_.download_work;
     if (work != Work::text) return service_.media_work;
-    const std::size_t size = request_.body.size();
     const bool is_heavy = size > kLargestLightBody || (size > kLargestLightGrammar && has_grammar(json));
     return is_heavy ? service_.heavy_work : service_.light_work;
   }
@@ -91,22 +80,25 @@ class Dispatch : public std::enable_shared_from_this<Dispatch> {
   // A request that moves on is parsed again there: only its text counts against the limit on bodies that wait.
   void parse() {
     const Json json = read_body();
-    WorkerPool& suited = workers_for(json);
-    &suited == workers_ ? run(json) : post(suited);
+    const Workload workload = workload_of(json);
+    WorkerPool& suited = workers_for(workload, json);
+    &suited == workers_ ? run(json, workload.work) : post(suited);
   }
 
-  void run(const Json& json) {
+  void run(const Json& json, Work work) {
     const Field body(&json);
     body.object();
     std::string model = body["model"].text_or("");
     if (model.empty()) model = service_.flags.served_names.front();
     check_model_name(service_, model);
-    endpoint_({service_, body, reply_, request_.path, std::string(request_.header(kIdHeader)), model, arrived_});
+    endpoint_({service_, body, reply_, request_.path, std::string(request_.header(kIdHeader)), model, arrived_,
+               dialect_of(request_), api_key_, work});
   }
 
   Service& service_;
   void (*endpoint_)(const Call&);
   HttpRequest request_;
+  std::string api_key_;
   std::shared_ptr<Reply> reply_;
   WorkerPool* workers_ = nullptr;
   std::chrono::steady_clock::time_point arrived_ = std::chrono::steady_clock::now();
@@ -114,8 +106,9 @@ class Dispatch : public std::enable_shared_from_this<Dispatch> {
 
 }  // namespace
 
-void dispatch(Service& service, void (*endpoint)(const Call&), HttpRequest request, std::shared_ptr<Reply> reply) {
-  std::make_shared<Dispatch>(service, endpoint, std::move(request), std::move(reply))->start();
+void dispatch(Service& service, void (*endpoint)(const Call&), HttpRequest request, std::string api_key,
+              std::shared_ptr<Reply> reply) {
+  std::make_shared<Dispatch>(service, endpoint, std::move(request), std::move(api_key), std::move(reply))->start();
 }
 
 // The message is left out of the log unless the fault is the server's, since it may quote the request.
@@ -124,7 +117,7 @@ HttpResponse refuse(const HttpRequest& request, const ApiError& error) {
                            std::to_string(error.status) + ' ';
   if (error.status == 500) log_error(line + error.what());
   if (error.status != 500 && request.path != "/health") log_info(line + error.param);
-  return error.response();
+  return error.response(dialect_of(request));
 }
 
 }  // namespace windlass

@@ -15,7 +15,8 @@ struct Service;
 inline constexpr std::string_view kIdHeader = "x-request-id";
 
 // Returns at once. Whatever happens, the reply is answered, unless its client has left.
-void dispatch(Service& service, void (*endpoint)(const Call&), HttpRequest request, std::shared_ptr<Reply> reply);
+void dispatch(Service& service, void (*endpoint)(const Call&), HttpRequest request, std::string api_key,
+              std::shared_ptr<Reply> reply);
 
 // Logs the request's line, and returns the response.
 HttpResponse refuse(const HttpRequest& request, const ApiError& error);

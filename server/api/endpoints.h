@@ -18,6 +18,9 @@ struct Call {
   std::string id;
   std::string model;  // the served name that it asked for
   std::chrono::steady_clock::time_point arrived;
+  Dialect dialect = Dialect::openai;
+  std::string api_key;  // as it was sent, whether or not the server needs one
+  Work work = Work::text;
 
   // Throws if the client has left. Long work calls it between its pieces.
   void check_wanted() const {
@@ -28,6 +31,8 @@ struct Call {
 void chat_completions(const Call& call);
 void completions(const Call& call);
 void responses(const Call& call);
+void messages(const Call& call);
+void count_tokens(const Call& call);
 void tokenize(const Call& call);
 void detokenize(const Call& call);
 

@@ -1,4 +1,4 @@
-// A refusal, in OpenAI's shape.
+// A refusal, in the shape that its client reads.
 #pragma once
 
 #include <stdexcept>
@@ -11,14 +11,19 @@ namespace windlass {
 // nginx's status, which only the log sees.
 inline constexpr int kClientClosedRequest = 499;
 
+inline constexpr const char* kContextLengthExceeded = "context_length_exceeded";
+
+enum class Dialect : std::uint8_t { openai, anthropic };
+
+Dialect dialect_of(const HttpRequest& request);
+
 class ApiError : public std::runtime_error {
  public:
   ApiError(int status, const std::string& message, std::string param = {}, std::string code = {})
       : std::runtime_error(message), status(status), param(std::move(param)), code(std::move(code)) {}
 
-  // {"error": {…}}
-  std::string body() const;
-  HttpResponse response() const;
+  std::string body(Dialect dialect = Dialect::openai) const;
+  HttpResponse response(Dialect dialect) const;
 
   int status;
   std::string param;  // the field at fault, if any

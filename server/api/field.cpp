@@ -14,28 +14,7 @@ bool is_whole_within(const Json& value, int least, int most) {
   return number == std::floor(number) && number >= least && number <= most;
 }
 
-const char* error_type(int status) {
-  if (status == 401) return "authentication_error";
-  if (status == 429) return "rate_limit_error";
-  return status >= 500 ? "server_error" : "invalid_request_error";
-}
-
-Json text_or_null(const std::string& text) { return text.empty() ? Json() : Json(text); }
-
 }  // namespace
-
-std::string ApiError::body() const {
-  const Json error = {
-      {"message", what()}, {"type", error_type(status)}, {"param", text_or_null(param)}, {"code", text_or_null(code)}};
-  return "{\"error\":" + dump(error) + "}";
-}
-
-HttpResponse ApiError::response() const {
-  HttpResponse response{status, body()};
-  if (status == 429 || status == 503) response.headers.emplace_back("Retry-After", "1");
-  if (status == 401) response.headers.emplace_back("WWW-Authenticate", "Bearer");
-  return response;
-}
 
 std::string quote(std::string_view text) {
   constexpr std::size_t kLongest = 100;

@@ -26,6 +26,7 @@ class Generation : public std::enable_shared_from_this<Generation> {
         reply_(call.reply),
         label_(call.id + ' ' + call.path),
         arrived_(call.arrived),
+        dialect_(call.dialect),
         job_(std::move(job)),
         responder_(std::move(responder)),
         choices_per_prompt_(job_.requests.front().choices),
@@ -238,7 +239,7 @@ class Generation : public std::enable_shared_from_this<Generation> {
     try {
       reply_->send({200, responder_->whole(totals_, usage_)});
     } catch (const std::exception& error) {
-      reply_->send(ApiError(500, error.what()).response());
+      reply_->send(ApiError(500, error.what()).response(dialect_));
     }
   }
 
@@ -254,7 +255,7 @@ class Generation : public std::enable_shared_from_this<Generation> {
       if (!choice.finished) end_choice(choice, reason);
     }
     end(error.status);
-    if (!job_.stream) return reply_->send(error.response());
+    if (!job_.stream) return reply_->send(error.response(dialect_));
     responder_->fail(error, events_);
     reply_->end_stream(std::move(events_));
   }
@@ -278,6 +279,7 @@ class Generation : public std::enable_shared_from_this<Generation> {
   std::shared_ptr<Reply> reply_;
   std::string label_;
   Clock::time_point arrived_;
+  Dialect dialect_;
   ReplyJob job_;
   std::unique_ptr<Responder> responder_;
   int choices_per_prompt_;

@@ -4,6 +4,7 @@
 
 #include "server/api/options.h"
 #include "server/media/reader.h"
+#include "server/text.h"
 
 namespace windlass {
 namespace {
@@ -54,7 +55,8 @@ class Preparation {
         turn_(*call.service.media_memory) {}
 
   MediaPtr image(const MediaPart& part) {
-    const std::string file = reader_.read(part.url.text());
+    const std::string& url = part.url.text();
+    const std::string file = part.is_bare_base64 ? reader_.read("data:;base64," + url) : reader_.read(url);
     return turn_.prepare([&] { return processor_->process(decode_image(file, budget_)); }, check_wanted_);
   }
 
@@ -82,6 +84,12 @@ class Preparation {
 };
 
 }  // namespace
+
+void refuse_audio(const Field& type) {
+  if (!type.is_text() || !contains(type.text(), "audio")) return;
+  type.fail("is " + quote(type.text()) + ", but audio is not supported; send a transcript as text",
+            "unsupported_value");
+}
 
 std::optional<double> read_fps(const Field& field) {
   return field.number(0.01, 60) ? std::optional(field.json().get<double>()) : std::nullopt;

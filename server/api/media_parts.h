@@ -12,7 +12,11 @@ struct MediaPart {
   Field url;
   bool is_video = false;
   std::optional<double> fps{};  // its own
+  bool is_bare_base64 = false;  // `url` is only what would follow a data URL's comma
 };
+
+// Fails if this type, of a part or of a file, is a kind of audio.
+void refuse_audio(const Field& type);
 
 // In full precision: as a float, 0.2 would put each slice of a video one position early.
 std::optional<double> read_fps(const Field& field);

@@ -1,11 +1,21 @@
 // GET /v1/models and /v1/models/NAME.
 #include <algorithm>
+#include <array>
+#include <ctime>
 
 #include "server/api/endpoints.h"
 
 namespace windlass {
 namespace {
 
+std::string rfc3339(std::time_t time) {
+  std::tm utc{};
+  std::array<char, 32> text{};
+  std::strftime(text.data(), text.size(), "%FT%TZ", gmtime_r(&time, &utc));
+  return text.data();
+}
+
+// OpenAI's members, then vLLM's and ours, then Anthropic's.
 Json card(const Service& service, const std::string& name) {
   return {{"id", name},
           {"object", "model"},
@@ -14,7 +24,11 @@ Json card(const Service& service, const std::string& name) {
           {"root", service.flags.model.model},
           {"parent", nullptr},
           {"max_model_len", service.max_model_len()},
-          {"vision", service.info().vision.has_value()}};
+          {"vision", service.info().vision.has_value()},
+          {"type", "model"},
+          {"display_name", name},
+          {"created_at", rfc3339(service.created)},
+          {"lifecycle", "active"}};
 }
 
 }  // namespace
@@ -29,7 +43,7 @@ void check_model_name(const Service& service, const std::string& name) {
 std::string model_list(const Service& service) {
   Json cards = Json::array();
   for (const std::string& name : service.flags.served_names) cards.push_back(card(service, name));
-  return dump({{"object", "list"}, {"data", cards}});
+  return dump({{"object", "list"}, {"data", cards}, {"has_more", false}});
 }
 
 std::string model_card(const Service& service, const std::string& name) {

@@ -14,6 +14,7 @@ std::string read_thinking(const Field& thinking) {
 }
 
 void read_part(const Field& part, ChatInput& input) {
+  refuse_audio(part["type"]);
   const std::string& type =
       part["type"].one_of({"text", "image_url", "video_url", "refusal", "input_text", "output_text", "input_image"});
   const bool is_video = type == "video_url";

@@ -10,28 +10,11 @@ namespace {
 constexpr std::size_t kMaxStops = 256;
 constexpr std::size_t kMaxStopBytes = 1024;
 constexpr std::size_t kMaxChoiceWords = 1 << 16;
-constexpr int kMaxTokensToTruncate = 1 << 20;
-
-std::vector<std::string> read_stops(const Field& field) {
-  std::vector<std::string> stops;
-  for (const Field& stop : field.is_text() ? std::vector{field} : field.items(kMaxStops)) {
-    if (stop.text().size() > kMaxStopBytes) stop.fail("may have at most " + std::to_string(kMaxStopBytes) + " bytes");
-    if (!stop.text().empty()) stops.push_back(stop.text());
-  }
-  return stops;
-}
-
-void add_stop_tokens(Request& request, const std::vector<TokenId>& tokens) {
-  std::vector<TokenId>& stops = request.stop_tokens;
-  stops.insert(stops.end(), tokens.begin(), tokens.end());
-  std::ranges::sort(stops);
-  stops.erase(std::unique(stops.begin(), stops.end()), stops.end());
-}
 
 [[noreturn]] void fail_too_long(const Field& source, const std::string& count, const Service& service) {
   source.fail("has " + count + " tokens, but this model's maximum context length is " +
                   std::to_string(service.max_model_len()) + " tokens, the reply included",
-              "context_length_exceeded");
+              kContextLengthExceeded);
 }
 
 OutputFormat schema_format(const Field& schema, const Service& service) {
@@ -52,7 +35,32 @@ OutputFormat choice_format(const Field& field) {
   return {choice_grammar(choices), field};
 }
 
+std::optional<OutputFormat> read_response_format(const Field& format, const Service& service) {
+  if (!format) return std::nullopt;
+  const std::string& type = format["type"].one_of({"text", "json_object", "json_schema"});
+  if (type == "text") return std::nullopt;
+  if (type == "json_object") return any_object(format);
+  const Field schema = format["json_schema"]["schema"].or_else(format["schema"]);
+  return schema ? schema_format(schema, service) : OutputFormat{schema_grammar(Json::object()), format};
+}
+
 }  // namespace
+
+std::vector<std::string> read_stops(const Field& field) {
+  std::vector<std::string> stops;
+  for (const Field& stop : field.is_text() ? std::vector{field} : field.items(kMaxStops)) {
+    if (stop.text().size() > kMaxStopBytes) stop.fail("may have at most " + std::to_string(kMaxStopBytes) + " bytes");
+    if (!stop.text().empty()) stops.push_back(stop.text());
+  }
+  return stops;
+}
+
+void add_stop_tokens(Request& request, const std::vector<TokenId>& tokens) {
+  std::vector<TokenId>& stops = request.stop_tokens;
+  stops.insert(stops.end(), tokens.begin(), tokens.end());
+  std::ranges::sort(stops);
+  stops.erase(std::unique(stops.begin(), stops.end()), stops.end());
+}
 
 ReplyJob read_job(const Call& call) {
   const Field& body = call.body;
@@ -80,9 +88,11 @@ void read_max_tokens(const Field& limit, int absent, const Call& call, Request& 
   if (request.min_tokens > request.max_tokens) call.body["min_tokens"].fail("must not exceed the token limit");
 }
 
-std::vector<TokenId> encode_text(const Field& source, std::string_view text, TextKind kind, const Call& call) {
+std::vector<TokenId> encode_text(const Field& source, std::string_view text, TextKind kind, const Call& call,
+                                 bool may_overflow) {
   const Service& service = call.service;
-  const int most = std::max(service.max_model_len(), call.body["truncate_prompt_tokens"] ? kMaxTokensToTruncate : 0);
+  const int most =
+      std::max(service.max_model_len(), may_overflow || call.body["truncate_prompt_tokens"] ? kMaxTokensToCount : 0);
   if (!service.tokenizer.exists()) source.fail("is text, but the model has no tokenizer; send token ids");
   std::optional<std::vector<TokenId>> tokens = service.tokenizer.encode(text, kind, most);
   if (!tokens) fail_too_long(source, "more than " + std::to_string(most), service);
@@ -123,20 +133,11 @@ void check_prompt_size(const Field& source, std::size_t tokens, const Service& s
   if (std::cmp_greater_equal(tokens, service.max_model_len())) fail_too_long(source, std::to_string(tokens), service);
 }
 
-std::optional<OutputFormat> read_response_format(const Field& format, const Service& service) {
-  if (!format) return std::nullopt;
-  const std::string& type = format["type"].one_of({"text", "json_object", "json_schema"});
-  if (type == "text") return std::nullopt;
-  if (type == "json_object") return any_object(format);
-  const Field schema = format["json_schema"]["schema"].or_else(format["schema"]);
-  return schema ? schema_format(schema, service) : OutputFormat{schema_grammar(Json::object()), format};
-}
-
-std::optional<OutputFormat> read_output_format(const Field& body, const Service& service) {
+std::optional<OutputFormat> read_output_format(const Field& body, const Field& own, const Service& service) {
   const Field outputs = body["structured_outputs"];
   outputs.refuse({"structural_tag"});
   std::vector<OutputFormat> formats;
-  if (std::optional<OutputFormat> format = read_response_format(body["response_format"], service)) {
+  if (std::optional<OutputFormat> format = read_response_format(own, service)) {
     formats.push_back(*format);
   }
   if (outputs["json_object"].flag_or(false)) formats.push_back(any_object(outputs["json_object"]));

@@ -58,6 +58,8 @@ constexpr std::array kRoutes = {
     Route{"/v1/chat/completions", nullptr, chat_completions},
     Route{"/v1/completions", nullptr, completions},
     Route{"/v1/responses", nullptr, responses},
+    Route{"/v1/messages", nullptr, messages},
+    Route{"/v1/messages/count_tokens", nullptr, count_tokens},
     Route{"/tokenize", nullptr, tokenize},
     Route{"/detokenize", nullptr, detokenize},
     Route{"/tokenizer_info", json_of<tokenizer_info>, nullptr},
@@ -73,7 +75,8 @@ const Route& find_route(const std::string& path) {
   for (const Route& route : kRoutes) {
     if (route.path.ends_with('/') ? path.starts_with(route.path) : path == route.path) return route;
   }
-  throw ApiError(404, "There is no route " + quote(path) + ". Clients' base URL should end in /v1.");
+  throw ApiError(404, "There is no route " + quote(path) +
+                          ". The base URL should end in /v1 for OpenAI's clients, and not for Anthropic's.");
 }
 
 bool reads(const HttpRequest& request) { return request.method == "GET" || request.method == "HEAD"; }
@@ -109,14 +112,22 @@ bool Router::admits_origin(std::string_view origin) const {
   return host == "localhost" || host == "127.0.0.1" || host == "[::1]";
 }
 
-bool Router::admits_key(std::string_view authorization) const {
+// Anthropic's clients may send a key in both headers, and only one need be right.
+std::optional<std::string> Router::admitted_key(const HttpRequest& request) const {
   constexpr std::string_view kScheme = "bearer ";
-  if (access_.api_keys.empty()) return true;
-  if (to_lower(authorization.substr(0, kScheme.size())) != kScheme) return false;
-  const std::string_view given = trim(authorization.substr(kScheme.size()));
-  return std::ranges::any_of(access_.api_keys, [&](const std::string& key) {
-    return key.size() == given.size() && CRYPTO_memcmp(key.data(), given.data(), key.size()) == 0;
-  });
+  const std::string_view authorization = request.header("authorization");
+  std::vector<std::string_view> given;
+  if (to_lower(authorization.substr(0, kScheme.size())) == kScheme) {
+    given.push_back(trim(authorization.substr(kScheme.size())));
+  }
+  if (const std::string_view key = request.header("x-api-key"); !key.empty()) given.push_back(key);
+  if (access_.api_keys.empty()) return std::string(given.empty() ? "" : given.front());
+  for (const std::string_view sent : given) {
+    for (const std::string& key : access_.api_keys) {
+      if (key.size() == sent.size() && CRYPTO_memcmp(key.data(), sent.data(), key.size()) == 0) return key;
+    }
+  }
+  return std::nullopt;
 }
 
 HttpResponse Router::preflight(const HttpRequest& request) const {
@@ -140,6 +151,7 @@ void Router::check_ready(bool serves_while_draining) const {
 std::optional<HttpResponse> Router::screen(HttpRequest& request, Headers& common) {
   request.path = tidy_path(std::move(request.path));
   common = {{"X-Request-Id", assign_id(request)}};
+  if (dialect_of(request) == Dialect::anthropic) common.emplace_back("Request-Id", request.header(kIdHeader));
   if (const std::string_view origin = request.header("origin"); !origin.empty()) {
     common.emplace_back("Vary", "Origin");
     if (admits_origin(origin)) common.emplace_back("Access-Control-Allow-Origin", origin);
@@ -148,8 +160,9 @@ std::optional<HttpResponse> Router::screen(HttpRequest& request, Headers& common
   try {
     if (request.method == "OPTIONS" && !request.header("origin").empty()) return preflight(request);
     if (std::optional<HttpResponse> file = reads(request) ? web_asset(request.path) : std::nullopt) return file;
-    if (request.path != "/health" && !admits_key(request.header("authorization"))) {
-      throw ApiError(401, "Send the server's API key as 'Authorization: Bearer KEY'.", "", "invalid_api_key");
+    if (request.path != "/health" && !admitted_key(request)) {
+      throw ApiError(401, "Send the server's API key as 'Authorization: Bearer KEY' or 'x-api-key: KEY'.", "",
+                     "invalid_api_key");
     }
     const Route& route = find_route(request.path);
     if (route.post != nullptr ? request.method != "POST" : !reads(request)) {
@@ -167,7 +180,8 @@ std::optional<HttpResponse> Router::screen(HttpRequest& request, Headers& common
 
 void Router::handle(HttpRequest request, std::shared_ptr<Reply> reply) {
   const auto endpoint = find_route(request.path).post;
-  dispatch(*service_, endpoint, std::move(request), std::move(reply));
+  std::string key = admitted_key(request).value_or("");
+  dispatch(*service_, endpoint, std::move(request), std::move(key), std::move(reply));
 }
 
 HttpResponse Router::refusal(const HttpRequest& request, int status, const std::string& message) {

@@ -31,7 +31,8 @@ class Router : public HttpHandler {
 
  private:
   bool admits_origin(std::string_view origin) const;
-  bool admits_key(std::string_view authorization) const;
+  // Nothing, if the server needs a key and the request has none of them.
+  std::optional<std::string> admitted_key(const HttpRequest& request) const;
   HttpResponse preflight(const HttpRequest& request) const;
   void check_ready(bool serves_while_draining) const;
 

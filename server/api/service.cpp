@@ -91,6 +91,7 @@ Service::Service(ServiceFlags given)
     : flags(std::move(given)),
       created(std::time(nullptr)),
       media_access(flags.media_domains, flags.media_folder),
+      responses(flags.response_store_bytes),
       next_seed(first_seed(flags.seed)),
       light_work(share_of_cores(2, 8), flags.model.engine.max_queued_requests + kArrivalBurst),
       heavy_work(share_of_cores(2, 8), flags.model.engine.max_queued_requests),
@@ -110,6 +111,7 @@ Service::Service(ServiceFlags given)
 
   tokenizer = loading.get();
   eos_tokens = merge_eos_tokens(info(), tokenizer);
+  infill = find_infill_tokens(tokenizer, info().vocabulary);
   grammars = std::make_unique<GrammarCompiler>(tokenizer, info().vocabulary, eos_tokens);
   const TemplateSources sources = template_sources(flags.chat_template, tokenizer_folder, folder);
   if (sources.usual && tokenizer.exists()) {

@@ -7,7 +7,9 @@
 #include <string>
 #include <vector>
 
+#include "server/api/infill.h"
 #include "server/api/metrics.h"
+#include "server/api/response_store.h"
 #include "server/chat/constraint.h"
 #include "server/chat/tokenizer.h"
 #include "server/media/access.h"
@@ -35,6 +37,7 @@ struct ServiceFlags {
   bool tokens_as_ids = false;
   int max_choices = 128;
   int max_json_depth = 128;
+  std::size_t response_store_bytes = std::size_t{256} << 20;
   MediaLimits media;
   std::vector<std::string> media_domains;
   std::string media_folder;
@@ -57,9 +60,11 @@ struct Service {
   ServiceFlags flags;  // with at least one served name
   std::int64_t created;
   MediaAccess media_access;
+  ResponseStore responses;
   std::unique_ptr<Model> model;
   Tokenizer tokenizer;
   std::vector<TokenId> eos_tokens;
+  std::optional<InfillTokens> infill;
   GenerationDefaults defaults;
   std::atomic<std::uint64_t> next_seed;         // a draw hashes its seed, so consecutive ones are independent
   std::unique_ptr<ChatTemplate> chat_template;  // null if the model has none

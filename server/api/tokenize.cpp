@@ -4,29 +4,20 @@
 namespace windlass {
 namespace {
 
-// Text past the context may be tokenized, to be counted or cut, but not without bound.
-constexpr std::size_t kMaxTokens = 1 << 20;
-
-std::vector<TokenId> tokenize_messages(const Call& call) {
-  Request request;
-  read_chat(call).write_prompt(request);
-  return std::move(request.prompt);
-}
-
 std::vector<TokenId> tokenize_prompt(const Call& call) {
   const Field prompt = call.body["prompt"];
   const Tokenizer& tokenizer = call.service.tokenizer;
   if (!tokenizer.exists()) prompt.fail("cannot be tokenized: the model has no tokenizer");
   const TextKind kind = call.body["add_special_tokens"].flag_or(true) ? TextKind::raw_with_bos : TextKind::raw;
-  std::optional<std::vector<TokenId>> tokens = tokenizer.encode(prompt.text(), kind, kMaxTokens);
-  if (!tokens) prompt.fail("has more than " + std::to_string(kMaxTokens) + " tokens");
+  std::optional<std::vector<TokenId>> tokens = tokenizer.encode(prompt.text(), kind, kMaxTokensToCount);
+  if (!tokens) prompt.fail("has more than " + std::to_string(kMaxTokensToCount) + " tokens");
   return std::move(*tokens);
 }
 
 }  // namespace
 
 void tokenize(const Call& call) {
-  const std::vector<TokenId> tokens = call.body["messages"] ? tokenize_messages(call) : tokenize_prompt(call);
+  const std::vector<TokenId> tokens = call.body["messages"] ? read_chat(call).tokenize() : tokenize_prompt(call);
   Json reply = {{"count", tokens.size()}, {"max_model_len", call.service.max_model_len()}, {"tokens", tokens}};
   if (call.body["return_token_strs"].flag_or(false)) {
     Json& texts = reply["token_strs"] = Json::array();
@@ -37,7 +28,8 @@ void tokenize(const Call& call) {
 
 void detokenize(const Call& call) {
   const Field field = call.body["tokens"];
-  if (field.json().size() > kMaxTokens) field.fail("has more than " + std::to_string(kMaxTokens) + " tokens");
+  if (field.json().size() > kMaxTokensToCount)
+    field.fail("has more than " + std::to_string(kMaxTokensToCount) + " tokens");
   const std::vector<TokenId> tokens = field.tokens(call.service.info().vocabulary);
   call.reply->send({200, dump({{"prompt", call.service.tokenizer.decode(tokens)}})});
 }

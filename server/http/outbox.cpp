@@ -8,6 +8,7 @@
 #include <boost/asio/post.hpp>
 #include <boost/beast/http/status.hpp>
 #include <charconv>
+#include <ctime>
 
 namespace windlass {
 namespace {
@@ -16,6 +17,14 @@ namespace asio = boost::asio;
 
 // Shorter than the idle timeouts of common proxies.
 constexpr std::chrono::seconds kPingInterval{15};
+
+std::string date_header() {
+  const std::time_t now = std::time(nullptr);
+  std::tm utc{};
+  std::array<char, 64> text{};
+  std::strftime(text.data(), text.size(), "Date: %a, %d %b %Y %H:%M:%S GMT\r\n", gmtime_r(&now, &utc));
+  return text.data();
+}
 
 }  // namespace
 
@@ -30,7 +39,7 @@ void Outbox::on_strand(Work work) {
 
 std::string Outbox::head(const HttpResponse& response, const std::string& framing_header) const {
   const auto reason = boost::beast::http::obsolete_reason(static_cast<boost::beast::http::status>(response.status));
-  std::string text = "HTTP/1.1 " + std::to_string(response.status) + ' ' + std::string(reason) + "\r\n";
+  std::string text = "HTTP/1.1 " + std::to_string(response.status) + ' ' + std::string(reason) + "\r\n" + date_header();
   if (!response.content_type.empty()) text += "Content-Type: " + response.content_type + "\r\n";
   for (const Headers* headers : {&framing_.common, &response.headers}) {
     for (const auto& [name, value] : *headers) text += name + ": " + value + "\r\n";
