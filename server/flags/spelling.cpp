@@ -121,6 +121,9 @@ std::vector<Spelling> spellings_of(const Option& option) {
 }
 
 NamedOption find_option(const std::deque<Option>& options, const std::string& name) {
+  for (const Option& option : options) {
+    if (std::ranges::count(option.aliases, name) > 0) return {&option};  // -o is not -O
+  }
   const std::string key = key_of(name);
   for (const Option& option : options) {
     for (const Spelling& spelling : spellings_of(option)) {

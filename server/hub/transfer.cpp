@@ -1,47 +1,17 @@
 #include "server/hub/transfer.h"
 
 #include <curl/curl.h>
-#include <unistd.h>
 
 #include <algorithm>
-#include <chrono>
-#include <cstdio>
 #include <fstream>
 #include <memory>
 
 #include "server/hub/curl_transfer.h"
 #include "server/log.h"
+#include "server/progress_bar.h"
 
 namespace windlass {
 namespace {
-
-using Clock = std::chrono::steady_clock;
-
-// Redrawn in place on a terminal; a line every few seconds in a log.
-class ProgressBar {
- public:
-  ProgressBar(std::string label, std::uintmax_t size) : label_(std::move(label)), size_(size) {}
-
-  void show(std::uintmax_t done) {
-    constexpr std::uintmax_t kSmallestShown = 1'000'000;
-    constexpr int kWidth = 30;
-    const auto interval = std::chrono::milliseconds(terminal_ ? 100 : 5000);
-    if (size_ < kSmallestShown || (done < size_ && Clock::now() - shown_ < interval)) return;
-    shown_ = Clock::now();
-    const double share = std::min(1.0, static_cast<double>(done) / static_cast<double>(size_));
-    const std::string bar(static_cast<std::size_t>(share * kWidth), '#');
-    std::array<char, 400> line{};
-    std::snprintf(line.data(), line.size(), "%s [%-*s] %3.0f%% of %.0f MB%c", label_.c_str(), kWidth, bar.c_str(),
-                  share * 100, static_cast<double>(size_) / 1e6, terminal_ && done < size_ ? '\r' : '\n');
-    log_progress(line.data());
-  }
-
- private:
-  std::string label_;
-  std::uintmax_t size_;
-  bool terminal_ = isatty(STDERR_FILENO) != 0;
-  Clock::time_point shown_;
-};
 
 bool is_web_page(const Transfer& transfer) { return transfer.content_type().starts_with("text/html"); }
 
@@ -77,7 +47,8 @@ RemoteFile fetch_head(const Remote& remote) {
 
 void fetch_file(const Remote& remote, const std::filesystem::path& partial, std::uintmax_t size,
                 const std::string& label) {
-  ProgressBar bar(label, size);
+  constexpr std::uintmax_t kMegabyte = 1'000'000;
+  ProgressBar bar(label, size < kMegabyte ? 0 : size, std::to_string((size + kMegabyte / 2) / kMegabyte) + " MB");
   while (true) {
     std::ofstream file(partial, std::ios::binary | std::ios::app);
     if (!file) throw std::runtime_error("cannot write " + partial.string());
