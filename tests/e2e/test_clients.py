@@ -4,7 +4,6 @@ import json
 from typing import Literal
 
 import openai
-import pytest
 from harness import FIXTURES, MODEL, data_url, in_parallel
 from langchain_openai import ChatOpenAI
 from pydantic import BaseModel, Field
@@ -82,8 +81,8 @@ def test_responses_with_a_schema_and_a_function(smollm):
     history = [*user(WEATHER), call, {"type": "function_call_output", "call_id": call.call_id, "output": "Sunny"}]
     assert responses.create(**GREEDY, input=history, tools=tools, max_output_tokens=4).output_text
 
-    with pytest.raises(openai.BadRequestError, match="nothing is stored"):
-        responses.create(**GREEDY, input="And Tokyo?", previous_response_id=parsed.id)
+    recalled = responses.create(**GREEDY, input="Which city?", previous_response_id=parsed.id, max_output_tokens=20)
+    assert "Paris" in recalled.output_text
 
 
 def test_responses_take_images(vision):

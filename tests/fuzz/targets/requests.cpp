@@ -77,7 +77,8 @@ void check_events(const std::string& events) {
 
 void requests(std::string_view input) {
   static LocalServer& server = *new LocalServer;  // never destroyed: its threads may log while statics are
-  for (const char* path : {"/v1/chat/completions", "/v1/completions", "/v1/responses", "/tokenize", "/detokenize"}) {
+  for (const char* path : {"/v1/chat/completions", "/v1/completions", "/v1/responses", "/v1/messages",
+                           "/v1/messages/count_tokens", "/tokenize", "/detokenize"}) {
     const HttpResponse response = server.post(path, input);
     require(response.status < 500, std::string(path) + " blames no request on the server: " + response.body);
     if (response.content_type == "application/json") {
