@@ -76,7 +76,7 @@ const Route& find_route(const std::string& path) {
     if (route.path.ends_with('/') ? path.starts_with(route.path) : path == route.path) return route;
   }
   throw ApiError(404, "There is no route " + quote(path) +
-                          ". The base URL should end in /v1 for OpenAI's clients, and not for Anthropic's.");
+                          ". Anthropic's clients take the bare address, and OpenAI's a URL that ends in /v1.");
 }
 
 bool reads(const HttpRequest& request) { return request.method == "GET" || request.method == "HEAD"; }

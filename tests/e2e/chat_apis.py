@@ -16,7 +16,7 @@ TYPES = {
     MESSAGES: (anthropic.types.Message, anthropic.types.RawMessageStreamEvent),
 }
 REPLIES = {
-    "greet": ["Good", " day", ", sailor", "."],
+    "greet": ["Good", " day", ", sail", "or."],
     "ponder": ["<think>", "Noon, ", "so ebb.", "</think>", "\n\n", "It ", "ebbs!"],
     "run": ["On it.\n", '<tool_call>\n{"name": "run", "arguments": ', '{"command": ', '"ls"}', "}\n</tool_call>"],
     "edit": ['<tool_call>{"name": "edit", "arguments": ', '{"input": "+ \\"a\\"\\n', '- b"}}</tool_call>'],

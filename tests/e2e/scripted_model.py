@@ -30,6 +30,7 @@ def write_scripted_model(folder, replies, template, other_tokens=()):
     embedding, head = array("f", [0]) * (VOCABULARY * WIDTH), array("f", [0]) * (VOCABULARY * WIDTH)
 
     def add_token(text):
+        assert text not in tokenizer["model"]["vocab"]  # it would keep its old id
         token = tokenizer["added_tokens"][-1]["id"] + 1
         tokenizer["added_tokens"].append(
             tokenizer["added_tokens"][0] | {"id": token, "content": text, "special": False}

@@ -209,12 +209,10 @@ def test_a_failure_in_a_stream_is_an_error_event(tiny):
 
 def test_the_key_may_come_in_either_header():
     with Server("qwen2", "--api-key", "right") as server:
-        both = {"api_key": "right", "auth_token": "wrong"}, {"api_key": "wrong", "auth_token": "right"}
-        for client in [
-            anthropic_client(server, "right"),
-            *(anthropic.Anthropic(base_url=server.url, **keys) for keys in both),
-        ]:
-            assert client.messages.create(**limited(messages=HELLO, max_tokens=1))._request_id
+        assert anthropic_client(server, "right").messages.create(**limited(messages=HELLO, max_tokens=1))._request_id
+        for key, token in [("right", "wrong"), ("wrong", "right")]:
+            headers = {"x-api-key": key, "Authorization": f"Bearer {token}"}
+            assert server.http.post(COUNT, json={"messages": HELLO}, headers=headers).is_success
         [model] = anthropic_client(server, "right").models.list()
         assert validate(anthropic.types.ModelInfo, model.to_dict(mode="json"))["id"] == MODEL
         wrong = anthropic_client(server, "wrong")
