@@ -25,12 +25,11 @@ constexpr std::array kSpellings = {
 }  // namespace
 
 std::optional<InfillTokens> find_infill_tokens(Tokenizer& tokenizer, int vocabulary) {
-  if (!tokenizer.exists()) return std::nullopt;
   const auto find = [&](std::string_view text) -> std::optional<TokenId> {
-    const std::vector<TokenId> tokens = tokenizer.encode(text, TextKind::raw, text.size()).value();
-    if (tokens.size() != 1 || tokens.front() >= vocabulary || tokenizer.bytes(tokens.front()) != text) return {};
+    const std::optional<TokenId> token = tokenizer.find_added(text);
+    if (!token || *token >= vocabulary) return std::nullopt;
     tokenizer.reserve(text);
-    return tokens.front();
+    return token;
   };
   for (const Spelling& spelling : kSpellings) {
     const std::array found{find(spelling.prefix), find(spelling.suffix), find(spelling.middle)};
