@@ -17,6 +17,12 @@ using TensorShape = std::vector<std::int64_t>;
 
 std::string to_string(const TensorShape& shape);
 
+// A transposed matrix is read in bands of rows.
+struct Bands {
+  std::int64_t rows = 0;     // of each; it must divide the matrix's
+  bool interleaved = false;  // stored with a row of each band in turn, not one band after another
+};
+
 // Thread-safe.
 class Checkpoint {
  public:
@@ -33,7 +39,7 @@ class Checkpoint {
   bool has_tensor(const std::string& name) const { return stored_shape(name).has_value(); }
   // `tensor` for a stored [matrices, columns, rows], with each matrix transposed (transposed_source.h).
   virtual std::shared_ptr<const WeightSource> transposed(const std::string& /*name*/, const TensorShape& /*shape*/,
-                                                         std::int64_t /*band*/) const {
+                                                         const Bands& /*bands*/) const {
     return nullptr;
   }
   // `tensor` for 32-bit integers, which a quantised checkpoint is read through.

@@ -39,12 +39,14 @@ Distribution distribution_for(const std::string& name, const TensorShape& shape,
   if (name.ends_with("score_correction_bias")) return {0, 0.002F};  // small beside the gaps between scores
   // Gemma norms attention's output, which undoes any quietness, so its feed-forward is loud instead.
   if (keep_tokens_apart && name.ends_with("post_feedforward_layernorm.weight")) return {1 / kQuietAttention, 0.5F};
-  if (shape.empty()) return {name.ends_with("_min") ? -8.0F : 8.0F, 0};  // the bounds of a clamp
+  if (shape.empty()) return {name.ends_with("_min") ? -8.0F : 8.0F, 0};        // the bounds of a clamp
+  if (keep_tokens_apart && name.ends_with("o_proj.bias")) return {0, 0.001F};  // small beside an embedding
   if (shape.size() == 1) return name.ends_with(".bias") ? Distribution{0, 0.02F} : Distribution{1, 0.05F};
   // Three axes are a stack of matrices, and more are a convolution.
   const auto inputs = shape.begin() + (shape.size() == 3 ? 2 : 1);
   const auto columns = std::accumulate(inputs, shape.end(), std::int64_t{1}, std::multiplies());
-  const float gain = keep_tokens_apart && name.ends_with("o_proj.weight") ? kQuietAttention : 1;
+  const bool ends_mixer = name.ends_with("o_proj.weight") || name.ends_with("linear_attn.out_proj.weight");
+  const float gain = keep_tokens_apart && ends_mixer ? kQuietAttention : 1;
   return {0, gain / std::sqrt(static_cast<float>(columns))};
 }
 

@@ -174,8 +174,8 @@ class QuantisedCheckpoint final : public Checkpoint {
     return format_.awq ? TensorShape{words[1] * kPerWord, words[0]} : TensorShape{words[1], words[0] * kPerWord};
   }
 
-  Source transposed(const std::string& name, const TensorShape& shape, std::int64_t band) const override {
-    return stored_->transposed(name, shape, band);
+  Source transposed(const std::string& name, const TensorShape& shape, const Bands& bands) const override {
+    return stored_->transposed(name, shape, bands);
   }
 
  private:

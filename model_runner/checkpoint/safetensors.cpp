@@ -162,11 +162,11 @@ class Safetensors final : public Checkpoint {
   }
 
   std::shared_ptr<const WeightSource> transposed(const std::string& name, const TensorShape& shape,
-                                                 std::int64_t band) const override {
+                                                 const Bands& bands) const override {
     std::shared_ptr<const WeightSource> stored = tensor(name, shape);
     const std::scoped_lock lock(mutex_);
     auto& source = transposed_[name];
-    if (!source) source = make_transposed_source(std::move(stored), shape[2], shape[1], band);
+    if (!source) source = make_transposed_source(std::move(stored), shape[2], shape[1], bands);
     return source;
   }
 

@@ -12,11 +12,11 @@ namespace {
 constexpr std::int64_t kStripColumns = 64;  // stored rows, which are one read
 
 template <std::size_t kSize>
-void transpose(const std::byte* from, std::int64_t from_stride, std::byte* to, std::int64_t to_stride,
-               std::int64_t rows, std::int64_t columns) {
+void transpose(const std::byte* from, std::int64_t from_stride, std::int64_t step, std::byte* to,
+               std::int64_t to_stride, std::int64_t rows, std::int64_t columns) {
   for (std::int64_t row = 0; row < rows; ++row) {
     for (std::int64_t column = 0; column < columns; ++column) {
-      std::memcpy(to + (row * to_stride + column) * kSize, from + (column * from_stride + row) * kSize, kSize);
+      std::memcpy(to + (row * to_stride + column) * kSize, from + (column * from_stride + row * step) * kSize, kSize);
     }
   }
 }
@@ -39,12 +39,13 @@ struct Band {
 class TransposedSource final : public WeightSource {
  public:
   TransposedSource(std::shared_ptr<const WeightSource> stored, std::int64_t rows, std::int64_t columns,
-                   std::int64_t band)
+                   const Bands& bands)
       : stored_(std::move(stored)),
         size_(size_of(stored_->stored_type())),
         rows_(rows),
         columns_(columns),
-        band_rows_(band) {}
+        band_rows_(bands.rows),
+        step_(bands.interleaved ? rows / bands.rows : 1) {}
 
   DType stored_type() const override { return stored_->stored_type(); }
 
@@ -85,13 +86,13 @@ class TransposedSource final : public WeightSource {
     const std::scoped_lock lock(band.strips[strip].mutex);
     if (band.strips[strip].filled) return;
     const std::int64_t matrix = index * band_rows_ / rows_;
-    const std::int64_t first_row = index * band_rows_ % rows_;
+    const std::int64_t first_row = step_ > 1 ? index % step_ : index * band_rows_ % rows_;
     const std::int64_t first_column = static_cast<std::int64_t>(strip) * kStripColumns;
     const std::int64_t columns = std::min(kStripColumns, columns_ - first_column);
-    const std::int64_t elements = (columns - 1) * rows_ + band_rows_;
+    const std::int64_t elements = (columns - 1) * rows_ + (band_rows_ - 1) * step_ + 1;
     std::vector<std::byte> stored(elements * size_);
     stored_->read((matrix * columns_ + first_column) * rows_ + first_row, elements, stored.data());
-    (size_ == 2 ? transpose<2> : transpose<4>)(stored.data(), rows_, &band.bytes[first_column * size_], columns_,
+    (size_ == 2 ? transpose<2> : transpose<4>)(stored.data(), rows_, step_, &band.bytes[first_column * size_], columns_,
                                                band_rows_, columns);
     band.strips[strip].filled = true;
   }
@@ -101,6 +102,7 @@ class TransposedSource final : public WeightSource {
   std::int64_t rows_;
   std::int64_t columns_;
   std::int64_t band_rows_;
+  std::int64_t step_;  // between a band's rows, as stored
   mutable std::mutex mutex_;
   mutable std::map<std::int64_t, std::shared_ptr<Band>> bands_;
 };
@@ -108,8 +110,9 @@ class TransposedSource final : public WeightSource {
 }  // namespace
 
 std::shared_ptr<const WeightSource> make_transposed_source(std::shared_ptr<const WeightSource> stored,
-                                                           std::int64_t rows, std::int64_t columns, std::int64_t band) {
-  return std::make_shared<TransposedSource>(std::move(stored), rows, columns, band);
+                                                           std::int64_t rows, std::int64_t columns,
+                                                           const Bands& bands) {
+  return std::make_shared<TransposedSource>(std::move(stored), rows, columns, bands);
 }
 
 }  // namespace windlass

@@ -38,15 +38,15 @@ bool is_transposed(const Module& gate_up, const Module& down, const SizeSetting&
 }
 
 ExpertWeights read_fused(const Module& gate_up, const Module& down, const SizeSetting& count, const SizeSetting& width,
-                         std::int64_t hidden) {
+                         std::int64_t hidden, bool interleaved = false) {
   const std::int64_t inner = width.value;
-  const bool transposed = is_transposed(gate_up, down, count, width, hidden);
-  const auto read = [&](const Module& tensor, std::int64_t rows, std::int64_t columns, std::int64_t band) {
-    return transposed ? tensor.transposed_matrices({count.value, columns, rows}, band)
+  const bool transposed = is_transposed(gate_up, down, count, width, hidden) || (interleaved && gate_up.stored_shape());
+  const auto read = [&](const Module& tensor, std::int64_t rows, std::int64_t columns, const Bands& bands) {
+    return transposed ? tensor.transposed_matrices({count.value, columns, rows}, bands)
                       : tensor.matrices({count.value, rows, columns});
   };
-  const Weight both = read(gate_up, 2 * inner, hidden, inner);
-  return {alternate_runs(both, inner, 0), alternate_runs(both, inner, 1), read(down, hidden, inner, hidden)};
+  const Weight both = read(gate_up, 2 * inner, hidden, {inner, interleaved});
+  return {alternate_runs(both, inner, 0), alternate_runs(both, inner, 1), read(down, hidden, inner, {hidden})};
 }
 
 }  // namespace
@@ -68,6 +68,16 @@ ExpertWeights read_expert_weights(const Module& w, const SizeSetting& count, con
     return read_fused(w["input_linear.weight"], w["output_linear.weight"], count, width, hidden);
   }
   return read_fused(w["experts.gate_up_proj"], w["experts.down_proj"], count, width, hidden);
+}
+
+ExpertWeights read_interleaved_experts(const Module& w, const SizeSetting& count, const SizeSetting& width,
+                                       std::int64_t hidden) {
+  ExpertWeights weights = read_fused(w["gate_up_proj"], w["down_proj"], count, width, hidden, true);
+  const Weight both = w["gate_up_proj_bias"].flattened({count.value, std::int64_t{2} * width.value});
+  weights.gate_bias = alternate_elements(both, 0);
+  weights.up_bias = alternate_elements(both, 1);
+  weights.down_bias = w["down_proj_bias"].flattened({count.value, hidden});
+  return weights;
 }
 
 }  // namespace windlass

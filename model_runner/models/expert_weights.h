@@ -22,6 +22,9 @@ struct ExpertWeights {
   Weight gate;
   Weight up;
   Weight down;
+  Weight gate_bias{};  // these three are absent in most families
+  Weight up_bias{};
+  Weight down_bias{};
 };
 
 // `w` holds them, for E experts of width I in a stream of width H, as one of
@@ -31,5 +34,10 @@ struct ExpertWeights {
 //   Granite's    fused, as input_linear.weight and output_linear.weight.
 ExpertWeights read_expert_weights(const Module& w, const SizeSetting& count, const SizeSetting& width,
                                   std::int64_t hidden);
+
+// gpt-oss's: transposed, with the gate's outputs and its partner's in turn, and with gate_up_proj_bias and
+// down_proj_bias. `w` is `experts` itself.
+ExpertWeights read_interleaved_experts(const Module& w, const SizeSetting& count, const SizeSetting& width,
+                                       std::int64_t hidden);
 
 }  // namespace windlass

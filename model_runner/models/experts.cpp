@@ -32,14 +32,19 @@ Value Experts::score(const Value& x, const Module& router) const {
 }
 
 Value Experts::mix(const Value& x, const Routing& routing, const Module& w) const {
-  const ExpertWeights weights = read_expert_weights(w, count, width, x.type().width());
-  const auto product = [&](const Value& input, const Weight& weight) {
-    return expert_linear(input, routing.choices, weight, count.value, w.precision());
+  const Gate gated = [&](const Value& gate, const Value& up) { return activate(gate, activation) * up; };
+  return mix(x, routing, read_expert_weights(w, count, width, x.type().width()), gated, w.precision());
+}
+
+Value Experts::mix(const Value& x, const Routing& routing, const ExpertWeights& weights, const Gate& gate,
+                   DType precision) const {
+  const auto product = [&](const Value& input, const Weight& weight, const Weight& bias) {
+    return expert_linear(input, routing.choices, weight, count.value, precision, bias);
   };
-  const Value gate = activate(product(x, weights.gate), activation);
-  const Value outputs = product(gate * product(x, weights.up), weights.down);
+  const Value inner = gate(product(x, weights.gate, weights.gate_bias), product(x, weights.up, weights.up_bias));
+  const Value outputs = product(inner, weights.down, weights.down_bias);
   // f16 would overflow where a scaled product does not.
-  return expert_sum({w.precision() == DType::bf16 ? DType::bf16 : DType::f32}, outputs, routing.weights);
+  return expert_sum({precision == DType::bf16 ? DType::bf16 : DType::f32}, outputs, routing.weights);
 }
 
 TokenFunction refusing_module(const char* module, const Config& text, const std::string& key,

@@ -26,6 +26,10 @@ struct Experts {
   Value score(const Value& x, const Module& router) const;
   // The weighted sum of the chosen experts' gated MLPs. `w` holds the experts.
   Value mix(const Value& x, const Routing& routing, const Module& w) const;
+  // The same, where `gate` gives what the down projection reads.
+  using Gate = std::function<Value(const Value& gate, const Value& up)>;
+  Value mix(const Value& x, const Routing& routing, const ExpertWeights& weights, const Gate& gate,
+            DType precision) const;
 };
 
 Experts read_experts(const Config& text, const ExpertDefaults& defaults, Activation activation);

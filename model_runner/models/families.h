@@ -34,6 +34,13 @@ Architecture llama(const Settings& settings);
 Architecture qwen2(const Settings& settings);
 Architecture qwen3(const Settings& settings);
 Architecture qwen3_moe(const Settings& settings);
+Architecture qwen3_5(const Settings& settings);
+Architecture qwen3_5_moe(const Settings& settings);
+Architecture gpt_oss(const Settings& settings);
+Architecture mistral(const Settings& settings);
+Architecture ministral3(const Settings& settings);
+Architecture mistral3(const Settings& settings);
+Architecture phi3(const Settings& settings);
 Architecture glm(const Settings& settings);
 Architecture glm4(const Settings& settings);
 Architecture glm4_moe(const Settings& settings);
@@ -54,7 +61,12 @@ RopeDefaults qwen3_vl_rope();
 Decoder qwen2_vl_decoder(const Config& settings);
 Decoder qwen2_decoder(const Config& settings, const DecoderDefaults& defaults);
 Decoder qwen3_decoder(const Config& settings, const DecoderDefaults& defaults);
-Tower qwen3_tower(const Settings& settings, const Decoder& decoder);
+struct Qwen3TowerDefaults {
+  bool has_deepstack = true;
+  TokenId image_token = 151655;
+  TokenId video_token = 151656;
+};
+Tower qwen3_tower(const Settings& settings, const Decoder& decoder, const Qwen3TowerDefaults& defaults = {});
 
 // Of the family that `model_type` names. Throws CheckpointError if there is none.
 Architecture read_architecture(const Settings& settings);

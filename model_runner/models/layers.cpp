@@ -26,6 +26,26 @@ class AffineVector final : public WeightSource {
   float offset_;
 };
 
+class AlternateElements final : public WeightSource {
+ public:
+  AlternateElements(Weight vector, int first) : vector_(std::move(vector)), first_(first) {}
+
+  DType stored_type() const override { return DType::f32; }
+  void read(std::int64_t first, std::int64_t count, void* to) const override {
+    const std::vector<float> pairs = vector_.slice_rows(2 * first, 2 * count).read_floats();
+    for (std::int64_t i = 0; i < count; ++i)
+      std::memcpy(static_cast<float*>(to) + i, &pairs[2 * i + first_], sizeof(float));
+  }
+
+ private:
+  Weight vector_;
+  int first_;
+};
+
+std::int64_t row_size(const TensorShape& shape) {
+  return std::accumulate(shape.begin() + 1, shape.end(), std::int64_t{1}, std::multiplies());
+}
+
 }  // namespace
 
 Module Module::operator[](const std::string& name) const {
@@ -43,14 +63,13 @@ Module Module::first_of(std::initializer_list<const char*> names) const {
 
 Weight Module::matrix(const TensorShape& shape) const {
   const std::string name = name_ + ".weight";
-  const auto columns = std::accumulate(shape.begin() + 1, shape.end(), std::int64_t{1}, std::multiplies());
   std::shared_ptr<const WeightSource> source = checkpoint_->tensor(name, shape);
   Encoding encoding = encoding_;
   if (const auto* coded = dynamic_cast<const CodedSource*>(source.get()); coded != nullptr && encoding.bits != 8) {
     encoding.bits = 4;
     encoding.group = coded->group();
   }
-  return {name, shape.front(), columns, encoding, std::move(source)};
+  return {name, shape.front(), row_size(shape), encoding, std::move(source)};
 }
 
 Weight Module::vocabulary_matrix(const TensorShape& shape) const {
@@ -61,20 +80,20 @@ Weight Module::vocabulary_matrix(const TensorShape& shape) const {
 
 Weight Module::float_matrix(const TensorShape& shape) const {
   const std::string name = name_ + ".weight";
-  return {name, shape[0], shape[1], {encoding_.type}, checkpoint_->tensor(name, shape)};
+  return {name, shape.front(), row_size(shape), {encoding_.type}, checkpoint_->tensor(name, shape)};
 }
 
 Weight Module::matrices(const TensorShape& shape) const {
   return {name_, shape[0] * shape[1], shape[2], encoding_, checkpoint_->tensor(name_, shape)};
 }
 
-Weight Module::transposed_matrices(const TensorShape& shape, std::int64_t band) const {
-  return {name_, shape[0] * shape[2], shape[1], encoding_, checkpoint_->transposed(name_, shape, band)};
+Weight Module::transposed_matrices(const TensorShape& shape, const Bands& bands) const {
+  return {name_, shape[0] * shape[2], shape[1], encoding_, checkpoint_->transposed(name_, shape, bands)};
 }
 
 Weight Module::transposed_matrix(const TensorShape& shape) const {
   return {name_, shape[1], shape[0], encoding_,
-          make_transposed_source(checkpoint_->tensor(name_, shape), shape[1], shape[0], shape[1])};
+          make_transposed_source(checkpoint_->tensor(name_, shape), shape[1], shape[0], {shape[1]})};
 }
 
 float Module::number(const std::string& name) const {
@@ -87,6 +106,10 @@ Weight Module::vector(const std::string& name, std::int64_t length) const {
   return {full_name, length, 1, {DType::f32}, checkpoint_->tensor(full_name, {length})};
 }
 
+Weight Module::flattened(const TensorShape& shape) const {
+  return {name_, shape.front() * row_size(shape), 1, {DType::f32}, checkpoint_->tensor(name_, shape)};
+}
+
 Weight Module::offset_gain(std::int64_t length) const {
   Weight stored = gain(length);
   if (!exists()) return stored;
@@ -96,6 +119,11 @@ Weight Module::offset_gain(std::int64_t length) const {
 Weight scaled(const Weight& vector, float factor) {
   return {vector.name() + " * " + std::to_string(factor), vector.rows(), 1, vector.encoding(),
           std::make_shared<AffineVector>(vector, factor, 0)};
+}
+
+Weight alternate_elements(const Weight& vector, int first) {
+  return {vector.name() + "[" + std::to_string(first) + "::2]", vector.rows() / 2, 1, vector.encoding(),
+          std::make_shared<AlternateElements>(vector, first)};
 }
 
 Weight alternate_runs(const Weight& weight, std::int64_t run, int first) {

@@ -35,14 +35,16 @@ class Module {
   Weight float_matrix(const TensorShape& shape) const;
   // The tensor of this very name, [matrices, rows, columns], as one matrix after another.
   Weight matrices(const TensorShape& shape) const;
-  // The same of one stored as [matrices, columns, rows]. Each `band` of rows is best read together.
-  Weight transposed_matrices(const TensorShape& shape, std::int64_t band) const;
+  // The same of one stored as [matrices, columns, rows].
+  Weight transposed_matrices(const TensorShape& shape, const Bands& bands) const;
   // The tensor of this very name, a matrix stored as [columns, rows].
   Weight transposed_matrix(const TensorShape& shape) const;
   // A tensor with no axes, read at once.
   float number(const std::string& name) const;
   // Vectors are small, so they are never narrowed.
   Weight vector(const std::string& name, std::int64_t length) const;
+  // The tensor of this very name, with all its axes joined.
+  Weight flattened(const TensorShape& shape) const;
   Weight gain(std::int64_t length) const { return vector("weight", length); }
   // 1 + `weight`. Dummy weights are made near 1 already.
   Weight offset_gain(std::int64_t length) const;
@@ -59,6 +61,8 @@ class Module {
 
 // An f32 vector times `factor`, still lazy.
 Weight scaled(const Weight& vector, float factor);
+// Every second element of an f32 vector, from `first` on.
+Weight alternate_elements(const Weight& vector, int first);
 // Cuts `weight` into runs of `run` rows, and keeps every second one, from run `first` on.
 Weight alternate_runs(const Weight& weight, std::int64_t run, int first);
 

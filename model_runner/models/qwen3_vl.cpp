@@ -8,7 +8,7 @@
 namespace windlass {
 namespace {
 
-QwenTower tower_defaults() {
+QwenTower tower_defaults(const Qwen3TowerDefaults& defaults) {
   return {.depth = 27,
           .width = 1152,
           .activation = Activation::gelu_tanh,
@@ -18,8 +18,8 @@ QwenTower tower_defaults() {
                    .image_pixels = {65536, 16777216},
                    .video_pixels = {4096, 25165824},
                    .time = VideoTime::text,
-                   .image_token = 151655,
-                   .video_token = 151656}};
+                   .image_token = defaults.image_token,
+                   .video_token = defaults.video_token}};
 }
 
 // Adds the position table, sampled bilinearly.
@@ -34,12 +34,13 @@ Value add_positions(Value x, const Module& w, const PatchLayout& layout) {
 
 }  // namespace
 
-Tower qwen3_tower(const Settings& settings, const Decoder& decoder) {
+Tower qwen3_tower(const Settings& settings, const Decoder& decoder, const Qwen3TowerDefaults& defaults) {
   const Config vision = settings.config.child("vision_config");
-  QwenTower tower = read_qwen_tower(settings, decoder, "hidden_size", tower_defaults());
+  QwenTower tower = read_qwen_tower(settings, decoder, "hidden_size", tower_defaults(defaults));
   tower.grid.layout.table_side = static_cast<int>(std::sqrt(vision.size("num_position_embeddings", 2304)));
   const int inner = vision.size("intermediate_size", 4304);
-  const auto taps = read_blocks(vision, "deepstack_visual_indexes", {8, 16, 24}, tower.depth);
+  const auto taps = defaults.has_deepstack ? read_blocks(vision, "deepstack_visual_indexes", {8, 16, 24}, tower.depth)
+                                           : std::vector<std::int64_t>{};
   if (std::ssize(taps) >= decoder.config.layers ||
       std::ranges::adjacent_find(taps, std::greater_equal()) != taps.end()) {
     vision.refuse("deepstack_visual_indexes", "must rise, and be fewer than the decoder's layers");

@@ -10,6 +10,7 @@ TOLERANCE = 0.005
 FAMILIES = ["llama", "qwen2", "qwen3", "glm", "glm4", "qwen2_vl", "qwen2_5_vl", "qwen3_vl", "idefics3"]
 FAMILIES += ["gemma3_text", "gemma3", "gemma4", "gemma4_e", "smolvlm"]
 FAMILIES += ["granite", "granitemoe", "qwen3_moe", "glm4_moe", "qwen3_vl_moe"]
+FAMILIES += ["qwen3_5", "qwen3_5_moe", "gpt_oss", "mistral", "mistral3", "phi3"]
 # Prompts are then cut into chunks at odd places, inside images too, and share steps with other requests' decoding.
 FLAGS = ["--dtype", "float32", "--max-num-batched-tokens", 37]
 

@@ -218,6 +218,41 @@ TEST(Checkpoint, SharesOnlyATiedHead) {
   EXPECT_THAT(copy.refusal(), HasSubstr("lm_head.weight"));
 }
 
+TEST(Checkpoint, TiesAHeadThatIsStoredTooOnlyIfEveryWeightAgrees) {
+  const Copy copy("llama");
+  const std::vector<float> before = copy.answers().logprobs;
+  copy.patch(R"({"tie_word_embeddings": true})");
+  EXPECT_FALSE(before.empty());
+  EXPECT_EQ(copy.answers().logprobs, before);
+
+  // Large enough to be compared in many pieces.
+  constexpr std::size_t kRows = 5000;
+  constexpr std::size_t kBytes = kRows * 96 * 2;
+  copy.patch(Json{{"vocab_size", kRows}}.dump());
+  copy.edit_header([&](Json& header) {
+    std::size_t end = 0;
+    header.erase("__metadata__");
+    for (const Json& entry : header) end = std::max(end, entry["data_offsets"][1].get<std::size_t>());
+    for (const char* name : {"model.embed_tokens.weight", "lm_head.weight"}) {
+      header[name].update({{"shape", {kRows, 96}}, {"data_offsets", {end, end + kBytes}}});
+      end += kBytes;
+    }
+  });
+  const std::string twins = copy.read("model.safetensors") + std::string(2 * kBytes, '\1');
+  copy.write("model.safetensors", twins);
+  EXPECT_TRUE(head_is_the_table(*copy.load()));
+  for (const std::size_t from_end : {std::size_t{1}, kBytes / 3, kBytes}) {
+    copy.write("model.safetensors", std::string(twins).replace(twins.size() - from_end, 1, "\2"));
+    EXPECT_FALSE(head_is_the_table(*copy.load())) << from_end;
+  }
+}
+
+TEST(Checkpoint, FindsATiedPairUnderTheHeadsName) {
+  const Copy copy("qwen3");
+  copy.rename_tensors("model.embed_tokens", "lm_head");
+  EXPECT_LE(copy.answers().largest_error, 0.005F);
+}
+
 void rename_to_new_layout(Json& by_name) {
   Json renamed;
   for (const auto& item : by_name.items()) {
@@ -253,12 +288,67 @@ TEST(Config, TheNewLayoutGivesTheSameLogitsAsTheOld) {
   EXPECT_EQ(copy.answers().logprobs, before);
 }
 
+TEST(Config, ChangedAnswersAsTransformersDoes) {
+  int count = 0;
+  for (const fs::directory_entry& variant : fs::directory_iterator(fixture_folder("variants"))) {
+    const Json changes = Json::parse(std::ifstream(variant.path() / "changes.json"));
+    const ModelOptions options{
+        .dtype = DType::f32, .max_media_tokens = 128, .config_overrides = changes["overrides"].dump()};
+    const auto model = load_model(fixture_folder(changes["fixture"]), options);
+    const Answers answers = answer_cases(fs::absolute(variant), *model, make_cpu_backend({.threads = 1}));
+    EXPECT_LE(answers.largest_error, 0.005F) << variant << answers.failure;
+    ++count;
+  }
+  EXPECT_GT(count, 0);
+}
+
+TEST(Config, ADecoderSavedWithoutItsTowerAnswersTheSame) {
+  const Copy copy("mistral3");
+  copy.edit("config.json", [](Json& config) { config = Json(config["text_config"]); });
+  copy.rename_tensors("language_model.", "");
+  EXPECT_EQ(copy.load()->info().family, "ministral3");
+  EXPECT_LE(copy.answers().largest_error, 0.005F);
+}
+
+TEST(Config, Qwen35LoadsWithoutItsTower) {
+  for (const std::string fixture : {"qwen3_5", "qwen3_5_moe"}) {
+    const Copy copy(fixture);
+    copy.edit("config.json", [&](Json& config) {
+      config["text_config"].update({{"model_type", fixture + "_text"}, {"tie_word_embeddings", true}});
+      config = Json(config["text_config"]);
+    });
+    EXPECT_FALSE(copy.load()->info().vision) << fixture;
+  }
+}
+
+// Mistral's default is a window, which its later configs turn off with null.
+TEST(Config, TellsANullWindowFromAnOmittedOne) {
+  const Copy copy("mistral");
+  copy.patch(R"({"sliding_window": null, "max_position_embeddings": 8192})");
+  EXPECT_EQ(copy.load()->info().cache.groups.at(0).window, 4096);
+  copy.edit("config.json", [](Json& config) { config["sliding_window"] = nullptr; });
+  EXPECT_EQ(copy.load()->info().cache.groups.at(0).window, 0);
+}
+
+TEST(Config, YarnExtendsTheContext) {
+  const Copy copy("qwen3");
+  copy.patch(R"({"rope_scaling": {"type": "yarn", "factor": 4.0, "original_max_position_embeddings": 1024}})");
+  EXPECT_EQ(copy.load()->info().max_positions, 4096);
+}
+
 TEST(Config, RefusesByName) {
   const std::vector<std::array<std::string, 3>> cases{
       {"llama", R"({"model_type": "mamba"})", "mamba"},
       {"llama", R"({"architectures": ["LlamaForSequenceClassification"]})", "LlamaForSequenceClassification"},
-      {"llama", R"({"rope_theta": null})", "rope_theta is missing"},
-      {"llama", R"({"rope_scaling": {"rope_type": "yarn"}})", "yarn"},
+      {"llama", R"({"rope_theta": -1})", "rope_theta"},
+      {"llama", R"({"rope_scaling": {"rope_type": "dynamic"}})", "dynamic"},
+      {"llama", R"({"rope_scaling": {"rope_type": "linear", "factor": null}})", "factor is missing"},
+      {"llama", R"({"rope_scaling": {"rope_type": "longrope", "long_factor": [1]}})", "long_factor"},
+      {"llama", R"({"layer_types": ["full_attention", "sliding_attention"]})", "sliding_attention"},
+      {"llama", R"({"use_sliding_window": true})", "use_sliding_window"},
+      {"qwen3", R"({"rope_parameters": {"full_attention": {"rope_theta": 5}}})", "rope_parameters.full_attention"},
+      {"qwen3", R"({"layer_types": ["full_attention"]})", "layer_types"},
+      {"qwen3", R"({"layer_types": ["full_attention", "chunked_attention"]})", "chunked_attention"},
       {"llama", R"({"rope_scaling": {"factor": 0}})", "rope_scaling.factor"},
       {"llama", R"({"partial_rotary_factor": 0.5})", "partial_rotary_factor"},
       {"llama", R"({"hidden_act": "relu2"})", "relu2"},
@@ -273,17 +363,18 @@ TEST(Config, RefusesByName) {
       {"awq", R"({"quantization_config": {"group_size": 32}})", "qzeros"},
       {"gptq", R"({"quantization_config": {"bits": 8}})", "bits"},
       {"gptq", R"({"quantization_config": {"checkpoint_format": "marlin"}})", "marlin"},
-      {"qwen2", R"({"use_sliding_window": true, "max_window_layers": 1})", "use_sliding_window"},
+      {"qwen2", R"({"use_sliding_window": true, "sliding_window": 0})", "sliding_window"},
       {"qwen3", R"({"layer_types": ["full_attention", "sliding_attention"]})", "sliding_attention"},
       {"glm", R"({"partial_rotary_factor": 2})", "partial_rotary_factor"},
       {"qwen2_5_vl", R"({"rope_scaling": {"mrope_section": [16, 24, 25]}})", "mrope_section"},
-      {"qwen2_5_vl", R"({"rope_scaling": null})", "mrope_section"},
+      {"qwen2_vl", R"({"text_config": {"rope_parameters": null}})", "mrope_section"},
       {"qwen2_5_vl", R"({"image_token_id": 100000})", "image_token_id"},
       {"qwen2_5_vl", R"({"vision_config": {"fullatt_block_indexes": [3]}})", "fullatt_block_indexes"},
       {"qwen2_5_vl", R"({"vision_config": {"window_size": 14}})", "window_size"},
       {"qwen3_vl", R"({"vision_config": {"deepstack_visual_indexes": [1, 0]}})", "deepstack_visual_indexes"},
       {"qwen3_vl", R"({"vision_config": {"patch_size": 14}})", "preprocessor_config.json: patch_size"},
-      {"qwen3_moe", R"({"use_sliding_window": true, "max_window_layers": 48})", "use_sliding_window"},
+      {"qwen3_moe", R"({"use_sliding_window": true, "num_hidden_layers": 1, "layer_types": ["full_attention"]})",
+       "layer_types"},
       {"qwen3_moe", R"({"num_experts_per_tok": 9})", "num_experts_per_tok"},
       {"qwen3_moe", R"({"num_local_experts": 4})", "num_local_experts"},
       {"glm4_moe", R"({"n_group": 7})", "n_group"},
@@ -291,6 +382,15 @@ TEST(Config, RefusesByName) {
       {"granite", R"({"residual_multiplier": 0})", "residual_multiplier"},
       {"llama", R"({"num_hidden_layers": 1000000000})", "num_hidden_layers"},
       {"idefics3", R"({"text_config": {"model_type": "mistral"}})", "mistral"},
+      {"qwen3_5", R"({"text_config": {"attn_output_gate": false}})", "attn_output_gate"},
+      {"qwen3_5", R"({"text_config": {"output_gate_type": "sigmoid"}})", "output_gate_type"},
+      {"qwen3_5", R"({"text_config": {"linear_num_key_heads": 3}})", "linear_num_key_heads"},
+      {"qwen3_5_moe", R"({"text_config": {"layer_types": ["sliding_attention", "full_attention"]}})",
+       "sliding_attention"},
+      {"gpt_oss", R"({"swiglu_limit": 10})", "swiglu_limit"},
+      {"gpt_oss", R"({"sliding_window": 0})", "sliding_window"},
+      {"mistral3", R"({"text_config": {"model_type": "mistral4"}})", "mistral4"},
+      {"phi3", R"({"partial_rotary_factor": 1})", "long_factor"},
       {"idefics3", R"({"scale_factor": 3})", "scale_factor"}};
   for (const auto& [fixture, changes, name] : cases) {
     const Copy copy(fixture);
@@ -315,6 +415,9 @@ TEST(Config, NamesTheKeyThatDisagreesWithTheExperts) {
       {"awq_moe", R"({"moe_intermediate_size": 128})", "moe_intermediate_size = 128"},
       {"qwen3_vl_moe", R"({"text_config": {"num_local_experts": 4}})", "text_config.num_local_experts = 4"},
       {"qwen3_vl_moe", R"({"text_config": {"moe_intermediate_size": 40}})", "moe_intermediate_size = 40"},
+      {"qwen3_5_moe", R"({"text_config": {"shared_expert_intermediate_size": 8}})",
+       "shared_expert_intermediate_size = 8"},
+      {"gpt_oss", R"({"intermediate_size": 20})", "intermediate_size = 20"},
       {"granitemoe", R"({"num_local_experts": 7})", "num_local_experts = 7"},
       {"granitemoe", R"({"intermediate_size": 64})", "intermediate_size = 64"},
       {"glm4_moe", R"({"n_routed_experts": 6})", "n_routed_experts = 6"},
@@ -375,11 +478,16 @@ TEST(DummyWeights, AreTheSameHoweverTheyAreRead) {
 }
 
 TEST(DummyWeights, KeepADeepModelFiniteInF16) {
-  const Copy copy("qwen2_5_vl");
-  copy.patch(R"({"num_hidden_layers": 36, "vision_config": {"depth": 32}})");
-  const Answers answers = copy.answers({.dtype = DType::f16, .dummy_weights = true});
-  ASSERT_EQ(answers.failure, "");
-  EXPECT_THAT(answers.logprobs, ::testing::Each(AllOf(::testing::Gt(-15), ::testing::Lt(-1))));
+  for (const auto& [fixture, changes] :
+       {std::pair{"qwen2_5_vl", R"({"num_hidden_layers": 36, "vision_config": {"depth": 32}})"},
+        {"qwen3_5", R"({"text_config": {"num_hidden_layers": 32}})"},
+        {"gpt_oss", R"({"num_hidden_layers": 24})"}}) {
+    const Copy copy(fixture);
+    copy.patch(changes);
+    const Answers answers = copy.answers({.dtype = DType::f16, .dummy_weights = true});
+    ASSERT_EQ(answers.failure, "") << fixture;
+    EXPECT_THAT(answers.logprobs, ::testing::Each(AllOf(::testing::Gt(-15), ::testing::Lt(-1)))) << fixture;
+  }
 }
 
 TEST(DummyWeights, LoadEveryShapeFromItsConfigAlone) {

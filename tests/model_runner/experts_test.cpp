@@ -134,7 +134,7 @@ TEST(TransposedSource, FetchesEachBandOnceInLongReadsAndThenLetsItGo) {
   constexpr int kColumns = 150;
   constexpr int kThreads = 3;
   const auto stored = std::make_shared<CountingSource>();
-  const auto source = make_transposed_source(stored, kRows, kColumns, kRows / 2);
+  const auto source = make_transposed_source(stored, kRows, kColumns, {kRows / 2});
   for (int round = 1; round <= 2; ++round) {
     std::vector<std::uint16_t> values(kMatrices * kRows * kColumns);
     {
@@ -157,7 +157,7 @@ TEST(TransposedSource, FetchesEachBandOnceInLongReadsAndThenLetsItGo) {
 }
 
 TEST(Routers, AreNeverQuantised) {
-  for (const char* fixture : {"qwen3_moe", "qwen3_vl_moe", "glm4_moe", "granitemoe", "gemma4"}) {
+  for (const char* fixture : {"qwen3_moe", "qwen3_vl_moe", "glm4_moe", "granitemoe", "gemma4", "qwen3_5_moe"}) {
     const Graph graph = load_model(fixture_folder(fixture), {.quantization = "q4"})->text_graph(DType::f32);
     int routers = 0;
     for (const NodePtr& node : graph.nodes()) {
@@ -192,15 +192,20 @@ TEST(ModelSize, TellsActiveWeightsFromHeldOnes) {
 TEST(DummyWeights, Spread32TokensOverAbout112Of128ExpertsInEveryLayer) {
   constexpr int kTokens = 32;
   constexpr int kSteps = 4;
-  for (const char* shape : {"qwen3-30b-a3b", "glm-4.5-air", "gemma-4-26b-a4b"}) {
+  for (const char* shape : {"qwen3-30b-a3b", "glm-4.5-air", "gemma-4-26b-a4b", "qwen3.5-35b-a3b", "gpt-oss-20b"}) {
     Json config = Json::parse(std::ifstream(fs::path("configs/shapes") / shape / "config.json"));
     if (config["model_type"] == "gemma4") {  // its decoder alone, as deep as the others
       config = Json(config["text_config"]);
       config.update({{"model_type", "gemma4"}, {"num_hidden_layers", 48}, {"num_global_key_value_heads", 1}});
     }
     // GLM's dense and shared widths keep their ratio to the hidden size.
-    config.merge_patch(Json::parse(R"({"hidden_size": 256, "num_attention_heads": 1, "num_key_value_heads": 1,
-        "intermediate_size": 684, "moe_intermediate_size": 8, "n_shared_experts": 11, "vocab_size": 1024})"));
+    Json& text = config.contains("text_config") ? config["text_config"] : config;
+    text.merge_patch(Json::parse(R"({"hidden_size": 256, "num_attention_heads": 1, "num_key_value_heads": 1,
+        "intermediate_size": 684, "moe_intermediate_size": 8, "n_shared_experts": 11, "vocab_size": 1024,
+        "num_experts": 128, "num_local_experts": 128, "num_experts_per_tok": 8, "shared_expert_intermediate_size": 64,
+        "linear_num_key_heads": 1, "linear_num_value_heads": 2})"));
+    if (config["model_type"] == "gpt_oss") text.update({{"intermediate_size", 32}, {"num_hidden_layers", 36}});
+    config.erase("vision_config");
     const Folder folder;
     std::ofstream(folder.path() / "config.json") << config;
     const auto model = load_model(folder.path(), {.dummy_weights = true});
@@ -208,9 +213,10 @@ TEST(DummyWeights, Spread32TokensOverAbout112Of128ExpertsInEveryLayer) {
 
     std::vector<std::int32_t> counting(kTokens * kSteps);
     std::iota(counting.begin(), counting.end(), 0);
-    const auto blocks =
-        consecutive_blocks(model->info().cache.groups, kTokens * kSteps, kTokens, backend->device().page_size);
-    backend->allocate_cache(model->info().cache.layout, std::ranges::max(blocks.back().blocks) + 1);
+    const CachePlan& cache = model->info().cache;
+    const int page_size = backend->device().page_size;
+    const auto blocks = consecutive_blocks(cache.groups, kTokens * kSteps, kTokens, page_size);
+    backend->allocate_cache(cache.layout, peak_blocks(cache.groups, kTokens * kSteps, kTokens, page_size));
     const SequencePositions positions;
     std::vector<Plan> plans(kSteps);
     for (int step = 0; step < kSteps; ++step) {
@@ -223,7 +229,7 @@ TEST(DummyWeights, Spread32TokensOverAbout112Of128ExpertsInEveryLayer) {
     const RunnerOptions options{
         {.tokens = kTokens, .sequences = 1, .logit_rows = kTokens, .context = kTokens * kSteps}};
     const std::vector<double> reached = count_experts_reached(*model, *backend, options, plans);
-    ASSERT_GE(reached.size(), 45) << shape;
+    ASSERT_GE(reached.size(), text["num_hidden_layers"].get<int>() - 1) << shape;
     EXPECT_THAT(reached, ::testing::Each(::testing::DoubleNear(112, 8))) << shape;
     EXPECT_NEAR(std::accumulate(reached.begin(), reached.end(), 0.0) / reached.size(), 112, 3) << shape;
   }
