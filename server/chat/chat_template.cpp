@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <ctime>
 
+#include "server/chat/template_source.h"
 #include "server/chat/tool_format.h"
 #include "server/chat/tool_prompts.h"
 #include "server/text.h"
@@ -18,15 +19,6 @@ std::size_t format_now(ffi::Slice format, char* text) {
   std::tm local{};
   const std::string terminated(static_cast<const char*>(format.data), format.size);
   return std::strftime(text, 256, terminated.c_str(), localtime_r(&now, &local));
-}
-
-// transformers' generation blocks only mark text for training.
-std::string without_generation_tags(std::string source) {
-  for (const std::string opening : {"{% ", "{%- "}) {
-    source = replace_all(source, opening + "generation ", opening + "if true ");
-    source = replace_all(source, opening + "endgeneration ", opening + "endif ");
-  }
-  return source;
 }
 
 void guard_strings(Json& value, const Tokenizer& tokenizer) {
@@ -120,7 +112,7 @@ ChatTemplate::ChatTemplate(std::string_view source, const Tokenizer& tokenizer, 
     : traits_{.source = as_unix_text(source)},
       tokenizer_(&tokenizer),
       markers_(std::move(markers)),
-      compiled_(ffi::call(ffi::wl_template_new, ffi::in(without_generation_tags(traits_.source)), format_now),
+      compiled_(ffi::call(ffi::wl_template_new, ffi::in(for_minijinja(traits_.source)), format_now),
                 ffi::wl_template_free) {
   probe();
   if (own_format_ != nullptr) reply_format_ = own_format_;

@@ -74,6 +74,27 @@ TEST(ChatTemplate, BehavesAsInTransformers) {
               testing::ThrowsMessage<ffi::Error>(HasSubstr("roles must alternate")));
 }
 
+// Each result is Jinja2's.
+TEST(ChatTemplate, HasPythonsMethodsAndOperators) {
+  const std::vector<std::pair<std::string, std::string>> cases = {
+      {"'a b  c '.rsplit(none, 1), 'a,b,c'.rsplit(',', maxsplit=1)", "(['a b', 'c'], ['a,b', 'c'])"},
+      {"' a b c '.split(maxsplit=1), 'a,b,c'.split(sep=',')[-1]", "(['a', 'b c '], 'c')"},
+      {"'a=b=c'.partition('='), 'a'.rpartition('=')", "(('a', '=', 'b=c'), ('', '', 'a'))"},
+      {"'aab'.removeprefix('a') ~ 'aab'.removesuffix('a')", "abaab"},
+      {"'éaéa'.index('a'), 'éaéa'.rindex('a'), 'éaéa'.find('a', 2), 'aba'.count('a', -1)", "(1, 3, 3, 1)"},
+      {"[3, 4, 3].index(3, 1), [3, 4, 3][1:].index(3), [3].copy(), {'a': 1}.copy()", "(2, 1, [3], {'a': 1})"},
+      {"'-7'.zfill(4) ~ 'a'.center(4, '*') ~ 'a'.ljust(2) ~ 'a'.rjust(2)", "-007*a**a  a"},
+      {"'%s is %03d%%' % ('a', 7) ~ '!'", "a is 007%!"},
+      {"'<' + '%(a)s' % {'a': 'b'} + '%s' % 'c' | upper", "<bC"},
+      {"2 * 7 % 4 * 2, 1 + -7 % 3, 7 % -4, 9 % 5 % 3, 5.5 % 2, (3 + 4) % (1 + 1) == 1", "(4, 3, -1, 1, 1.5, True)"},
+      {"7 % 4 if not 4 % 2 else 0", "3"},
+      {"'a' is sequence, {} is sequence, [1][:1] is sequence, 1 is sequence, none is sequence",
+       "(True, True, True, False, False)"}};
+  for (const auto& [expression, result] : cases) EXPECT_EQ(render("{{ (" + expression + ") }}"), result) << expression;
+  EXPECT_EQ(render("5 % {# % #}{%- set a = 7 % 4 -%} {{- a%2 }}{% raw %}{{ 1 % 2 }}{% endraw %}"), "5 % 1{{ 1 % 2 }}");
+  EXPECT_THROW(render("{{ 'a'.index('b') }}"), ffi::Error);
+}
+
 TEST(ChatTemplate, GivesContentInTheFormThatTheTemplateReads) {
   const char* parts =
       R"([{"role": "user", "content": [{"type": "text", "text": "a"}, {"type": "text", "text": "b"}]}])";
