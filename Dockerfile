@@ -13,7 +13,7 @@ RUN bash -ec '. scripts/setup.sh; need_rust; configure -DWINDLASS_TESTS=OFF; bui
 FROM ${BASE}
 ARG FFMPEG=0
 RUN apt-get update -qq \
-    && apt-get install -qq --no-install-recommends ca-certificates curl libhwloc15 ocl-icd-libopencl1 \
+    && apt-get install -qq --no-install-recommends ca-certificates curl libhwloc15 libtiff6 ocl-icd-libopencl1 \
         $([ "$FFMPEG" = 0 ] || echo ffmpeg) \
     && apt-get clean \
     && rm -rf /var/lib/apt/lists/* \

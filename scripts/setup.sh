@@ -76,7 +76,7 @@ need_build_tools() {
   ! grep -qx VERSION_CODENAME=bookworm /etc/os-release || boost=libboost1.81-dev
   need_packages ca-certificates g++ cmake ninja-build pkg-config "$boost" libxsimd-dev nlohmann-json3-dev libcli11-dev \
     libspdlog-dev libtomlplusplus-dev libyaml-cpp-dev libhwloc-dev libcurl4-openssl-dev libssl-dev \
-    ocl-icd-opencl-dev opencl-clhpp-headers
+    libtiff-dev ocl-icd-opencl-dev opencl-clhpp-headers
   command -v npm >/dev/null || need_packages npm
   need_rust
 }

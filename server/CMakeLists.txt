@@ -2,6 +2,7 @@ find_package(Boost 1.81 REQUIRED CONFIG)
 find_package(CURL 7.84 REQUIRED)
 find_package(OpenSSL REQUIRED COMPONENTS Crypto)
 find_package(nlohmann_json REQUIRED)
+find_package(TIFF 4.5 REQUIRED)
 # Linked statically, as toml++ is used as headers alone: the binary then needs neither where it runs.
 find_library(YAML_CPP NAMES libyaml-cpp.a yaml-cpp REQUIRED)
 
@@ -16,7 +17,7 @@ foreach(folder scheduler model_runner ops gpu graph)
   target_link_libraries(windlass_server PUBLIC $<TARGET_NAME_IF_EXISTS:windlass_${folder}>)
 endforeach()
 target_link_libraries(windlass_server PUBLIC windlass_ffi windlass_web Boost::headers nlohmann_json::nlohmann_json CURL::libcurl OpenSSL::Crypto
-                                             ${YAML_CPP} Threads::Threads)
+                                             TIFF::TIFF ${YAML_CPP} Threads::Threads)
 
 # spdlog and fmt are used as headers alone, since their shared libraries differ between distributions.
 set_source_files_properties(log.cpp PROPERTIES COMPILE_DEFINITIONS "SPDLOG_FMT_EXTERNAL;FMT_HEADER_ONLY")

@@ -2,7 +2,7 @@
 
 #include "server/ffi/abi.h"
 #include "server/media/decode.h"
-#include "server/media/tiff_palette.h"
+#include "server/media/tiff.h"
 
 namespace windlass {
 namespace {
@@ -29,6 +29,19 @@ void composite_over_white(std::vector<std::uint8_t>& pixels) {
   pixels.resize(count * 3);
 }
 
+Image decode_by_crate(std::string_view file, PixelBudget& budget) {
+  Image image;
+  ffi::ImageSize size{};
+  ffi::call(ffi::wl_image_size, ffi::in(file), &size);
+  budget.spend(size.width, size.height);
+  if (is_truncated_jpeg(file)) throw ffi::Error("the file is truncated");
+  ffi::call(ffi::wl_image_decode, ffi::in(file), &size, ffi::out(image.rgb));
+  image.width = static_cast<int>(size.width);
+  image.height = static_cast<int>(size.height);
+  if (image.rgb.size() == std::size_t{4} * size.width * size.height) composite_over_white(image.rgb);
+  return image;
+}
+
 }  // namespace
 
 void PixelBudget::check(std::int64_t width, std::int64_t height) const {
@@ -50,25 +63,12 @@ void PixelBudget::spend(std::int64_t width, std::int64_t height) {
 }
 
 Image decode_image(std::string_view file, PixelBudget& budget) {
-  const std::optional<PaletteTiff> tiff = split_palette_tiff(file);
-  if (tiff) file = tiff->as_grey;
-  Image image;
-  ffi::ImageSize size{};
   try {
-    ffi::call(ffi::wl_image_size, ffi::in(file), &size);
-    budget.spend(size.width, size.height);
-    if (is_truncated_jpeg(file)) throw ffi::Error("the file is truncated");
-    ffi::call(ffi::wl_image_decode, ffi::in(file), &size, ffi::out(image.rgb));
+    std::optional<Image> tiff = decode_tiff(file, budget);
+    return tiff ? std::move(*tiff) : decode_by_crate(file, budget);
   } catch (const ffi::Error& error) {
     throw InvalidInput(std::string("it is not a readable PNG, JPEG, WebP, GIF, BMP or TIFF image: ") + error.what());
   }
-  image.width = static_cast<int>(size.width);
-  image.height = static_cast<int>(size.height);
-  if (image.rgb.size() == std::size_t{4} * size.width * size.height) composite_over_white(image.rgb);
-  for (auto pixel = image.rgb.begin(); tiff && pixel != image.rgb.end(); pixel += 3) {
-    std::ranges::copy(tiff->colours[*pixel], pixel);
-  }
-  return image;
 }
 
 }  // namespace windlass

@@ -63,7 +63,8 @@ def test_exif_orientation(vision, kind, orientation):
 
 
 @pytest.mark.parametrize(
-    ("mode", "kind"), [("RGBA", "PNG"), ("LA", "PNG"), ("P", "PNG"), ("P", "GIF"), ("RGBA", "WEBP")]
+    ("mode", "kind"),
+    [("RGBA", "PNG"), ("LA", "PNG"), ("P", "PNG"), ("P", "GIF"), ("RGBA", "WEBP"), ("RGBA", "TIFF"), ("LA", "TIFF")],
 )
 def test_transparency_is_composited_over_white(vision, mode, kind):
     lettering = Image.new("RGBA", (84, 56))
@@ -81,6 +82,31 @@ def test_other_colour_models(vision, mode, kind):
     blocks = picture((12, 7)).resize((96, 56), Image.Resampling.NEAREST)
     file = save(blocks.convert(mode), kind, **({"quality": 100, "subsampling": 0} if kind == "JPEG" else {}))
     assert seen(vision, file) == seen(vision, save(Image.open(io.BytesIO(file)).convert("RGB")))
+
+
+@pytest.mark.parametrize(
+    ("mode", "compression"),
+    [
+        *[("1", name) for name in ["group3", "group4", "tiff_ccitt"]],
+        *[("RGB", name) for name in ["jpeg", "tiff_lzw", "tiff_adobe_deflate", "packbits", "lzma"]],
+        ("YCbCr", "jpeg"),
+        ("L", "jpeg"),
+        *[(mode, "tiff_lzw") for mode in ["P", "I", "F"]],
+    ],
+)
+def test_tiffs_of_scanners_and_pillow(vision, mode, compression):
+    blocks = picture((6, 4)).resize((96, 64), Image.Resampling.NEAREST)
+    file = save(blocks.convert(mode), "TIFF", compression=compression)
+    assert seen(vision, file) == seen(vision, save(Image.open(io.BytesIO(file)).convert("RGB")))
+
+
+def test_files_as_other_programs_save_them(vision):
+    sideways, upright, scanned = (
+        (FIXTURES / "media" / name).read_bytes()
+        for name in ["sideways_prefixed_exif.webp", "upright.png", "ycbcr_jpeg.tif"]
+    )
+    assert seen(vision, sideways) == seen(vision, upright)
+    assert seen(vision, scanned) == seen(vision, save(Image.open(io.BytesIO(scanned)).convert("RGB")))
 
 
 @pytest.mark.parametrize("kind", ["PNG", "TIFF"])
