@@ -2,6 +2,8 @@
 
 #include <algorithm>
 #include <cctype>
+#include <map>
+#include <set>
 #include <span>
 #include <vector>
 
@@ -85,15 +87,14 @@ int nesting_change(std::string_view token) { return token == "(" ? 1 : token == 
 
 std::string group(const std::vector<std::string>& alternatives) { return " (" + join(alternatives, " |") + " )"; }
 
-// A rule's alternatives: those that end in the rule itself, with that ending cut off, and the others.
-struct TailCalls {
-  std::vector<std::string> loops;
-  std::vector<std::string> exits;
-};
+// A rule's alternatives by the rule that each ends in, with that ending cut off. The others are under the empty name.
+using Endings = std::map<std::string_view, std::vector<std::string>>;
+using Names = std::set<std::string_view>;
 
-TailCalls split_tail_calls(Tokens body, std::string_view name, int depth);
+// Only rules among `tails` count as endings.
+Endings split_endings(Tokens body, const Names& tails, int depth = 0);
 
-void add_alternative(TailCalls& into, Tokens whole, std::string_view name, int depth) {
+void add_alternative(Endings& into, Tokens whole, const Names& tails, int depth) {
   constexpr int kDeepestTail = 8;
   const bool is_optional = !whole.empty() && whole.back() == "?";
   const Tokens tokens = whole.first(whole.size() - (is_optional ? 1 : 0));
@@ -103,40 +104,97 @@ void add_alternative(TailCalls& into, Tokens whole, std::string_view name, int d
     nesting += nesting_change(tokens[--last]);
     if (nesting >= 0) break;
   }
-  TailCalls tail;
-  if (!tokens.empty() && tokens.back() == name) {
-    tail.loops = {""};
+  Endings tail;
+  if (!tokens.empty() && tails.contains(tokens.back())) {
+    tail[tokens.back()] = {""};
   } else if (!tokens.empty() && tokens.back() == ")" && nesting == 0 && depth < kDeepestTail) {
-    tail = split_tail_calls(tokens.subspan(last + 1, tokens.size() - last - 2), name, depth + 1);
+    tail = split_endings(tokens.subspan(last + 1, tokens.size() - last - 2), tails, depth + 1);
   }
-  if (tail.loops.empty()) return into.exits.push_back(translate(whole));
+  if (tail.size() == tail.count("")) return into[""].push_back(translate(whole));
   const std::string head = translate(tokens.first(last));
-  if (is_optional) tail.exits.emplace_back();
-  into.loops.push_back(tail.loops == std::vector<std::string>{""} ? head : head + group(tail.loops));
-  if (!tail.exits.empty()) into.exits.push_back(head + group(tail.exits));
+  if (is_optional) tail[""].emplace_back();
+  for (const auto& [name, middles] : tail) {
+    into[name].push_back(middles == std::vector<std::string>{""} ? head : head + group(middles));
+  }
 }
 
-TailCalls split_tail_calls(Tokens body, std::string_view name, int depth) {
-  TailCalls calls;
+Endings split_endings(Tokens body, const Names& tails, int depth) {
+  Endings endings;
   std::size_t first = 0;
   int nesting = 0;
   for (std::size_t at = 0; at <= body.size(); ++at) {
     if (at < body.size()) nesting += nesting_change(body[at]);
     if (at < body.size() && (nesting != 0 || body[at] != "|")) continue;
-    add_alternative(calls, body.subspan(first, at - first), name, depth);
+    add_alternative(endings, body.subspan(first, at - first), tails, depth);
     first = at + 1;
   }
-  return calls;
+  return endings;
 }
 
-// An Earley parser keeps an item for each turn of a rule that ends in itself, and gives up mid-reply. A loop is free.
-std::string translate_rule(Tokens rule) {
-  if (rule.size() < 2) return translate(rule);
-  const TailCalls calls = split_tail_calls(rule.subspan(2), rule[0], 0);
-  const bool is_loop = !calls.loops.empty() && !calls.exits.empty();
-  return translate(rule[0]) + " :" +
-         (is_loop ? group(calls.loops) + '*' + group(calls.exits) : translate(rule.subspan(2)));
-}
+// An Earley parser keeps an item for each turn of rules that end in themselves or in each other, and gives up
+// mid-reply. Rules that begin with themselves cost nothing, so such a cycle is turned around.
+class Cycles {
+ public:
+  explicit Cycles(const std::vector<Tokens>& rules) {
+    Names names;
+    for (const Tokens rule : rules) {
+      if (rule.size() > 1 && bodies_.emplace(rule[0], rule.subspan(2)).second) names.insert(rule[0]);
+    }
+    for (const auto& [name, body] : bodies_) {
+      if (body.size() > kLongestBody) continue;
+      for (const auto& ending : split_endings(body, names)) {
+        if (ending.first.empty()) continue;
+        tails_[name].push_back(ending.first);
+        callers_[ending.first].push_back(name);
+      }
+    }
+  }
+
+  // For each rule of its cycle, a rule matches the text that leads there from `entry`. Empty if it is in no cycle.
+  std::string turned_around(std::string_view entry) {
+    const Names onward = reachable(entry, tails_);
+    Names cycle;
+    std::ranges::set_intersection(onward, reachable(entry, callers_), std::inserter(cycle, cycle.end()));
+    const auto path_to = [&](std::string_view name) { return " path_" + rule_name(entry) + "__" + rule_name(name); };
+    Endings paths;
+    for (const std::string_view name : cycle) {
+      for (const auto& [next, heads] : split_endings(bodies_.at(name), cycle)) {
+        paths[next].push_back(path_to(name) + group(heads));
+        work_ += paths[next].back().size();
+      }
+    }
+    if (!paths.contains("") || work_ > kMostWork) return {};
+    paths[entry].emplace_back();
+    std::string lark;
+    for (const auto& [name, ways] : paths) {
+      lark += (name.empty() ? rule_name(entry) : path_to(name).substr(1)) + " :" + group(ways) + '\n';
+    }
+    return lark;
+  }
+
+ private:
+  using Links = std::map<std::string_view, std::vector<std::string_view>>;
+
+  // The result grows as the square of a cycle. Past these, rules are left as they were written.
+  static constexpr std::size_t kMostWork = 1 << 19;
+  static constexpr std::size_t kLongestBody = 1 << 12;
+
+  Names reachable(std::string_view from, Links& links) {
+    Names found;
+    for (std::vector pending{from}; !pending.empty() && work_ <= kMostWork;) {
+      const std::vector<std::string_view>& next = links[pending.back()];
+      pending.pop_back();
+      work_ += next.size();
+      std::ranges::copy_if(next, std::back_inserter(pending), [&](auto name) { return found.insert(name).second; });
+    }
+    return found;
+  }
+
+  std::map<std::string_view, Tokens> bodies_;
+  Links tails_;
+  Links callers_;
+  std::size_t work_ = 0;
+};
 
 }  // namespace
 
@@ -147,13 +205,19 @@ bool is_gbnf(std::string_view source) {
 
 std::string gbnf_to_lark(std::string_view source) {
   const std::vector<std::string_view> tokens = split_tokens(source);
-  std::string lark;
+  std::vector<Tokens> rules;
   std::size_t first = 0;
   for (std::size_t at = 1; at <= tokens.size(); ++at) {
     const bool opens_rule = at + 1 < tokens.size() && tokens[at + 1] == kDefines;
     if (!opens_rule && at < tokens.size()) continue;
-    lark += translate_rule(Tokens(tokens).subspan(first, at - first)) + '\n';
+    rules.push_back(Tokens(tokens).subspan(first, at - first));
     first = at;
+  }
+  Cycles cycles(rules);
+  std::string lark;
+  for (const Tokens rule : rules) {
+    const std::string turned = cycles.turned_around(rule[0]);
+    lark += turned.empty() ? translate(rule).substr(1) + '\n' : turned;
   }
   return lark;
 }
