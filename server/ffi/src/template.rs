@@ -19,6 +19,12 @@ fn python_float(value: f64) -> String {
     }
 }
 
+/// Python's `str`.
+fn python_string(value: &Value) -> String {
+    let float = (value.is_number() && !value.is_integer()).then(|| f64::try_from(value.clone()).ok());
+    float.flatten().map_or_else(|| value.to_string(), python_float)
+}
+
 /// The arguments of Python's `json.dumps` that templates use.
 struct JsonStyle {
     indent: Option<usize>,
@@ -100,6 +106,8 @@ extern "C" fn wl_template_new(
         });
         environment.add_test("sequence", python::is_sequence);
         environment.add_test("number", |value: &Value| matches!(value.kind(), ValueKind::Number | ValueKind::Bool));
+        environment.set_formatter(|out, _, value| Ok(out.write_str(&python_string(value))?));
+        environment.add_filter("string", python_string);
         environment.add_filter("tojson", tojson);
         environment.add_test("iterable", |value: &Value| !value.is_none() && value.try_iter().is_ok());
         environment.add_function("raise_exception", |message: String| Err::<Value, _>(invalid(message)));
