@@ -45,7 +45,7 @@ class ChatResponder : public ChoiceResponder {
 
   void add_event(const ReplyEvent& event, Choice& choice, Json& message) const {
     if (event.stage == ReplyEvent::Stage::begin && event.kind == BlockKind::call) {
-      Json call = {{"id", random_id("call_")}, {"type", "function"}};
+      Json call = {{"id", syntax_.new_call_id("call_")}, {"type", "function"}};
       call["function"] = {{"name", event.text}, {"arguments", ""}};
       if (stream_) call["index"] = choice.calls;
       ++choice.calls;

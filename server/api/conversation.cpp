@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "server/chat/tool_format.h"
 #include "server/text.h"
 
 namespace windlass {
@@ -154,13 +153,8 @@ ReplySyntax ChatInput::prepare_reply(ReplyJob& job, const std::optional<OutputFo
   check_prompt_size(messages_, job.requests.front().prompt.size(), service);
   ReplySyntax syntax = syntax_;
   tools_.describe(syntax);
-  const ToolFormat& calls = *syntax.tool_format;
-  std::vector<std::string> tags = split(calls.inner_tags, ' ');
-  for (const std::string_view tag : {kThinkOpen, kThinkClose, calls.opening, calls.closing}) tags.emplace_back(tag);
-  for (const std::string& tag : tags) {
-    if (const std::optional<TokenId> token = service.tokenizer.find_special(tag))
-      job.text.kept_specials.push_back(*token);
-  }
+  job.text.kept_specials = syntax.parsed_specials(service.tokenizer);
+  if (!call_.body["ignore_eos"].flag_or(false)) add_stop_tokens(job.requests.front(), service.turn_ends);
 
   if (!format && !tools_.needs_grammar()) return syntax;
   ReplyRules rules{.tools = tools_.callable(), .must_call = tools_.must_call()};

@@ -176,7 +176,7 @@ class Generation : public std::enable_shared_from_this<Generation> {
       delta.tokens.push_back(std::move(scored));
       ++usage_.completion_tokens;
       const bool may_stop = ++choice.tokens > min_tokens_;
-      if (is_stop && std::ranges::count(service_.eos_tokens, token) == 0) delta.stopped_by = token;
+      if (is_stop && std::ranges::count(service_.turn_ends, token) == 0) delta.stopped_by = token;
       if (is_shown(token) && (!is_stop || job_.text.include_stop)) {
         delta.text += choice.text.add(service_.tokenizer.bytes(token), may_stop);
       }

@@ -38,7 +38,7 @@ class MessageWriter : public BlockResponder {
 
   void begin_block(const Block& block) override {
     if (block.kind == BlockKind::call) {
-      block_ = {{"type", "tool_use"}, {"id", random_id("toolu_")}, {"name", block.name}, {"input", Json::object()}};
+      block_ = {{"type", "tool_use"}, {"id", new_call_id("toolu_")}, {"name", block.name}, {"input", Json::object()}};
     } else if (block.kind == BlockKind::reasoning) {
       block_ = {{"type", "thinking"}, {"thinking", ""}, {"signature", ""}};
     } else {
@@ -111,7 +111,7 @@ void messages(const Call& call) {
   body["n"].integer(1, 1);
   body["max_tokens"].json();
   ReplyJob job = read_job(call);
-  if (body["stop_sequences"]) job.text.stops = read_stops(body["stop_sequences"]);
+  std::ranges::move(read_stops(body["stop_sequences"]), std::back_inserter(job.text.stops));
   Request& request = job.requests.front();
   read_max_tokens(body["max_tokens"], 1, call, request);
   const std::optional<OutputFormat> format =

@@ -73,9 +73,13 @@ ReplyJob read_job(const Call& call) {
                   .cache_salt = body["cache_salt"].text_or("")};
   if (body["best_of"].integer(1).value_or(1) > request.choices) body["best_of"].fail("is not supported above 'n'");
   add_stop_tokens(request, body["stop_token_ids"].tokens(service.info().vocabulary));
-  if (!body["ignore_eos"].flag_or(false)) add_stop_tokens(request, service.eos_tokens);
+  std::vector<std::string> stops = read_stops(body["stop"]);
+  if (!body["ignore_eos"].flag_or(false)) {
+    add_stop_tokens(request, service.eos_tokens);
+    stops.insert(stops.end(), service.defaults.stops.begin(), service.defaults.stops.end());
+  }
   return {.requests = {std::move(request)},
-          .text = {.stops = read_stops(body["stop"]),
+          .text = {.stops = std::move(stops),
                    .include_stop = body["include_stop_str_in_output"].flag_or(false),
                    .skip_special_tokens = body["skip_special_tokens"].flag_or(true)},
           .stream = body["stream"].flag_or(false),
@@ -168,15 +172,13 @@ void constrain(ReplyJob& job, const ReplyRules& rules, const ReplySyntax& syntax
   if (!service.tokenizer.exists()) source.fail("needs a tokenizer, and the model has none");
   if (request.min_tokens > 0) source.fail("cannot be combined with 'min_tokens'");
   try {
-    const std::string grammar = reply_grammar(rules, syntax, service.tokenizer);
-    if (grammar.size() > kMaxGrammarBytes) source.fail("is over the limit of 1 MiB for a grammar");
-    job.grammar = service.grammars->compile(grammar);
+    job.grammar = service.grammars->compile(rules, syntax);
   } catch (const std::invalid_argument& error) {
     source.fail(std::string("cannot be enforced: ") + error.what());
   } catch (const ffi::Error& error) {
     source.fail("cannot be enforced: " + std::string(error.what()).substr(0, 600));
   }
-  add_stop_tokens(request, service.eos_tokens);  // a finished grammar allows nothing else
+  add_stop_tokens(request, service.turn_ends);  // a finished grammar allows nothing else
 }
 
 }  // namespace windlass

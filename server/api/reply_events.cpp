@@ -24,7 +24,7 @@ std::vector<ReplyEvent> ReplyReader::read(const Delta& delta) {
     if (open_ && open_ != BlockKind::reasoning) may_reason_ = false;
     if (!may_reason_) continue;
     ++reasoning_tokens_;
-    may_reason_ = tokenizer_->bytes(delta.tokens[index].token) != kThinkClose;
+    may_reason_ = tokenizer_->bytes(delta.tokens[index].token) != closing_;
   }
   if (delta.finish) parse(text.substr(done), true, events);
   return events;

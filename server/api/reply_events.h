@@ -22,7 +22,10 @@ class ReplyReader {
  public:
   // Both outlive the reader.
   ReplyReader(const ReplySyntax& syntax, const Tokenizer& tokenizer)
-      : parser_(syntax), tokenizer_(&tokenizer), may_reason_(syntax.thinking != Thinking::never) {}
+      : parser_(syntax),
+        tokenizer_(&tokenizer),
+        closing_(syntax.thoughts->closing),
+        may_reason_(syntax.thinking != Thinking::never) {}
 
   std::vector<ReplyEvent> read(const Delta& delta);
 
@@ -35,6 +38,7 @@ class ReplyReader {
 
   ReplyParser parser_;
   const Tokenizer* tokenizer_;
+  std::string_view closing_;  // of a thought
   std::optional<BlockKind> open_;
   std::size_t tokens_ = 0;
   int calls_ = 0;
@@ -85,6 +89,7 @@ class BlockResponder : public Responder {
 
   // Sends an event with this `type`, if the reply streams.
   void emit(const std::string& type, Json event);
+  std::string new_call_id(std::string_view prefix) const { return syntax_.new_call_id(prefix); }
 
   const Tokenizer& tokenizer_;
   const bool stream_;

@@ -79,10 +79,10 @@ class ResponseWriter : public BlockResponder {
     if (has_logprobs_) tokens_.insert(tokens_.end(), delta.tokens.begin(), delta.tokens.end());
   }
 
-  static Json call_item(const ToolOrigin& tool) {
+  Json call_item(const ToolOrigin& tool) const {
     Json item = {{"id", random_id(tool.is_custom ? "ctc_" : "fc_")},
                  {"type", tool.is_custom ? "custom_tool_call" : "function_call"},
-                 {"call_id", random_id("call_")},
+                 {"call_id", new_call_id("call_")},
                  {"name", tool.name},
                  {tool.is_custom ? "input" : "arguments", ""}};
     if (!tool.space.empty()) item["namespace"] = tool.space;

@@ -112,13 +112,17 @@ Service::Service(ServiceFlags given)
   tokenizer = loading.get();
   eos_tokens = merge_eos_tokens(info(), tokenizer);
   infill = find_infill_tokens(tokenizer, info().vocabulary);
-  grammars = std::make_unique<GrammarCompiler>(tokenizer, info().vocabulary, eos_tokens);
   const TemplateSources sources = template_sources(flags.chat_template, tokenizer_folder, folder);
   if (sources.usual && tokenizer.exists()) {
     const Processor* processor = model->processor().get();
     chat_template = compile_template(*sources.usual, tokenizer, processor, flags);
     if (sources.tool_use) chat_template->set_tool_use(compile_template(*sources.tool_use, tokenizer, processor, flags));
   }
+  turn_ends = eos_tokens;
+  for (const TokenId token : chat_template ? chat_template->end_tokens() : std::vector<TokenId>()) {
+    if (token < info().vocabulary && std::ranges::count(turn_ends, token) == 0) turn_ends.push_back(token);
+  }
+  grammars = std::make_unique<GrammarCompiler>(tokenizer, info().vocabulary, turn_ends);
 
   EngineOptions engine_options = flags.model.engine;
   engine_options.usable_tokens = std::min(tokenizer.size(), info().vocabulary);

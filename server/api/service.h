@@ -46,6 +46,8 @@ struct ServiceFlags {
 struct GenerationDefaults {
   SamplingParams sampling;
   std::optional<int> max_tokens;  // no request gets more
+  std::vector<std::string> stops;
+  std::vector<TokenId> suppressed;  // sorted
 };
 
 // Members are destroyed last to first, each before those that it uses.
@@ -64,6 +66,7 @@ struct Service {
   std::unique_ptr<Model> model;
   Tokenizer tokenizer;
   std::vector<TokenId> eos_tokens;
+  std::vector<TokenId> turn_ends;  // those, and the chat template's
   std::optional<InfillTokens> infill;
   GenerationDefaults defaults;
   std::atomic<std::uint64_t> next_seed;         // a draw hashes its seed, so consecutive ones are independent

@@ -1,7 +1,6 @@
 #include "server/api/toolset.h"
 
 #include <algorithm>
-#include <array>
 
 namespace windlass {
 namespace {
@@ -9,15 +8,6 @@ namespace {
 const std::string& name_in(const Json& tool) { return tool.at("function").at("name").get_ref<const std::string&>(); }
 Field member_of(const Json& tool, const char* key) { return Field(&tool.at("function"))[key]; }
 bool is_strict(const Json& tool) { return member_of(tool, "strict").flag_or(false); }
-
-Json closed_schema(const Field& parameters) {
-  Json schema = parameters ? parameters.object() : Json::object();
-  schema.emplace("type", "object");
-  const bool is_composed = std::ranges::any_of(std::array{"$ref", "allOf", "anyOf", "oneOf"},
-                                               [&](const char* key) { return schema.contains(key); });
-  if (!is_composed) schema.emplace("additionalProperties", false);
-  return schema;
-}
 
 }  // namespace
 
@@ -58,7 +48,7 @@ std::vector<CallableTool> Toolset::callable() const {
   std::vector<CallableTool> tools;
   for (const Json& tool : shown_) {
     if (has(name_in(tool)))
-      tools.push_back({name_in(tool), closed_schema(member_of(tool, "parameters")), is_strict(tool)});
+      tools.push_back({name_in(tool), tool.at("function").value("parameters", Json()), is_strict(tool)});
   }
   return tools;
 }

@@ -1,6 +1,7 @@
 #include "server/chat/chat_template.h"
 
 #include <algorithm>
+#include <cstring>
 #include <ctime>
 
 #include "server/chat/template_source.h"
@@ -57,20 +58,12 @@ std::string cut_at_end_of_final_message(const std::string& prompt) {
   return std::string(prompt.compare(end, kEndOfFinalMessage.size(), kEndOfFinalMessage) == 0 ? kept : trim_right(kept));
 }
 
-// A string iterates as a list of one.
-std::string text_of(const Json& content) {
-  std::vector<std::string> texts;
-  for (const Json& part : content) texts.push_back(part.is_string() ? part.get<std::string>() : part.value("text", ""));
-  return join(texts, "\n");
-}
-
 // For a template that drops or refuses a system message anywhere but first.
 void gather_system_messages(Json& messages) {
-  const auto is_text = [](const Json& part) { return part.is_string() || part.contains("text"); };
   Json gathered = Json::array();
   for (Json& message : messages) {
     const Json& content = message["content"];
-    if (gathered.empty() || message["role"] != "system" || !std::all_of(content.begin(), content.end(), is_text)) {
+    if (gathered.empty() || message["role"] != "system" || !is_only_text(content)) {
       gathered.push_back(std::move(message));
       continue;
     }
@@ -80,9 +73,16 @@ void gather_system_messages(Json& messages) {
   messages = std::move(gathered);
 }
 
-bool ends_inside_thought(std::string_view text) {
-  const std::size_t opened = text.rfind(kThinkOpen);
-  return opened != std::string_view::npos && !contains(text.substr(opened), kThinkClose);
+bool ends_inside_thought(std::string_view text, const ThoughtFormat& format) {
+  const std::size_t opened = text.rfind(format.opening);
+  return opened != std::string_view::npos && !contains(text.substr(opened), format.closing);
+}
+
+// Many templates that take parts elsewhere would print a result's list as it is.
+void unwrap_text_result(Json& message) {
+  Json& content = message["content"];
+  if (message["role"] != "tool" || !content.is_array() || content.size() != 1 || !content[0].contains("text")) return;
+  content = Json(content[0]["text"]);
 }
 
 }  // namespace
@@ -115,10 +115,23 @@ ChatTemplate::ChatTemplate(std::string_view source, const Tokenizer& tokenizer, 
       compiled_(ffi::call(ffi::wl_template_new, ffi::in(for_minijinja(traits_.source)), format_now),
                 ffi::wl_template_free) {
   probe();
+  choose_formats(told);
+}
+
+void ChatTemplate::choose_formats(ReplyFormat told) {
   if (own_format_ != nullptr) reply_format_ = own_format_;
-  if (told.tools != nullptr) reply_format_ = told.tools;
-  thinks_ = thinks_ || told.thinks;
-  takes_tools_ = own_format_ != nullptr || (told.tools != nullptr && !traits_.tools_prompt.empty());
+  // Where a parser's name stands for several formats, the template says which.
+  if (told.tools != nullptr && (own_format_ == nullptr || told.tools->parser_names != own_format_->parser_names)) {
+    reply_format_ = told.tools;
+  }
+  const bool shows_tools =
+      !traits_.tools_prompt.empty() || (own_format_ != nullptr && traits_.reads_tools_from_message);
+  takes_tools_ = shows_tools && (own_format_ != nullptr || told.tools != nullptr);
+  for (const ThoughtFormat* format : {&kThinkTags, reply_format_->thoughts}) {
+    if (contains(traits_.source, format->opening) || contains(traits_.source, format->closing)) thoughts_ = format;
+  }
+  if (told.thoughts != nullptr) thoughts_ = told.thoughts;
+  if (reply_format_->at_reply != nullptr) thoughts_ = reply_format_->thoughts;
 }
 
 // Learns what the template understands by trying it, so that no model needs a flag.
@@ -131,14 +144,15 @@ void ChatTemplate::probe() {
       {"role": "assistant", "content": "c"}, {"role": "system", "content": "PROBE"}, {"role": "user", "content": "d"}])");
   for (Json& turn : turns) adapt_content(turn["content"]);
   takes_later_system_ = contains(try_apply(dump(turns).c_str()), "PROBE");
-  thinks_ = contains(traits_.source, kThinkOpen) || contains(traits_.source, kThinkClose);
 
   constexpr const char* kTools = R"([{"type": "function", "function": {"name": "PROBE", "description": "",
                                      "parameters": {"type": "object", "properties": {}}}}])";
   const std::string with_tools = try_apply(R"([{"role": "user", "content": "a"}])", kTools);
-  const std::string in_message = std::string(R"([{"role": "system", "content": "", "tools": )") + kTools + "}]";
   if (contains(with_tools, "PROBE")) traits_.tools_prompt = with_tools;
-  traits_.reads_tools_from_message = contains(try_apply(in_message.c_str()), "PROBE");
+  for (const std::string& tools : {std::string(kTools), dump(kTools)}) {  // as a list, or as its text
+    const std::string in_message = R"([{"role": "system", "content": "", "tools": )" + tools + "}]";
+    if (contains(try_apply(in_message.c_str()), "PROBE")) traits_.reads_tools_from_message = true;
+  }
   for (const ToolFormat* format : tool_formats()) {
     if (own_format_ == nullptr && format->recognises(traits_)) own_format_ = format;
   }
@@ -166,7 +180,7 @@ std::string ChatTemplate::apply(Conversation conversation) const {
 
 void ChatTemplate::adapt_content(Json& content) const {
   if (content.is_string() && !takes_strings_ && takes_parts_) {
-    content = Json::array({Json{{"type", "text"}, {"text", std::move(content)}}});
+    content = as_parts(std::move(content));
   } else if (content.is_array() && !takes_parts_) {
     std::string text;
     for (const Json& part : content) {
@@ -181,7 +195,10 @@ std::string ChatTemplate::render(Conversation conversation) const {
   Json& messages = conversation.messages;
   if (!takes_later_system_) gather_system_messages(messages);
   if (!takes_tools_) describe_tools_in_text(conversation, *reply_format_);
-  for (Json& message : messages) join_adjacent_text(message["content"], takes_parts_ ? "" : "\n");
+  for (Json& message : messages) {
+    join_adjacent_text(message["content"], takes_parts_ ? "" : "\n");
+    unwrap_text_result(message);
+  }
   for (Json* given : {&messages, &conversation.tools, &conversation.variables}) guard_strings(*given, *tokenizer_);
   if (own_format_ != nullptr && own_format_->adapt != nullptr) own_format_->adapt(conversation, traits_);
   if (conversation.continue_final_message) append_text(messages.back()["content"], kEndOfFinalMessage);
@@ -194,15 +211,43 @@ std::string ChatTemplate::render(Conversation conversation) const {
 
 ReplySyntax ChatTemplate::syntax_after(std::string_view prompt, const Json& continued) const {
   ReplySyntax syntax{.tool_format = reply_format_};
-  if (!takes_tools_) syntax.call_separator = kDescribedCallSeparator;
-  if (thinks_ && !trim_right(prompt).ends_with(kThinkClose)) {
-    syntax.thinking = trim_right(prompt).ends_with(kThinkOpen) ? Thinking::begun : Thinking::possible;
+  // An untrained model starts a new line after a call whatever it means to write next. If that line could only be
+  // another call, it would never stop calling.
+  syntax.separates_calls = takes_tools_;
+  if (thoughts_ != nullptr) {
+    syntax.thoughts = thoughts_;
+    syntax.thinking = thinking_after(trim_right(prompt), continued);
   }
-  if (syntax.thinking == Thinking::possible && !continued.is_null() &&
-      ends_inside_thought(text_of(continued.at("content")))) {
-    syntax.thinking = Thinking::resumed;
+  if (continued.is_null() && syntax.thinking != Thinking::begun) {
+    syntax.lead = tokenizer_->opens_with_space() ? " " : syntax.thoughts->lead;
   }
   return syntax;
+}
+
+Thinking ChatTemplate::thinking_after(std::string_view prompt, const Json& continued) const {
+  if (reply_format_->at_reply != nullptr) return continued.is_null() ? Thinking::possible : Thinking::never;
+  if (prompt.ends_with(thoughts_->closing)) return Thinking::never;
+  if (prompt.ends_with(thoughts_->opening)) return Thinking::begun;
+  const bool resumes = !continued.is_null() && ends_inside_thought(text_of(continued.at("content")), *thoughts_);
+  return resumes ? Thinking::resumed : Thinking::possible;
+}
+
+std::vector<TokenId> ChatTemplate::end_tokens() const {
+  std::vector<std::string> texts = split(reply_format_->end_tokens, ' ');
+  // What follows a reply when another turn does. A format that reads the whole reply goes on past that.
+  Json turns = parse_json(R"([{"role": "user", "content": "a"}, {"role": "assistant", "content": "PROBE"},
+                              {"role": "user", "content": "b"}])");
+  for (Json& turn : turns) adapt_content(turn["content"]);
+  const std::string prompt = reply_format_->at_reply != nullptr ? "" : try_apply(dump(turns).c_str());
+  if (const std::size_t found = prompt.find("PROBE"); found != std::string::npos) {
+    const auto pieces = split_at_brackets(trim_left(std::string_view(prompt).substr(found + std::strlen("PROBE"))));
+    if (!pieces.empty()) texts.emplace_back(pieces.front());
+  }
+  std::vector<TokenId> tokens = tool_use_ ? tool_use_->end_tokens() : std::vector<TokenId>();
+  for (const std::string& text : texts) {
+    if (const std::optional<TokenId> token = tokenizer_->find_added(text)) tokens.push_back(*token);
+  }
+  return tokens;
 }
 
 }  // namespace windlass

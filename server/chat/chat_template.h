@@ -59,6 +59,9 @@ class ChatTemplate {
   // With no tools named yet. `continued` is the message that the prompt ends inside, if any.
   ReplySyntax syntax_after(std::string_view prompt, const Json& continued = {}) const;
 
+  // The tokens that end the model's turn, as the template and its format show them.
+  std::vector<TokenId> end_tokens() const;
+
   // Some models have a second template, for conversations with tools.
   void set_tool_use(std::unique_ptr<ChatTemplate> variant) { tool_use_ = std::move(variant); }
   const ChatTemplate& variant(bool has_tools) const { return has_tools && tool_use_ ? *tool_use_ : *this; }
@@ -67,6 +70,8 @@ class ChatTemplate {
   std::string apply(Conversation conversation) const;
   std::string try_apply(const char* messages, const char* tools = "[]") const;
   void probe();
+  void choose_formats(ReplyFormat told);
+  Thinking thinking_after(std::string_view prompt, const Json& continued) const;
   void adapt_content(Json& content) const;
 
   TemplateTraits traits_;
@@ -78,9 +83,9 @@ class ChatTemplate {
   bool takes_later_system_ = true;
   bool takes_strings_ = true;
   bool takes_parts_ = false;
-  bool takes_tools_ = false;  // it shows them, and asks for calls in a format that is known
-  bool thinks_ = false;
-  const ToolFormat* own_format_ = nullptr;  // as the template writes calls
+  bool takes_tools_ = false;                 // it shows them, and asks for calls in a format that is known
+  const ThoughtFormat* thoughts_ = nullptr;  // null if it has none
+  const ToolFormat* own_format_ = nullptr;   // as the template writes calls
   const ToolFormat* reply_format_ = default_tool_format();
 };
 

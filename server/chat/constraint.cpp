@@ -4,6 +4,7 @@
 #include <ctime>
 
 #include "graph/dtype.h"
+#include "server/chat/schema.h"
 #include "server/log.h"
 
 namespace windlass {
@@ -150,6 +151,27 @@ std::shared_ptr<CompiledGrammar> GrammarCompiler::compile(const std::string& gra
   });
   lock.unlock();
   return compiled.get();
+}
+
+bool GrammarCompiler::can_enforce(const CallableTool& tool, const ReplySyntax& syntax) {
+  try {
+    return compile_anew(reply_grammar({.tools = {tool}, .must_call = true}, syntax, tokenizer_)) != nullptr;
+  } catch (const ffi::Error&) {
+    return false;
+  }
+}
+
+std::shared_ptr<CompiledGrammar> GrammarCompiler::compile(ReplyRules rules, const ReplySyntax& syntax) {
+  try {
+    return compile(reply_grammar(rules, syntax, tokenizer_));
+  } catch (const ffi::Error&) {
+    for (CallableTool& tool : rules.tools) {
+      if (tool.strict || can_enforce(tool, syntax)) continue;
+      tool.parameters = outline_schema(tool.parameters);
+      if (!can_enforce(tool, syntax)) tool.parameters = {{"additionalProperties", true}};
+    }
+  }
+  return compile(reply_grammar(rules, syntax, tokenizer_));
 }
 
 std::shared_ptr<TokenConstraint> GrammarCompiler::start(std::shared_ptr<CompiledGrammar> grammar) {

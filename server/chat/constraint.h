@@ -10,7 +10,7 @@
 #include <vector>
 
 #include "model_runner/sampling_params.h"
-#include "server/chat/tokenizer.h"
+#include "server/chat/grammar.h"
 #include "server/worker_pool.h"
 
 namespace windlass {
@@ -25,6 +25,8 @@ class GrammarCompiler {
   // Takes the result of reply_grammar. The latest are kept, and callers with the same one share the work. Throws
   // ffi::Error if it is malformed or nothing matches it.
   std::shared_ptr<CompiledGrammar> compile(const std::string& grammar);
+  // Of the tools that are not strict, it enforces what can be. Also throws as reply_grammar does.
+  std::shared_ptr<CompiledGrammar> compile(ReplyRules rules, const ReplySyntax& syntax);
   // For one choice. Cheap: it copies the grammar's state only when it has a token.
   std::shared_ptr<TokenConstraint> start(std::shared_ptr<CompiledGrammar> grammar);
 
@@ -39,6 +41,7 @@ class GrammarCompiler {
   // Indexing the vocabulary takes time and memory that most servers never need, so the first grammar does it.
   const ffi::Factory* factory();
   std::shared_ptr<CompiledGrammar> compile_anew(const std::string& grammar);
+  bool can_enforce(const CallableTool& tool, const ReplySyntax& syntax);
 
   const Tokenizer& tokenizer_;
   int vocabulary_;

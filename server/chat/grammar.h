@@ -19,8 +19,10 @@ struct Grammar {
   std::string source;
 };
 
-// If `lenient`, keywords that cannot be enforced are ignored instead of refused.
-Grammar schema_grammar(Json schema, bool lenient = false);
+// Takes a schema as a client wrote it.
+Grammar schema_grammar(const Json& schema);
+// Takes one that mend_schema gave. If `lenient`, keywords that cannot be enforced are ignored instead of refused.
+Grammar mended_schema_grammar(Json schema, bool lenient);
 Grammar choice_grammar(const std::vector<std::string>& choices);
 // Takes Lark or GBNF.
 Grammar written_grammar(const std::string& source);
@@ -45,13 +47,17 @@ std::string lark_literal(std::string_view text);
 // Collects the rules of one reply's grammar.
 class GrammarWriter {
  public:
-  GrammarWriter(const ReplyRules& rules, const ReplySyntax& syntax, const Tokenizer& tokenizer)
-      : rules_(rules), syntax_(syntax), tokenizer_(tokenizer) {}
+  GrammarWriter(ReplyRules rules, const ReplySyntax& syntax, const Tokenizer& tokenizer);
 
   std::string build();
 
   std::string include(const Grammar& grammar);
-  // As text, or by its id if it is a special token, which text never matches.
+  // A rule that may be used before it is defined.
+  std::string declare();
+  void define(const std::string& name, const std::string& body);
+  std::string rule(const std::string& body, bool lazy = false);
+  std::string terminal(const std::string& expression);
+  // As text, but for its special tokens, which text never matches.
   std::string tag(std::string_view text) const;
   // A match of `text`, a terminal's expression, through the first `end`, which is a tag.
   std::string text_through(std::string_view end, const std::string& text = "TEXT");
@@ -61,14 +67,13 @@ class GrammarWriter {
   // As many as the reply may have, and at least one.
   std::string repeated(const std::string& call, std::string_view separator) const;
   // `call` is what stands between the format's opening and closing tags.
-  CallGrammar tagged_calls(const std::string& call);
+  CallGrammar tagged_calls(const std::string& call, std::string_view separator = "\n");
 
  private:
-  std::string rule(const std::string& body, bool lazy = false);
   std::string thinking();
   std::string answer();
 
-  const ReplyRules& rules_;
+  ReplyRules rules_;
   const ReplySyntax& syntax_;
   const Tokenizer& tokenizer_;
   std::string lark_;

@@ -100,6 +100,34 @@ bool in_json_call(ReplyScanner& scan) {
   return (scan.scanned < scan.held.size() || scan.last) && scan.abandon_call();
 }
 
+bool before_json_list(ReplyScanner& scan) {
+  const std::size_t next = scan.held.find_first_not_of(kWhitespace, scan.call_start);
+  scan.awaits_word = next == std::string::npos;
+  if (next == std::string::npos) return scan.last && scan.abandon_call();
+  return scan.open_call(in_json_call, scan.held[next] == '[' ? next + 1 : next);
+}
+
+bool after_list_item(ReplyScanner& scan) {
+  if (!scan.held.starts_with(',')) return pass_closing(scan);
+  scan.go(in_json_call, 1, true);
+  scan.call_start = scan.scanned = 0;
+  scan.nesting = {};
+  return true;
+}
+
+std::string write_json_list(const Json& calls) {
+  std::vector<std::string> items;
+  for (const Json& call : calls) {
+    const Json& function = call.at("function");
+    items.push_back(write_json_call(function.at("name").get<std::string>(), function.at("arguments"), "arguments"));
+  }
+  return '[' + join(items, ", ") + ']';
+}
+
+std::string json_list_rule(GrammarWriter& writer) {
+  return lark_literal("[") + writer.repeated(json_call_rule(writer, "arguments"), ", ") + lark_literal("]");
+}
+
 std::string write_json_call(const std::string& name, const Json& arguments, const char* key) {
   return call_head(name, key) + dump(arguments) + '}';
 }

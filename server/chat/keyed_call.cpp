@@ -12,16 +12,8 @@ using Kind = ReplyPiece::Kind;
 
 bool before_key(ReplyScanner& scan);
 
-// More text may yet make `text` open with `tag`.
-bool awaits(const ReplyScanner& scan, std::string_view text, std::string_view tag) {
-  return !scan.last && text.size() < tag.size() && tag.starts_with(text);
-}
-
-// Looks only at what is new since the last look.
-std::size_t find_ahead(ReplyScanner& scan, std::string_view tag) {
-  const std::size_t found = scan.held.find(tag, scan.scanned);
-  scan.scanned = found != std::string::npos ? 0 : scan.held.size() - std::min(scan.held.size(), tag.size());
-  return found;
+Forms forms_of_argument(const ReplyScanner& scan) {
+  return forms_of_member(alternatives_of(*scan.parameters, *scan.parameters), *scan.key, *scan.parameters);
 }
 
 std::string_view without_padding(std::string_view value, const KeyedTags& tags) {
@@ -46,25 +38,25 @@ bool in_text_value(ReplyScanner& scan) {
 // Its type is known only once it is whole.
 bool in_typed_value(ReplyScanner& scan) {
   const std::string_view closing = scan.keyed_tags->after_value;
-  const std::size_t found = find_ahead(scan, closing);
+  const std::size_t found = scan.find_ahead({closing});
   if (found == std::string::npos && !scan.last) return false;
   const std::string_view text = without_padding(std::string_view(scan.held).substr(0, found), *scan.keyed_tags);
-  scan.emit(Kind::arguments, dump(typed_value(*scan.parameters, *scan.key, text)));
+  scan.emit(Kind::arguments, dump(typed_value(forms_of_argument(scan), text)));
   return scan.go(before_key, found == std::string::npos ? found : found + closing.size(), true);
 }
 
 bool before_value(ReplyScanner& scan) {
   const KeyedTags& tags = *scan.keyed_tags;
   const std::string_view opening = tags.before_value.empty() ? tags.padding : tags.before_value;
-  if (awaits(scan, scan.held, opening)) return false;
-  const bool is_text = is_always_text(*scan.parameters, *scan.key);
+  if (scan.awaits(scan.held, opening)) return false;
+  const bool is_text = is_always_text(forms_of_argument(scan));
   if (is_text) scan.emit(Kind::arguments, "\"");
   return scan.go(is_text ? in_text_value : in_typed_value, scan.held.starts_with(opening) ? opening.size() : 0);
 }
 
 bool in_key(ReplyScanner& scan) {
   const KeyedTags& tags = *scan.keyed_tags;
-  const std::size_t end = find_ahead(scan, tags.after_key);
+  const std::size_t end = scan.find_ahead({tags.after_key});
   if (end == std::string::npos) return false;
   const char* separator = scan.key ? ", " : "";
   scan.key = trim(std::string_view(scan.held).substr(0, end));
@@ -76,7 +68,7 @@ bool before_key(ReplyScanner& scan) {
   const std::string_view opening = scan.keyed_tags->before_key;
   const std::string_view ending = trim(scan.keyed_tags->after_arguments);
   if (scan.held.starts_with(opening)) return scan.go(in_key, opening.size());
-  if (awaits(scan, scan.held, opening) || awaits(scan, scan.held, ending)) return false;
+  if (scan.awaits(scan.held, opening) || scan.awaits(scan.held, ending)) return false;
   if (opening.starts_with(scan.held)) return false;  // it was cut short
   scan.emit(Kind::arguments, "}");
   return scan.go(scan.syntax->tool_format->after_call, scan.held.starts_with(ending) ? ending.size() : 0, true);
@@ -86,7 +78,7 @@ bool in_name(ReplyScanner& scan) {
   const std::string_view opening = trim(scan.keyed_tags->before_name);
   std::string_view rest = trim_left(std::string_view(scan.held).substr(scan.call_start));
   scan.awaits_word = rest.empty();
-  if (awaits(scan, rest, opening)) return false;
+  if (scan.awaits(rest, opening)) return false;
   if (!rest.starts_with(opening)) return scan.abandon_call();
   rest.remove_prefix(opening.size());
   const std::size_t end = rest.find_first_of("<>\n");

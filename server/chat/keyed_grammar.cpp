@@ -1,8 +1,8 @@
 // The grammar of keyed_call.h's calls.
 #include <algorithm>
-#include <stdexcept>
 
 #include "server/chat/keyed_call.h"
+#include "server/chat/unquoted_text.h"
 #include "server/chat/value_forms.h"
 #include "server/text.h"
 
@@ -16,31 +16,16 @@ Json detached(const Json& part, const Json& root) {
   return Json::parse(replace_all(dump(both), R"("$ref":"#)", R"("$ref":"#/$defs/root)"));
 }
 
-std::string length_bound(const Json& schema, const char* name, const char* absent) {
-  return keyword(schema, name).is_number_unsigned() ? dump(schema.at(name)) : absent;
-}
-
-// Through its closing tag.
-std::string text_value(GrammarWriter& writer, const KeyedTags& tags, const CallableTool& tool, const Json& schema) {
-  for (const char* name : {"pattern", "format", "allOf", "anyOf", "oneOf", "not"}) {
-    if (!tool.strict || !schema.contains(name)) continue;
-    throw std::invalid_argument("this model writes strings unquoted, where '" + std::string(name) +
-                                "' is not supported; remove it, or 'strict', from " + tool.name);
-  }
-  const std::string length = length_bound(schema, "minLength", "0") + ',' + length_bound(schema, "maxLength", "");
-  const std::string text = "(/(?s:.{" + length + "})/ & ~/(?s:.*)" + replace_all(tags.after_value, "/", "\\/") +
-                           "(?s:.*)/)" + (tags.padding.empty() ? "" : lark_literal(tags.padding));
-  return writer.text_through(tags.after_value, text);
-}
-
 // Through its closing tag.
 std::string value(GrammarWriter& writer, const KeyedTags& tags, const CallableTool& tool, const Json& schema) {
   std::vector<std::string> choices;
   for (const Json* form : alternatives_of(schema, tool.parameters)) {
+    if (*form == false) continue;
     const Json listed = listed_values(*form);
-    if (listed.empty() && allows_type(*form, "string")) return text_value(writer, tags, tool, *form);
+    if (listed.empty() && allows_type(*form, "string"))
+      return unquoted_text_rule(writer, tool, *form, tags.padding, tags.after_value);
     if (listed.empty()) {
-      choices.push_back(writer.include(schema_grammar(detached(*form, tool.parameters), !tool.strict)));
+      choices.push_back(writer.include(mended_schema_grammar(detached(*form, tool.parameters), !tool.strict)));
     }
     for (const Json& item : listed) {
       choices.push_back(lark_literal(item.is_string() ? item.get<std::string>() : dump(item)));
@@ -58,6 +43,7 @@ std::string arguments(GrammarWriter& writer, const KeyedTags& tags, const Callab
   }
   std::string sequence = lark_literal(tags.after_name);
   for (const auto& [key, schema] : properties.items()) {
+    if (schema == false) continue;
     sequence += '(' + writer.tag(tags.before_key) + lark_literal(key) + writer.tag(tags.after_key);
     if (!tags.before_value.empty()) sequence += lark_literal("\n") + writer.tag(tags.before_value);
     sequence += lark_literal(tags.padding) + value(writer, tags, tool, schema) + lark_literal("\n");

@@ -2,6 +2,7 @@
 
 #include <utility>
 
+#include "server/chat/tool_format.h"
 #include "server/text.h"
 
 namespace windlass {
@@ -10,10 +11,12 @@ ReplyParser::ReplyParser(const ReplySyntax& syntax) : scan_{.syntax = &syntax, .
   if (syntax.thinking == Thinking::possible) scan_.go(before_thinking);
   if (syntax.thinking == Thinking::begun) scan_.go(in_thinking, 0, true);
   if (syntax.thinking == Thinking::resumed) scan_.go(in_thinking);
+  if (syntax.tool_format->at_reply != nullptr) scan_.go(syntax.tool_format->at_reply);
 }
 
 std::vector<ReplyPiece> ReplyParser::add(std::string_view text, bool last) {
-  scan_.held += text;
+  const bool has_lead = !text.empty() && !std::exchange(has_begun_, true) && text.starts_with(scan_.syntax->lead);
+  scan_.held += text.substr(has_lead ? scan_.syntax->lead.size() : 0);
   scan_.last = last;
   examined_ += text.size();
   if (scan_.awaits_word && !last && trim_left(text).empty()) return {};

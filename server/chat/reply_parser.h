@@ -19,6 +19,7 @@ class ReplyParser {
  private:
   ReplyScanner scan_;
   std::size_t examined_ = 0;
+  bool has_begun_ = false;
 };
 
 }  // namespace windlass

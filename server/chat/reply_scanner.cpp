@@ -14,8 +14,7 @@ using Kind = ReplyPiece::Kind;
 
 // A call in a thought is a draft if the thought is closed later, and ends the thought if it never is.
 bool in_thought_or_call(ReplyScanner& scan) {
-  if (scan.held.find(kThinkClose, scan.scanned) != std::string::npos) return scan.go(in_thinking);
-  scan.scanned = scan.held.size() - std::min(scan.held.size(), kThinkClose.size());
+  if (scan.find_ahead({scan.syntax->thoughts->closing}) != std::string::npos) return scan.go(in_thinking);
   if (!scan.last) return false;
   const ToolFormat& format = *scan.syntax->tool_format;
   scan.in_thought = true;
@@ -65,6 +64,27 @@ bool ReplyScanner::abandon_call() {
   return go(in_text, scanned);
 }
 
+bool ReplyScanner::awaits(std::string_view text, std::string_view tag) const {
+  return !last && text.size() < tag.size() && tag.starts_with(text);
+}
+
+std::string_view ReplyScanner::first_tag(std::initializer_list<std::string_view> tags) const {
+  return std::ranges::min(tags, {}, [this](std::string_view tag) {
+    return tag.empty() ? std::string::npos : std::min(held.find(tag), held.size() - partial_match(held, tag));
+  });
+}
+
+std::size_t ReplyScanner::find_ahead(std::initializer_list<std::string_view> tags) {
+  std::size_t found = std::string::npos;
+  std::size_t longest = 0;
+  for (const std::string_view tag : tags) {
+    found = std::min(found, held.find(tag, scanned));
+    longest = std::max(longest, tag.size());
+  }
+  scanned = found != std::string::npos ? 0 : held.size() - std::min(held.size(), longest);
+  return found;
+}
+
 bool ReplyScanner::is_tool(std::string_view name) const {
   return std::find(syntax->tool_names.begin(), syntax->tool_names.end(), name) != syntax->tool_names.end();
 }
@@ -79,7 +99,9 @@ void ReplyScanner::emit(Kind kind, std::string_view text) {
     in_thought = false;
   }
   const bool unwanted_call = kind >= Kind::call && calls > 1 && !syntax->parallel_calls;
-  if (!text.empty() && !unwanted_call) pieces.push_back({kind, std::string(text)});
+  if (text.empty() || unwanted_call) return;
+  pieces.push_back({kind, std::string(text)});
+  latest = kind;
 }
 
 bool ReplyScanner::emit_all_before(Kind kind, std::string_view tag) {
@@ -96,19 +118,21 @@ bool ReplyScanner::emit_all_before(Kind kind, std::string_view tag) {
 
 bool before_thinking(ReplyScanner& scan) {
   const std::string_view start = trim_left(scan.held);
-  if (start.starts_with(kThinkOpen)) return scan.go(in_thinking, scan.held.find(kThinkOpen) + kThinkOpen.size(), true);
+  const std::string_view opening = scan.syntax->thoughts->opening;
+  if (start.starts_with(opening)) return scan.go(in_thinking, scan.held.find(opening) + opening.size(), true);
   scan.awaits_word = start.empty();
-  return (scan.last || !kThinkOpen.starts_with(start)) && scan.go(before_answer);
+  return (scan.last || !opening.starts_with(start)) && scan.go(before_answer);
 }
 
 bool in_thinking(ReplyScanner& scan) {
   const std::string_view opening = scan.syntax->tool_format->opening;
-  const bool may_call = !scan.syntax->tool_names.empty() && !opening.empty() && !contains(scan.held, kThinkClose);
-  if (may_call && (contains(scan.held, opening) || partial_match(scan.held, opening) > 0)) {
+  const std::string_view closing = scan.syntax->thoughts->closing;
+  const bool may_call = !scan.syntax->tool_names.empty() && !opening.empty() && !contains(scan.held, closing);
+  if (may_call && scan.first_tag({closing, opening}) == opening) {
     return scan.emit_all_before(Kind::reasoning, opening) && scan.open_call(in_thought_or_call, 0);
   }
-  return scan.emit_all_before(Kind::reasoning, kThinkClose) &&
-         scan.go(before_answer, scan.held.find(kThinkClose) + kThinkClose.size(), true);
+  return scan.emit_all_before(Kind::reasoning, closing) &&
+         scan.go(before_answer, scan.held.find(closing) + closing.size(), true);
 }
 
 bool before_answer(ReplyScanner& scan) {
@@ -121,8 +145,9 @@ bool in_text(ReplyScanner& scan) {
     scan.emit(Kind::content, std::exchange(scan.held, {}));
     return false;
   }
-  return scan.emit_all_before(Kind::content, format.opening) &&
-         scan.open_call(format.at_call, scan.held.find(format.opening) + format.opening.size());
+  const std::string_view opening = scan.first_tag({format.opening, format.other_opening});
+  return scan.emit_all_before(Kind::content, opening) &&
+         scan.open_call(format.at_call, scan.held.find(opening) + opening.size());
 }
 
 bool pass_closing(ReplyScanner& scan) {

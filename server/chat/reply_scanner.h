@@ -1,6 +1,7 @@
 // The state of a reply that is being parsed, and the steps that every format shares.
 #pragma once
 
+#include <any>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -43,6 +44,12 @@ struct ReplyScanner {
   bool open_call(State next, std::size_t start);
   // It was no call, so what has been scanned is text.
   bool abandon_call();
+  // More text may yet make `text` open with `tag`.
+  bool awaits(std::string_view text, std::string_view tag) const;
+  // The one that comes first in `held`, whole or begun at its end. If none does, the first of them.
+  std::string_view first_tag(std::initializer_list<std::string_view> tags) const;
+  // Where the first of the tags is in `held`. It looks only at what is new since `scanned`.
+  std::size_t find_ahead(std::initializer_list<std::string_view> tags);
   bool is_tool(std::string_view name) const;
   bool could_become_tool(std::string_view start) const;
   void emit(ReplyPiece::Kind kind, std::string_view text);
@@ -61,6 +68,8 @@ struct ReplyScanner {
   JsonNesting nesting;
   std::size_t call_start = 0;
   std::size_t scanned = 0;
+  std::optional<ReplyPiece::Kind> latest;  // that was emitted
+  std::any call;                           // whatever else the format keeps of the call that it is in
   // Of a keyed call: its tags, its tool's schema and its latest key.
   const KeyedTags* keyed_tags = nullptr;
   const Json* parameters = nullptr;

@@ -6,16 +6,30 @@
 #include <string_view>
 #include <vector>
 
+#include "graph/sampling.h"
 #include "server/json.h"
 
 namespace windlass {
 
-inline constexpr std::string_view kThinkOpen = "<think>";
-inline constexpr std::string_view kThinkClose = "</think>";
 inline constexpr std::string_view kCallOpen = "<tool_call>";
 inline constexpr std::string_view kCallClose = "</tool_call>";
 
+// How a thought is marked. A tag may be text, special tokens or both.
+struct ThoughtFormat {
+  std::string_view parser_names;  // for --reasoning-parser, with spaces between
+  std::string_view opening;
+  std::string_view closing;
+  std::string_view before_answer;  // what the model writes next
+  std::string_view lead;           // a character that it opens every reply with
+};
+
+inline constexpr ThoughtFormat kThinkTags{.parser_names = "qwen3 deepseek_r1 deepseek_v3 nemotron_v3 olmo3",
+                                          .opening = "<think>",
+                                          .closing = "</think>",
+                                          .before_answer = "\n\n"};
+
 struct ToolFormat;
+class Tokenizer;
 
 // Every format, in the order in which templates are tried against them.
 const std::vector<const ToolFormat*>& tool_formats();
@@ -36,7 +50,7 @@ std::vector<std::string> reasoning_parser_names();
 // What a server has been told of its model's replies, which outranks what the chat template shows.
 struct ReplyFormat {
   const ToolFormat* tools = nullptr;
-  bool thinks = false;
+  const ThoughtFormat* thoughts = nullptr;
 };
 
 // Each name is one of those above, or empty.
@@ -48,7 +62,17 @@ struct ReplySyntax {
   std::vector<std::string> tool_names;  // with none, nothing is read as a call
   Json tool_parameters;                 // each tool's schema by its name, which types unquoted values
   bool parallel_calls = true;
-  std::string_view call_separator = "\n";  // between forced calls
+  bool separates_calls = true;  // as its format does, when they are forced
+  const ThoughtFormat* thoughts = &kThinkTags;
+  std::string_view lead;  // a character that the reply may open with, and that is no part of it
+
+  // The special tokens that the parser must see.
+  std::vector<TokenId> parsed_specials(const Tokenizer& tokenizer) const;
+  // It has the prefix, unless the model's template takes only ids of its own kind.
+  std::string new_call_id(std::string_view prefix) const;
 };
+
+// Each <…> or […] becomes a piece of its own, since it may be a special token.
+std::vector<std::string_view> split_at_brackets(std::string_view tags);
 
 }  // namespace windlass

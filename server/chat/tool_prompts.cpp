@@ -1,6 +1,9 @@
 #include "server/chat/tool_prompts.h"
 
+#include <algorithm>
+
 #include "server/chat/tool_format.h"
+#include "server/text.h"
 
 namespace windlass {
 namespace {
@@ -25,7 +28,7 @@ void add_result(Json& messages, const Json& result, bool follows_result) {
   if (result.is_string()) {
     append_text(content, result.get_ref<const std::string&>());
   } else {
-    if (content.is_string()) content = Json::array({Json{{"type", "text"}, {"text", content}}});
+    content = as_parts(std::move(content));
     for (const Json& part : result) content.push_back(part);
   }
   append_text(content, "\n</tool_response>");
@@ -39,6 +42,22 @@ Json take_calls(Json& from) {
   Json calls = from.value("tool_calls", Json::array());
   from.erase("tool_calls");
   return calls;
+}
+
+bool is_only_text(const Json& content) {
+  return content.is_string() ||
+         std::all_of(content.begin(), content.end(), [](const Json& part) { return part.contains("text"); });
+}
+
+// A string iterates as a list of one.
+std::string text_of(const Json& content) {
+  std::vector<std::string> texts;
+  for (const Json& part : content) texts.push_back(part.is_string() ? part.get<std::string>() : part.value("text", ""));
+  return join(texts, "\n");
+}
+
+Json as_parts(Json content) {
+  return content.is_string() ? Json::array({Json{{"type", "text"}, {"text", std::move(content)}}}) : content;
 }
 
 void append_text(Json& content, std::string_view text) {
@@ -60,7 +79,6 @@ void describe_tools_in_text(Conversation& conversation, const ToolFormat& format
     std::string calls;
     for (const Json& call : take_calls(original)) {
       const Json& function = call.at("function");
-      if (!calls.empty()) calls += kDescribedCallSeparator;
       calls += format.write(function.at("name").get<std::string>(), function.at("arguments"));
     }
     if (!calls.empty()) append_paragraph(original["content"], calls, "\n");

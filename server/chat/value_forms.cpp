@@ -9,6 +9,22 @@ namespace windlass {
 namespace {
 
 const Json kNull;
+constexpr int kMostReferences = 512;  // followed for one value
+
+std::string_view type_of(const Json& value) { return value.is_number_integer() ? "integer" : value.type_name(); }
+
+// Each once, or the forms of a recursive schema would multiply at every level.
+void add_forms(Forms& forms, const Json& schema, const Json& root) {
+  for (const Json* form : alternatives_of(schema, root)) {
+    if (std::ranges::count(forms, form) == 0) forms.push_back(form);
+  }
+}
+
+bool any_allows(const Forms& forms, std::string_view type) {
+  return std::ranges::any_of(forms, [&](const Json* form) { return allows_type(*form, type); });
+}
+
+}  // namespace
 
 const Json& referent(const Json& reference, const Json& root) {
   try {
@@ -18,38 +34,21 @@ const Json& referent(const Json& reference, const Json& root) {
   }
 }
 
-std::string_view type_of(const Json& value) { return value.is_number_integer() ? "integer" : value.type_name(); }
-
-std::vector<const Json*> forms_of_argument(const Json& parameters, const std::string& key) {
-  std::vector<const Json*> forms;
-  for (const Json* object : alternatives_of(parameters, parameters)) {
-    const Json& property = keyword(keyword(*object, "properties"), key);
-    if (property.is_null()) continue;
-    for (const Json* form : alternatives_of(property, parameters)) forms.push_back(form);
-  }
-  return forms.empty() ? alternatives_of(keyword(parameters, "additionalProperties"), parameters) : forms;
-}
-
-bool any_allows(const std::vector<const Json*>& forms, std::string_view type) {
-  return std::ranges::any_of(forms, [&](const Json* form) { return allows_type(*form, type); });
-}
-
-}  // namespace
-
 const Json& keyword(const Json& schema, const std::string& name) {
   return schema.contains(name) ? schema.at(name) : kNull;
 }
 
-std::vector<const Json*> alternatives_of(const Json& schema, const Json& root) {
-  std::vector<const Json*> found;
+Forms alternatives_of(const Json& schema, const Json& root) {
+  Forms found;
   std::set<const Json*> seen;
-  for (std::vector<const Json*> pending{&schema}; !pending.empty();) {
+  int references = 0;
+  for (Forms pending{&schema}; !pending.empty();) {
     const Json& next = *pending.back();
     pending.pop_back();
     if (!seen.insert(&next).second) continue;
     const Json& choices = keyword(next, next.contains("anyOf") ? "anyOf" : "oneOf");
     const Json& parts = keyword(next, "allOf");
-    if (next.contains("$ref")) {
+    if (next.contains("$ref") && ++references <= kMostReferences) {
       pending.push_back(&referent(next.at("$ref"), root));
     } else if (choices.is_array() && !next.contains("type")) {
       for (std::size_t index = choices.size(); index-- > 0;) pending.push_back(&choices[index]);
@@ -78,19 +77,37 @@ bool allows_type(const Json& schema, std::string_view type) {
          });
 }
 
-bool is_always_text(const Json& parameters, const std::string& key) {
-  const std::vector<const Json*> forms = forms_of_argument(parameters, key);
+Forms forms_of_member(const Forms& objects, const std::string& key, const Json& root) {
+  Forms listed;
+  Forms unlisted;
+  for (const Json* object : objects) {
+    const Json& property = keyword(keyword(*object, "properties"), key);
+    if (!property.is_null()) add_forms(listed, property, root);
+    if (object->contains("additionalProperties")) add_forms(unlisted, object->at("additionalProperties"), root);
+  }
+  return !listed.empty() ? listed : !unlisted.empty() ? unlisted : Forms{&kNull};
+}
+
+Forms forms_of_item(const Forms& arrays, const Json& root) {
+  Forms forms;
+  for (const Json* array : arrays) {
+    if (keyword(*array, "items").is_object()) add_forms(forms, array->at("items"), root);
+    for (const Json& item : keyword(*array, "prefixItems")) add_forms(forms, item, root);
+  }
+  return forms.empty() ? Forms{&kNull} : forms;
+}
+
+bool is_always_text(const Forms& forms) {
   return std::ranges::none_of(std::array{"null", "boolean", "integer", "number", "array", "object"},
                               [&](const char* type) { return any_allows(forms, type); });
 }
 
-Json typed_value(const Json& parameters, const std::string& key, std::string_view text) {
+Json typed_value(const Forms& forms, std::string_view text) {
   // Templates show the model Python's spelling of these.
   const std::string_view word = trim(text);
   const std::optional<Json> value = try_parse_json(word == "None"                      ? "null"
                                                    : word == "True" || word == "False" ? to_lower(word)
                                                                                        : std::string(word));
-  const std::vector<const Json*> forms = forms_of_argument(parameters, key);
   const bool fits = value && !value->is_string() && any_allows(forms, type_of(*value));
   return fits || (value && !any_allows(forms, "string")) ? *value : Json(text);
 }

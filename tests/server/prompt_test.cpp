@@ -87,6 +87,8 @@ TEST(ChatTemplate, HasPythonsMethodsAndOperators) {
       {"'%s is %03d%%' % ('a', 7) ~ '!'", "a is 007%!"},
       {"'<' + '%(a)s' % {'a': 'b'} + '%s' % 'c' | upper", "<bC"},
       {"2 * 7 % 4 * 2, 1 + -7 % 3, 7 % -4, 9 % 5 % 3, 5.5 % 2, (3 + 4) % (1 + 1) == 1", "(4, 3, -1, 1, 1.5, True)"},
+      {"0.00001", "1e-05"},
+      {"(1e21 | string, 2.0 | string, missing | string)", "('1e+21', '2.0', '')"},
       {"7 % 4 if not 4 % 2 else 0", "3"},
       {"'a' is sequence, {} is sequence, [1][:1] is sequence, 1 is sequence, none is sequence",
        "(True, True, True, False, False)"}};
@@ -148,6 +150,58 @@ TEST(ChatTemplate, WritesGranitesCallsIntoTheContent) {
   EXPECT_THAT(render(std::string("{{ tools | tojson }}<|tool_call|>") + kPlain, kRoundTrip, kTools),
               testing::EndsWith(R"([assistant]<|tool_call|>[{"name": "get", "arguments": {"x":1}}, )"
                                 R"({"name": "get", "arguments": {}}][tool]b[tool]c)"));
+}
+
+constexpr const char* kLoop = R"([{"role": "user", "content": "a"},
+  {"role": "assistant", "content": "So.", "reasoning_content": "Hm.", "tool_calls": [
+    {"id": "call_1", "function": {"name": "get", "arguments": {}}},
+    {"id": "a1B2c3D4e", "function": {"name": "put", "arguments": {}}}]},
+  {"role": "tool", "tool_call_id": "a1B2c3D4e", "content": [{"type": "text", "text": "b"}]},
+  {"role": "tool", "tool_call_id": "call_1", "content": "c"}])";
+
+// With `signs` in a comment.
+std::string render_loop(const std::string& signs, const std::string& each_message) {
+  return render("{# " + signs + " #}{{ tools[0].function.name if tools }}{% for m in messages %}[{{ m.role }}]" +
+                    each_message + "{% endfor %}",
+                kLoop, kTools);
+}
+
+TEST(ChatTemplate, GivesHarmonyOneCallAMessageAndItsReasoningAsThinking) {
+  EXPECT_EQ(render_loop("<|channel|><|message|>",
+                        "{{ m.thinking }}{{ m.content }}{{ m.tool_calls[0].function.name if m.tool_calls }}"),
+            "get[user]a[assistant]Hm.\n\nSo.put[tool]b[assistant]get[tool]c");
+}
+
+TEST(ChatTemplate, GivesMistralIdsOfNineCharacters) {
+  const std::string prompt =
+      render_loop("[TOOL_CALLS]", "{{ m.tool_call_id }}{{ m.tool_calls | map(attribute='id') | join }}");
+  const std::string id = prompt.substr(prompt.size() - 9);
+  EXPECT_THAT(id, testing::MatchesRegex("[a-zA-Z0-9]{9}"));
+  EXPECT_EQ(prompt, "get[user][assistant]" + id + "a1B2c3D4e[tool]a1B2c3D4e[tool]" + id);
+}
+
+TEST(ChatTemplate, KeepsGemmasTextBeforeItsCalls) {
+  EXPECT_EQ(render_loop("<|tool_call>", "{{ m.tool_calls | length }}{{ m.content }}"),
+            "get[user]0a[assistant]0So.[assistant]2[tool]0b[tool]0c");
+}
+
+TEST(ChatTemplate, GivesPhiItsToolsAsTextInTheSystemMessage) {
+  const std::string source =
+      "{% for m in messages %}[{{ m.role }}]{{ m.content }}{{ m.tools + '<|/tool|>' if m.tools }}{% endfor %}";
+  EXPECT_EQ(
+      render(source, kRoundTrip, kTools),
+      R"([system][{"name": "get"}]<|/tool|>[user]a[assistant]<|tool_call|>[{"name": "get", "arguments": {"x":1}}, )"
+      R"({"name": "get", "arguments": {}}]<|/tool_call|>[tool]b[tool]c)");
+}
+
+TEST(ChatTemplate, AParsersNameLeavesTheVariantToTheTemplate) {
+  const auto format = [](const char* source, const char* tools, const char* reasoning) {
+    return ChatTemplate(source, tokenizer(), {}, named_reply_format(tools, reasoning)).syntax_after("").tool_format;
+  };
+  EXPECT_EQ(format("[TOOL_CALLS][ARGS]", "mistral", ""), &kMistralNamed);
+  EXPECT_EQ(format("[TOOL_CALLS][CALL_ID][ARGS]", "mistral", "mistral"), &kMistralWithIds);
+  EXPECT_EQ(format("[TOOL_CALLS]", "gemma4", ""), &kGemmaCalls);
+  EXPECT_EQ(format("", "", "openai_gptoss"), &kHarmony);
 }
 
 TEST(Json, RefusesWhatWouldCostTooMuch) {

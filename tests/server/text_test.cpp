@@ -223,6 +223,71 @@ TEST(ReplyParser, ReadsGranitesList) {
   expect_parse(with_tools(&kGraniteList), "[1] says so", {"content:[1] says so"});
 }
 
+TEST(ReplyParser, ReadsGemmasNotation) {
+  ReplySyntax syntax = with_typed_tools(&kGemmaCalls);
+  syntax.thinking = Thinking::possible;
+  syntax.thoughts = kGemmaCalls.thoughts;
+  expect_parse(syntax,
+               "<|channel>thought\nSo.\n<channel|>Sure.<|tool_call>call:get{text:<|\"|>a,\"b}\n<|\"|>,"
+               "more:[1.5,{on:true,<|\"|>q<|\"|>:null},[]]}<tool_call|><|tool_call>call:get_time{}<tool_call|>",
+               {"reasoning:So.", "content:Sure.", "call:get",
+                R"(arguments:{"text": "a,\"b}\n", "more": [1.5, {"on": true, "q": null}, []]})", "call:get_time",
+                "arguments:{}"});
+  expect_parse(syntax, R"(<|tool_call>call:get{ text: 12, "count": 12, note: "a,b", code:1,x:[no<tool_call|>)",
+               {"call:get", R"(arguments:{"text": "12", "count": 12, "note": "a,b", "code": "1", "x": ["no"]})"});
+  expect_parse(syntax, "<|tool_call>call:other{}<tool_call|>", {"content:<|tool_call>call:other{}<tool_call|>"});
+}
+
+TEST(ReplyParser, ReadsHarmonysMessages) {
+  const ReplySyntax syntax = with_tools(&kHarmony);
+  const std::string thought = "<|channel|>analysis<|message|>So.<|end|><|start|>assistant";
+  expect_parse({.tool_format = &kHarmony}, thought + thought + "<|channel|>final<|message|>Yes ",
+               {"reasoning:So.\nSo.", "content:Yes "});
+  for (const std::string header :
+       {"<|channel|>commentary to=functions.get <|constrain|>json<|message|>",
+        " to=functions.get<|channel|>commentary json<|message|>",
+        "<|channel|>analysis to=get<|channel|>commentary<|message|> ", "<|channel|>commentary to=functions.get "}) {
+    expect_parse(syntax, thought + header + R"({"a": "<|end|>"})",
+                 {"reasoning:So.", "call:get", R"(arguments:{"a": "<|end|>"})"});
+  }
+  expect_parse(syntax, "<|channel|>commentary<|message|>Wait.<|start|>assistant to=functions.get<|message|><|call|>",
+               {"content:Wait.", "call:get", "arguments:{}"});
+  expect_parse(syntax, "<|channel|>commentary to=functions.other<|message|>{}", {"content:{}"});
+  expect_parse(syntax, "<|channel|>final Yes.", {"content:Yes."});
+  expect_parse(syntax, "to=5 is it", {"content:to=5 is it"});
+  expect_parse(syntax, thought + "<|channel|>commentary to=functions.get", {"reasoning:So."});
+}
+
+TEST(ReplyParser, ReadsEachOfMistralsForms) {
+  ReplySyntax syntax = with_tools(&kMistralNamed);
+  syntax.thinking = Thinking::possible;
+  syntax.thoughts = kMistralNamed.thoughts;
+  for (const std::string calls :
+       {R"([TOOL_CALLS] [{"name": "get", "arguments": {"a": "]"}, "id": "a1B2c3D4e"}, {"name": "get_time"}])",
+        R"([TOOL_CALLS]get[CALL_ID]a1B2c3D4e[ARGS]{"a": "]"}[TOOL_CALLS]get_time[CALL_ID]b1B2c3D4e[ARGS]{})",
+        R"([TOOL_CALLS]get[ARGS]{"a": "]"}[TOOL_CALLS]get_time{})"}) {
+    expect_parse(
+        syntax, "[THINK]So.[/THINK]Sure." + calls,
+        {"reasoning:So.", "content:Sure.", "call:get", R"(arguments:{"a": "]"})", "call:get_time", "arguments:{}"});
+  }
+  expect_parse(syntax, "[TOOL_CALLS]other[ARGS]{}", {"content:[TOOL_CALLS]other[ARGS]{}"});
+}
+
+TEST(ReplyParser, ReadsPhisLists) {
+  const std::string list = R"([{"name": "get", "arguments": {"a": 1}}, {"name": "get_time", "parameters": {}}])";
+  for (const ToolFormat* format : {&kPhiTagged, &kPhiFunctools}) {
+    for (const std::string& reply : {"<|tool_call|>" + list + "<|/tool_call|>", "functools" + list, list}) {
+      expect_parse(with_tools(format), reply, {"call:get", R"(arguments:{"a": 1})", "call:get_time", "arguments:{}"});
+    }
+    expect_parse(with_tools(format), "import functools\nfunctools[0]", {"content:import functools\nfunctools[0]"});
+  }
+}
+
+TEST(ReplyParser, DropsTheLeadOnce) {
+  expect_parse({.lead = " "}, "  a b", {"content: a b"});
+  expect_parse({.lead = " "}, "a b", {"content:a b"});
+}
+
 TEST(ReplyParser, EscapesWhatJsonAllowsNoStringToHold) {
   for (const std::string call : {"<tool_call>{\"name\": \"get\", \"arguments\": {\"a\":\"b\nc\t\\\n\"}}",
                                  "<tool_call>{\"arguments\": {\"a\":\"b\nc\t\\\n\"}, \"name\": \"get\"}"}) {
@@ -231,7 +296,8 @@ TEST(ReplyParser, EscapesWhatJsonAllowsNoStringToHold) {
 }
 
 TEST(ReplyParser, EndsAThoughtAtACallOnlyIfItIsNeverClosed) {
-  for (const ToolFormat* format : {&kTaggedJson, &kQwenXml, &kGlmPairs, &kGraniteList}) {
+  for (const ToolFormat* format :
+       {&kTaggedJson, &kQwenXml, &kGlmPairs, &kGraniteList, &kGemmaCalls, &kMistralNamed, &kPhiTagged}) {
     ReplySyntax syntax = with_tools(format);
     syntax.thinking = Thinking::begun;
     const std::string thought = "The tag " + std::string(format->opening) + " calls.";
@@ -277,11 +343,30 @@ TEST(ReplyParser, GivesTheSameResultForAnyReplyHoweverItIsCut) {
                           "<arg_key>text</arg_key>",
                           "<arg_key>count</arg_key>",
                           "<arg_value>",
-                          "</arg_value>"};
+                          "</arg_value>",
+                          "<|tool_call>call:get{",
+                          "<tool_call|>",
+                          "<|\"|>",
+                          "text:",
+                          "<|channel>thought",
+                          "<channel|>",
+                          "<|channel|>analysis",
+                          " to=functions.get",
+                          "<|message|>",
+                          "<|end|>",
+                          "<|call|>",
+                          "<|start|>assistant",
+                          "[TOOL_CALLS]",
+                          "[ARGS]",
+                          "[THINK]",
+                          "[/THINK]",
+                          "functools",
+                          "<|/tool_call|>"};
   std::mt19937 random(3);
   for (int round = 0; round < 20000; ++round) {
     ReplySyntax syntax = with_typed_tools(tool_formats()[random() % tool_formats().size()]);
     syntax.thinking = static_cast<Thinking>(random() % 3);
+    syntax.thoughts = syntax.tool_format->thoughts;
     std::string reply;
     for (int count = 0; count < 8; ++count) reply += alphabet[random() % alphabet.size()];
     ASSERT_EQ(parse(cut_at_random(reply, random), syntax), parse({reply}, syntax)) << reply;

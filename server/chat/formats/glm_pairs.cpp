@@ -11,6 +11,12 @@ constexpr KeyedTags kTags{.after_name = "\n",
                           .before_value = "<arg_value>",
                           .after_value = "</arg_value>"};
 
+constexpr ThoughtFormat kThoughts{.parser_names = "glm45 glm47",
+                                  .opening = kThinkTags.opening,
+                                  .closing = kThinkTags.closing,
+                                  .before_answer = "\n",
+                                  .lead = "\n"};
+
 bool recognises(const TemplateTraits& traits) {
   return contains(traits.tools_prompt, kCallOpen) && contains(traits.tools_prompt, kTags.before_key);
 }
@@ -27,6 +33,7 @@ constinit const ToolFormat kGlmPairs{.parser_names = "glm45 glm47",
                                      .opening = kCallOpen,
                                      .closing = kCallClose,
                                      .inner_tags = "<arg_key> </arg_key> <arg_value> </arg_value>",
+                                     .thoughts = &kThoughts,
                                      .recognises = recognises,
                                      .adapt = make_arguments_objects,
                                      .write = write,

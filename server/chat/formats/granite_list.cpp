@@ -18,42 +18,23 @@ std::string write(const std::string& name, const Json& arguments) {
 void adapt(Conversation& conversation, const TemplateTraits& traits) {
   if (contains(traits.source, "tool_calls")) return;
   for (Json& message : conversation.messages) {
-    std::vector<std::string> calls;
-    for (const Json& call : take_calls(message)) {
-      const Json& function = call.at("function");
-      calls.push_back(write_json_call(function.at("name").get<std::string>(), function.at("arguments"), "arguments"));
-    }
-    if (!calls.empty()) append_text(message["content"], std::string(kOpening) + '[' + join(calls, ", ") + ']');
+    const Json calls = take_calls(message);
+    if (!calls.empty()) append_text(message["content"], std::string(kOpening) + write_json_list(calls));
   }
-}
-
-bool before_list(ReplyScanner& scan) {
-  const std::size_t next = scan.held.find_first_not_of(kWhitespace, scan.call_start);
-  scan.awaits_word = next == std::string::npos;
-  if (next == std::string::npos) return scan.last && scan.abandon_call();
-  return scan.open_call(in_json_call, scan.held[next] == '[' ? next + 1 : next);
 }
 
 // Granite 3.1 may open its answer with Qwen's tag instead, or with the list itself.
 bool at_answer(ReplyScanner& scan) {
   const std::string_view start = trim_left(scan.held);
-  if (start.starts_with('[')) return scan.open_call(before_list, 0);
-  if (start.starts_with(kCallOpen)) return scan.open_call(before_list, scan.held.find(kCallOpen) + kCallOpen.size());
+  if (start.starts_with('[')) return scan.open_call(before_json_list, 0);
+  if (start.starts_with(kCallOpen))
+    return scan.open_call(before_json_list, scan.held.find(kCallOpen) + kCallOpen.size());
   scan.awaits_word = start.empty();
   return (scan.last || !kCallOpen.starts_with(start)) && scan.go(in_text);
 }
 
-bool after_item(ReplyScanner& scan) {
-  if (!scan.held.starts_with(',')) return pass_closing(scan);
-  scan.go(in_json_call, 1, true);
-  scan.call_start = scan.scanned = 0;
-  scan.nesting = {};
-  return true;
-}
-
 CallGrammar grammar(GrammarWriter& writer) {
-  const std::string list =
-      lark_literal("[") + writer.repeated(json_call_rule(writer, "arguments"), ", ") + lark_literal("]");
+  const std::string list = json_list_rule(writer);
   const std::string calls = writer.tag(kOpening) + list;
   return {calls, calls + "|" + writer.tag(kCallOpen) + list + "|" + list + R"(| /\s*[^<\[\s](?s:.*)/)"};
 }
@@ -68,8 +49,8 @@ constinit const ToolFormat kGraniteList{.parser_names = "granite",
                                         .adapt = adapt,
                                         .write = write,
                                         .at_answer = at_answer,
-                                        .at_call = before_list,
-                                        .after_call = after_item,
+                                        .at_call = before_json_list,
+                                        .after_call = after_list_item,
                                         .grammar = grammar};
 
 }  // namespace windlass

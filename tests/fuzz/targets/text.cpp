@@ -3,6 +3,7 @@
 
 #include "server/chat/reply_parser.h"
 #include "server/chat/text_stream.h"
+#include "server/chat/tool_format.h"
 #include "server/text.h"
 #include "tests/fuzz/targets/targets.h"
 
@@ -48,7 +49,8 @@ void check_reply(const ReplySyntax& syntax, std::string_view input) {
     content += text;
   }
   require(syntax.parallel_calls || calls <= 1, "there is one call unless more are allowed");
-  if (calls == 0 && syntax.thinking == Thinking::never) {
+  const bool may_have_headers = syntax.tool_format->at_reply != nullptr && contains(reply, "<|");
+  if (calls == 0 && syntax.thinking == Thinking::never && !may_have_headers) {
     require(without_spaces(content) == without_spaces(reply), "what is not a call stays content");
   }
 }
@@ -79,6 +81,7 @@ void tool_calls(std::string_view input) {
                      .parallel_calls = choice / 9 % 2 == 0};
   for (const ToolFormat* format : tool_formats()) {
     syntax.tool_format = format;
+    syntax.thoughts = format->thoughts;
     check_reply(syntax, input.substr(1));
   }
 }
