@@ -7,7 +7,8 @@
 namespace windlass {
 
 // From the model, --generation-config and --override-generation-config. Throws, naming the setting at fault.
-GenerationDefaults read_generation_defaults(const ServiceFlags& flags, const ModelInfo& model);
+GenerationDefaults read_generation_defaults(const ServiceFlags& flags, const ModelInfo& model,
+                                            const std::filesystem::path& folder);
 
 SamplingParams read_sampling(const Call& call);
 // The server's next, if the field is absent or -1.

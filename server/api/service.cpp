@@ -106,7 +106,7 @@ Service::Service(ServiceFlags given)
   options.max_media_tokens = flags.model.engine.max_model_len.value_or(0);
   model = load_model(folder, options);
   std::unique_ptr<Backend> backend = make_backend(flags.model.device);
-  defaults = read_generation_defaults(flags, info());
+  defaults = read_generation_defaults(flags, info(), folder);
   media_memory.emplace(share_of_cores(2, 8), flags.media.max_prepared_bytes.value_or(default_media_bytes(*backend)));
 
   tokenizer = loading.get();
