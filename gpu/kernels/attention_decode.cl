@@ -4,6 +4,9 @@
 // warp. Scores are queries times keys. The output is summed transposed, as values times weights, which halves its
 // registers: the 8 rows are then the narrow side. Sums do not care for the order of their terms, so each lane takes
 // the channels and keys that it can load fastest.
+//
+// Registers hold 128 channels. A larger head is cut into SLICES of that many, each for one warp of a squad that takes
+// the same pages and adds up its scores. A build for such heads can serve several sizes.
 #include "attention.cl"
 #include "ptx.cl"
 
@@ -15,16 +18,24 @@
 #define SKIPS_SETTLED 0
 #endif
 #define TEAM_WARPS (TEAM / 32)
-#define TEAM_KEYS (TEAM_WARPS * PAGE_TOKENS)
-#define KEY_QUADS ((CHUNKS + 3) / 4)   // a lane's registers for one key, in fours
-#define VALUE_RUNS ((CHUNKS + 7) / 8)  // a lane's chunks of one value
-#define MERGE_BATCH 16                 // splits whose loads are in flight together
+#define IS_SLICED (LARGEST_HEAD > 128)
+#define SLICES (IS_SLICED ? HEAD / 128 : 1)
+#define OWN_CHUNKS (IS_SLICED ? 16 : LARGEST_HEAD / 8)
+#define SLICE_QUADS (2 * OWN_CHUNKS)
+#define TEAM_KEYS (TEAM_WARPS / SLICES * PAGE_TOKENS)
+#define KEY_QUADS ((OWN_CHUNKS + 3) / 4)   // a lane's registers for one key, in fours
+#define VALUE_RUNS ((OWN_CHUNKS + 7) / 8)  // a lane's chunks of one value
+#define MERGE_BATCH 16                     // splits whose loads are in flight together
+#define FIRST_SQUAD_BARRIER 4
 
 typedef struct {
   union {
     uint4 queries[KEY_QUADS][32];
-    float4 partials[NARROW_ROWS][PARTIAL_FLOATS / 4];
+    float4 partials[NARROW_ROWS][SLICE_QUADS + 1];
   } warps[TEAM_WARPS];
+#if IS_SLICED
+  float4 scores[2][TEAM];  // each warp's share, for its even and odd pages
+#endif
   int is_last;
 } DecodeShared;
 
@@ -36,6 +47,8 @@ typedef struct {
   float largest, total;  // of row lane / 4; the total is this lane's share
 } DecodeLane;
 
+INLINE int own_slice(const Attention* a) { return (uint)get_local_id(0) / 32 % SLICES; }
+
 INLINE uint query_pair(const Attention* a, ulong index) {
   if (Q_TYPE == PRECISION) return load_word((global const ushort*)a->q + index);
   const float2 pair = Q_TYPE == F32 ? as_float2(load_2_words((global const float*)a->q + index))
@@ -45,35 +58,35 @@ INLINE uint query_pair(const Attention* a, ulong index) {
 
 // To save registers, each lane keeps its queries in local memory, 32 apart.
 INLINE void load_queries(const Attention* a, int kv_head, int row, local uint4* q) {
-  const ulong start = query_index(a, kv_head, row) + lane_index() % 4 * 2;
+  const ulong start = query_index(a, kv_head, row) + 128 * own_slice(a) + lane_index() % 4 * 2;
   uint words[4 * KEY_QUADS];
-  UNROLL for (int i = 0; i < 4 * KEY_QUADS; ++i) words[i] = i < CHUNKS ? query_pair(a, start + 8 * i) : 0;
+  UNROLL for (int i = 0; i < 4 * KEY_QUADS; ++i) words[i] = i < OWN_CHUNKS ? query_pair(a, start + 8 * i) : 0;
   UNROLL for (int i = 0; i < 4 * KEY_QUADS; i += 4) {
     q[8 * i] = (uint4)(words[i], words[i + 2], words[i + 1], words[i + 3]);
   }
 }
 
 // Columns 2t and 2t + 1 of the scores are keys t and t + 4, to match the values that lane t holds.
-INLINE void load_keys(global const ushort* page, DecodeLane* lane) {
+INLINE void load_keys(const Attention* a, global const ushort* page, DecodeLane* lane) {
   const int column = lane_index() / 4, key = column / 2 + column % 2 * 4;
-  global const ushort* own = as_base(page + key * 8 + lane_index() % 4 * 2);
+  global const ushort* own = as_base(page + 16 * CHUNK_STRIDE * own_slice(a) + key * 8 + lane_index() % 4 * 2);
   UNROLL for (int eight = 0; eight < 2; ++eight) {
     UNROLL for (int quad = 0; quad < KEY_QUADS; ++quad) {
       global const ushort* from = own + block_index(8 * eight, 32 * quad, WIDTH);
       uint words[4];
-      UNROLL for (int i = 0; i < 4; ++i) words[i] = quad * 4 + i < CHUNKS ? load_word(from + CHUNK_STRIDE * i) : 0;
+      UNROLL for (int i = 0; i < 4; ++i) words[i] = quad * 4 + i < OWN_CHUNKS ? load_word(from + CHUNK_STRIDE * i) : 0;
       lane->keys[eight][quad] = (uint4)(words[0], words[1], words[2], words[3]);
     }
   }
 }
 
 // Slots from `count` on may hold NaN, so the last real value stands in for them.
-INLINE void load_values(global const ushort* page, int count, DecodeLane* lane) {
+INLINE void load_values(const Attention* a, global const ushort* page, int count, DecodeLane* lane) {
   UNROLL for (int i = 0; i < 4; ++i) {
     const int key = min(lane_index() % 4 + 4 * i, count - 1), chunk = lane_index() / 4;
-    global const ushort* own = as_base(page + VALUE_OFFSET + block_index(key, 8 * chunk, WIDTH));
+    global const ushort* own = as_base(page + VALUE_OFFSET + block_index(key, 128 * own_slice(a) + 8 * chunk, WIDTH));
     UNROLL for (int run = 0; run < VALUE_RUNS; ++run) {
-      lane->values[i][run] = 8 * run + chunk < CHUNKS ? load_4_words(own + 8 * run * CHUNK_STRIDE) : (uint4)(0);
+      lane->values[i][run] = 8 * run + chunk < OWN_CHUNKS ? load_4_words(own + 8 * run * CHUNK_STRIDE) : (uint4)(0);
     }
   }
 }
@@ -90,6 +103,18 @@ INLINE float4 score_page(local const uint4* q, const DecodeLane* lane) {
   }
   return (float4)(upper[0][0], upper[0][1], upper[1][0], upper[1][1]) +
          (float4)(lower[0][2], lower[0][3], lower[1][2], lower[1][3]);
+}
+
+// A warp that is a page ahead writes to the other buffer, so one barrier is enough.
+INLINE float4 sum_over_squad(const Attention* a, float4 scores, int key, local DecodeShared* shared) {
+#if IS_SLICED
+  local float4* shares = shared->scores[(uint)key / TEAM_KEYS % 2] + get_local_id(0);
+  *shares = scores;
+  sync_team(FIRST_SQUAD_BARRIER + (uint)get_local_id(0) / 32 / SLICES, 32 * SLICES);
+  scores = 0;
+  for (int slice = 0; slice < SLICES; ++slice) scores += shares[32 * (slice - own_slice(a))];
+#endif
+  return scores;
 }
 
 INLINE void add_value_pair(float sums[4], uint4 pairs, uint2 weights, float2 rescale) {
@@ -138,7 +163,7 @@ INLINE int page_of(const Attention* a, const AttentionTile* tile, int key) {
 // wait in, and no other work-group fills the gap between its items.
 INLINE void prefetch_page(const Attention* a, AttentionTile tile, int item, int key) {
 #if TIER == TIER_WGMMA
-  if (SKIPS_SETTLED) return;
+  if (SKIPS_SETTLED || own_slice(a) != 0) return;
   if (key >= tile.end_key) {
     item += get_num_groups(0);
     if (item >= a->items) return;
@@ -160,11 +185,13 @@ INLINE local uint4* own_queries(local DecodeShared* shared) {
 INLINE int lane_row(const AttentionTile* tile) { return min(tile->first_row + lane_index() / 4, tile->end_row - 1); }
 
 // Begins an item, with the pages that the team loads itself.
-INLINE void attend_to_pages(const Attention* a, const AttentionTile* tile, int item, local uint4* q, DecodeLane* lane) {
+INLINE void attend_to_pages(const Attention* a, const AttentionTile* tile, int item, local DecodeShared* shared,
+                            DecodeLane* lane) {
+  local uint4* q = own_queries(shared);
   lane->largest = NO_SCORE, lane->total = 0;
   UNROLL for (int i = 0; i < 16 * VALUE_RUNS; ++i) lane->sums[i / 16][i / 4 % 4][i % 4] = 0;
   const int step = TEAM_KEYS, kv_head = kv_head_of(a, item);
-  int key = (SKIPS_SETTLED ? tile->end_settled : tile->first_key) + warp_index() * PAGE_TOKENS;
+  int key = (SKIPS_SETTLED ? tile->end_settled : tile->first_key) + warp_index() / SLICES * PAGE_TOKENS;
   const int row = lane_row(tile), row_start = start_of_keys(a, tile, row), row_end = end_of_keys(a, tile, row);
   if (key >= tile->end_key) {
     if (SKIPS_SETTLED) load_queries(a, kv_head, row, q);
@@ -172,29 +199,30 @@ INLINE void attend_to_pages(const Attention* a, const AttentionTile* tile, int i
   }
   global const ushort* page = page_at(a, page_of(a, tile, key), kv_head);
   int next = page_of(a, tile, key + step);
-  load_keys(page, lane);
-  load_values(page, tile->end_key - key, lane);
+  load_keys(a, page, lane);
+  load_values(a, page, tile->end_key - key, lane);
   prefetch_page(a, *tile, item, key + step);
   load_queries(a, kv_head, row, q);
   NO_UNROLL for (; key + step < tile->end_key; key += step) {
     page = page_at(a, next, kv_head);
     next = page_of(a, tile, key + 2 * step);
     const float4 scores = score_page(q, lane) * scale_of(a, tile);
-    load_keys(page, lane);
-    add_page(scores, row_start - key, row_end - key, lane);
-    load_values(page, tile->end_key - key - step, lane);
+    load_keys(a, page, lane);
+    add_page(sum_over_squad(a, scores, key, shared), row_start - key, row_end - key, lane);
+    load_values(a, page, tile->end_key - key - step, lane);
     prefetch_page(a, *tile, item, key + 2 * step);
   }
-  add_page(score_page(q, lane) * scale_of(a, tile), row_start - key, row_end - key, lane);
+  const float4 scores = score_page(q, lane) * scale_of(a, tile);
+  add_page(sum_over_squad(a, scores, key, shared), row_start - key, row_end - key, lane);
 }
 
 INLINE void share_lane(const DecodeLane* lane, local DecodeShared* shared) {
   const int warp = get_local_id(0) / 32, across = lane_index() / 4, along = lane_index() % 4;
   float total = lane->total + shuffle_xor(lane->total, 1);
   total += shuffle_xor(total, 2);
-  if (along == 0) shared->warps[warp].partials[across][WIDTH / 4].xy = (float2)(lane->largest, total);
+  if (along == 0) shared->warps[warp].partials[across][SLICE_QUADS].xy = (float2)(lane->largest, total);
   UNROLL for (int run = 0; run < VALUE_RUNS; ++run) {
-    if (8 * run + across >= CHUNKS) continue;
+    if (8 * run + across >= OWN_CHUNKS) continue;
     UNROLL for (int i = 0; i < 4; ++i) {
       const int row = i % 2, quad = i / 2;
       const float *low = lane->sums[run][2 * quad], *high = lane->sums[run][2 * quad + 1];
@@ -204,13 +232,15 @@ INLINE void share_lane(const DecodeLane* lane, local DecodeShared* shared) {
   }
 }
 
-INLINE Partial merge_warps(local const DecodeShared* shared, int row, int quad) {
+INLINE Partial merge_warps(const Attention* a, local const DecodeShared* shared, int row, int quad) {
+  const int slice = IS_SLICED ? quad / SLICE_QUADS : 0;
   Partial merged = no_partial();
-  UNROLL for (int warp = 0; warp < TEAM_WARPS; ++warp) {
-    merged.largest = fmax(merged.largest, shared->warps[warp].partials[row][WIDTH / 4].x);
+  UNROLL for (int squad = 0; squad < TEAM_WARPS / SLICES; ++squad) {
+    merged.largest = fmax(merged.largest, shared->warps[squad * SLICES].partials[row][SLICE_QUADS].x);
   }
-  UNROLL for (int warp = 0; warp < TEAM_WARPS; ++warp) {
-    add_partial(&merged, shared->warps[warp].partials[row][quad], shared->warps[warp].partials[row][WIDTH / 4].xy);
+  UNROLL for (int squad = 0; squad < TEAM_WARPS / SLICES; ++squad) {
+    local const float4* partial = shared->warps[squad * SLICES + slice].partials[row];
+    add_partial(&merged, partial[quad - slice * SLICE_QUADS], partial[SLICE_QUADS].xy);
   }
   return merged;
 }
@@ -244,7 +274,7 @@ INLINE void end_item(const Attention* a, AttentionTile tile, int item, local Dec
   const int quads = (tile.end_row - tile.first_row) * 2 * CHUNKS;
   NO_UNROLL for (int i = get_local_id(0); i < quads; i += TEAM) {
     const int row = i / (2 * CHUNKS), quad = i % (2 * CHUNKS);
-    store_partial(a, &tile, index, kv_head, row, quad, merge_warps(shared, row, quad));
+    store_partial(a, &tile, index, kv_head, row, quad, merge_warps(a, shared, row, quad));
   }
   if (tile.splits == 1) return;
   TEAM_SYNC();

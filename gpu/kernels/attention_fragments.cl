@@ -4,16 +4,21 @@
 #include "attention.cl"
 #include "ptx.cl"
 
+// The channels that a warp sums, and where they start.
+#ifndef OWN_DEPTH
+#define OWN_DEPTH DEPTH
+#define FIRST_CHANNEL 0
+#endif
 
 typedef struct {
-  float sums[DEPTH / 2];
+  float sums[OWN_DEPTH / 2];
   float largest[2], total[2];  // scaled; the totals are this lane's shares
   int start[2], end[2];        // of the keys that each row sees
 } Rows;
 
 // The warp's rows start at `first`.
 INLINE void begin_rows(const Attention* a, const AttentionTile* tile, int first, Rows* rows) {
-  UNROLL for (int i = 0; i < DEPTH / 2; ++i) rows->sums[i] = 0;
+  UNROLL for (int i = 0; i < OWN_DEPTH / 2; ++i) rows->sums[i] = 0;
   UNROLL for (int r = 0; r < 2; ++r) {
     rows->largest[r] = NO_SCORE, rows->total[r] = 0;
     rows->start[r] = start_of_keys(a, tile, first + lane_index() / 4 + 8 * r);
@@ -71,7 +76,7 @@ INLINE float2 weigh_block(float scores[KEYS / 2], int first, float scale, Rows* 
 }
 
 INLINE void rescale_rows(float2 rescale, Rows* rows) {
-  UNROLL for (int i = 0; i < DEPTH / 2; ++i) rows->sums[i] *= i / 2 % 2 ? rescale.y : rescale.x;
+  UNROLL for (int i = 0; i < OWN_DEPTH / 2; ++i) rows->sums[i] *= i / 2 % 2 ? rescale.y : rescale.x;
 }
 
 // The left operand for each 16 keys.
@@ -94,20 +99,34 @@ INLINE uint4 trade_channels(float4 own, bool odd) {
   return odd ? (uint4)(taken, words.y, 0, 0) : (uint4)(words.x, taken, 0, 0);
 }
 
+// As gated(), for two channels and the two that are 8 further.
+INLINE float4 gated_pairs(const Attention* a, int kv_head, int row, int channel, float4 x) {
+  if (!HAS_GATE) return x;
+  const ulong at = query_index(a, kv_head, row) + channel;
+  if (GATE_TYPE == F32) {
+    global const float2* gate = (global const float2*)a->gate + at / 2;
+    return times_sigmoid(x, (float4)(gate[0], gate[4]));
+  }
+  global const uint* gate = (global const uint*)a->gate + at / 2;
+  return times_sigmoid(x, unpack4(GATE_TYPE, (uint2)(gate[0], gate[4])));
+}
+
 INLINE void store_rows(const Attention* a, const AttentionTile* tile, int kv_head, int first, const Rows* rows) {
   const int lane = fresh_thread_index() % 32;
   UNROLL for (int r = 0; r < 2; ++r) {
     const float total = rows->total[r] + shuffle_xor(rows->total[r], 1);
-    const float inverse = native_recip(total + shuffle_xor(total, 2));
-    uint4 words[DEPTH / 16];
-    UNROLL for (int step = 0; step < DEPTH / 16; ++step) {
+    const int row = first + lane / 4 + 8 * r, real_row = min(row, tile->end_row - 1);
+    const float inverse = native_recip(with_sink(a, kv_head, real_row, rows->largest[r], total + shuffle_xor(total, 2)));
+    uint4 words[OWN_DEPTH / 16];
+    UNROLL for (int step = 0; step < OWN_DEPTH / 16; ++step) {
       const float* sums = rows->sums + 8 * step + 2 * r;
-      words[step] = trade_channels((float4)(sums[0], sums[1], sums[4], sums[5]) * inverse, lane % 2);
+      const float4 own = (float4)(sums[0], sums[1], sums[4], sums[5]) * inverse;
+      const int channel = FIRST_CHANNEL + 16 * step + lane % 4 * 2;
+      words[step] = trade_channels(gated_pairs(a, kv_head, real_row, channel, own), lane % 2);
     }
-    const int row = first + lane / 4 + 8 * r;
     if (row >= tile->end_row) continue;
-    UNROLL for (int step = 0; step < DEPTH / 16; ++step) {
-      const int channel = 16 * step + lane % 2 * 8 + (lane & 2) * 2;
+    UNROLL for (int step = 0; step < OWN_DEPTH / 16; ++step) {
+      const int channel = FIRST_CHANNEL + 16 * step + lane % 2 * 8 + (lane & 2) * 2;
       if (HEAD < DEPTH && channel >= HEAD) continue;
       const ulong index = output_index(a, kv_head, row, channel);
       if (OUT_TYPE == F32) {

@@ -30,7 +30,7 @@ INLINE Attention attention_of(Attend link) {
 }
 #endif
 
-#if MMA_ATTENTION
+#if MMA_ATTENTION && !IS_SLICED
 INLINE int settled_pages(const AttentionTile* tile) {
   return STAGE_PAGES > 0 ? (uint)(tile->end_settled - tile->first_key) / PAGE_TOKENS : 0;
 }
@@ -84,8 +84,10 @@ INLINE void attend(Attend link, Rings* rings, local TeamMemory* memory) {
   NO_UNROLL for (int item = get_group_id(0); item < a.items; item += get_num_groups(0)) {
     const AttentionTile tile = a.tiles[tile_of(&a, item)];
     DecodeLane lane;
-    attend_to_pages(&a, &tile, item, own_queries(shared), &lane);
+    attend_to_pages(&a, &tile, item, shared, &lane);
+#if !IS_SLICED
     attend_to_settled(&a, &tile, rings, own_queries(shared), &lane);
+#endif
     end_item(&a, tile, item, shared, &lane);
     TEAM_SYNC();
   }

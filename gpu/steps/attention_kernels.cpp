@@ -16,6 +16,7 @@ KernelSpec spec_for(const AttentionForm& form, std::string file, std::string nam
           .name = std::move(name),
           .defines = {{"PAGED", form.paged},
                       {"HEAD", form.head_size},
+                      {"LARGEST_HEAD", form.head_size},
                       {"KV_HEADS", form.kv_heads},
                       {"HEAD_GROUP", form.group},
                       {"PRECISION", code_of(form.precision)},
@@ -40,8 +41,10 @@ AttentionKernel portable(Device& device, const AttentionForm& form, int rows, bo
   spec.defines["IN_FLIGHT"] = rows == kNarrowRows ? 4 : 2;  // loads for each work-item
   // A CPU's compiler takes seconds over each program, so one serves all types, sizes and counts of heads.
   if (!device.traits().is_gpu)
-    spec.defines = {{"PAGED", form.paged}, {"RAGGED_HEAD", form.head_size % 8 != 0}, {"IN_FLIGHT", 1}};
-  spec.defines["LARGEST_HEAD"] = device.traits().is_gpu ? form.head_size : std::max(form.head_size, kUsualLargestHead);
+    spec.defines = {{"PAGED", form.paged},
+                    {"RAGGED_HEAD", form.head_size % 8 != 0},
+                    {"LARGEST_HEAD", std::max(form.head_size, kUsualLargestHead)},
+                    {"IN_FLIGHT", 1}};
   spec.defines["ROWS"] = rows;
   AttentionKernel chosen{
       .kernel = &device.kernel(spec),
@@ -71,17 +74,26 @@ int portable_rows(const DeviceTraits& traits, int head_size) {
   return rows;
 }
 
-// Tensor cores multiply 16-bit operands, 16 channels at a time, and registers hold the sums of heads up to 128. Dense
-// heads are padded on their way; pages are taken as they lie.
-bool suits_tensor_cores(const AttentionForm& form) {
+// Tensor cores multiply 16-bit operands, 16 channels at a time. Dense heads are padded on their way; pages are taken as
+// they lie.
+bool suits_tensor_cores(const Device& device, const AttentionForm& form) {
+  const bool can_slice = device.allows_untried() && form.paged && (form.head_size == 256 || form.head_size == 512);
   const bool readable = form.paged ? form.keys == form.precision && form.head_size % 16 == 0 : form.head_size % 8 == 0;
-  return readable && size_of(form.precision) == 2 && form.head_size <= 128 && form.scale > 0;
+  return readable && size_of(form.precision) == 2 && (form.head_size <= kLargestHeadInAWarp || can_slice) &&
+         form.scale > 0;
 }
 
 std::int64_t depth_of(const AttentionForm& form) { return round_up(form.head_size, 16); }
 
 AttentionKernel by_mma(Device& device, const AttentionForm& form) {
   KernelSpec spec = spec_for(form, "attention_mma.cl", "attend_by_mma", 128, Tier::mma);
+  spec.defines["DEPTH"] = depth_of(form);
+  return {.kernel = &device.kernel(spec), .rows = 64};
+}
+
+AttentionKernel for_large_heads(Device& device, const AttentionForm& form) {
+  KernelSpec spec =
+      spec_for(form, "attention_large_heads.cl", "attend_to_large_heads", form.head_size / 2, Tier::wgmma);
   spec.defines["DEPTH"] = depth_of(form);
   return {.kernel = &device.kernel(spec), .rows = 64};
 }
@@ -102,7 +114,7 @@ AttentionKernel by_wgmma(Device& device, const AttentionForm& form) {
 }  // namespace
 
 AttentionKernel narrow_attention(Device& device, const AttentionForm& form) {
-  if (device.tier() >= Tier::mma && suits_tensor_cores(form)) {
+  if (device.tier() >= Tier::mma && suits_tensor_cores(device, form)) {
     const KernelSpec spec = spec_for(form, "attention_narrow.cl", "attend_narrow_tiles", 256, Tier::mma);
     return {.kernel = &device.kernel(spec), .rows = kNarrowRows};
   }
@@ -110,10 +122,12 @@ AttentionKernel narrow_attention(Device& device, const AttentionForm& form) {
 }
 
 AttentionKernel wide_attention(Device& device, const AttentionForm& form, Tier highest) {
-  const Tier tier =
-      suits_tensor_cores(form) && !form.has_sinks && !form.gate ? std::min(device.tier(), highest) : Tier::portable;
+  const bool is_allowed = device.allows_untried() || (!form.has_sinks && !form.gate);
+  const Tier tier = is_allowed && suits_tensor_cores(device, form) ? std::min(device.tier(), highest) : Tier::portable;
+  const bool is_large = form.head_size > kLargestHeadInAWarp;
+  if (tier >= Tier::wgmma && is_large) return for_large_heads(device, form);
   if (tier >= Tier::wgmma && suits_wgmma(form)) return by_wgmma(device, form);
-  if (tier >= Tier::mma) return by_mma(device, form);
+  if (tier >= Tier::mma && !is_large) return by_mma(device, form);
   return portable(device, form, portable_rows(device.traits(), form.head_size), false);
 }
 

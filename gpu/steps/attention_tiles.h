@@ -12,6 +12,8 @@ namespace windlass::gpu {
 using args::AttentionTile;
 
 inline constexpr int kNarrowRows = args::kRowsInNarrowTile;
+// Whose sums fit one warp's registers, in the kernels for tensor cores.
+inline constexpr int kLargestHeadInAWarp = 128;
 // A sequence with more rows than this in a step is bound by arithmetic rather than by reading its keys.
 inline constexpr int kMostNarrowRows = 4 * kNarrowRows;
 // One work-group merges a tile's splits, so more would cost more than they save.

@@ -105,7 +105,7 @@ std::int64_t rows_of(const Link& link) {
 // What attention kernels must agree in for one build to do the work of all.
 KernelSpec fixed_part(KernelSpec spec) {
   for (const char* name : {"HAS_WINDOW", "HAS_SCALES"}) spec.defines.erase(name);
-  if (spec.tier != Tier::portable) return spec;
+  if (spec.tier != Tier::portable && spec.defines.at("HEAD") <= kLargestHeadInAWarp) return spec;
   for (const char* name : {"HEAD", "KV_HEADS", "HEAD_GROUP", "LARGEST_HEAD"}) spec.defines.erase(name);
   return spec;
 }
