@@ -241,7 +241,7 @@ typedef struct {
   float high;
 } Loop;
 
-enum { kWidestDeltaHead = 128, kNoState = -1 };
+enum { kWidestDeltaHead = 128, kTokensInChunk = 32, kNoState = -1 };
 enum { kDeltaQkv, kDeltaZ, kDeltaB, kDeltaA, kDeltaSequences, kDeltaTokens, kDeltaPages, kDeltaLayer, kDeltaTaps };
 enum { kDeltaDecays = (int)kDeltaTaps + 1, kDeltaGain, kDeltaMixed, kDeltaOut, kDeltaAddresses };
 enum { kDeltaMix, kDeltaRecur, kDeltaFinish };
@@ -259,12 +259,24 @@ typedef struct __attribute__((aligned(8))) {
   int source;
 } DeltaToken;
 
+// For delta_chunks.cl, which says what its matrices are.
+typedef struct __attribute__((aligned(8))) {
+  int first_token;
+  int end_token;
+} DeltaChunk;
+
+typedef struct __attribute__((aligned(16))) {
+  unsigned short t_above_p[2 * kTokensInChunk * kTokensInChunk];
+  float g[kTokensInChunk];
+} ChunkFactors;
+
 // One phase of Gated DeltaNet, by gated_delta.cl.
 typedef struct {
   Word64 at[kDeltaAddresses];
   int phase;
   int tokens;
   int sequences;
+  int stepwise;  // the first so many go token by token, and the rest by chunks
   int key_heads;
   int value_heads;
   int key_size;
@@ -274,6 +286,7 @@ typedef struct {
   int out_type;
   int tiled;
   float epsilon;  // of the output's norm
+  int unused;
 } Delta;
 
 enum { kMultiplyLink, kPrepareLink, kAttendLink, kRouteLink, kSortLink, kDispatchLink, kSumLink };

@@ -155,15 +155,16 @@ INLINE void advance_values(const Delta* d, DeltaSequence sequence, int head, int
   }
 }
 
-// The items of all sequences' values come first, and then those of their tails.
+// The items of values come first, and then those of tails. Sequences that go by chunks have only the second.
 INLINE int head_items(const Delta* d) { return ceil_div(d->value_size, TEAM_VALUES); }
 INLINE int tail_items(const Delta* d) { return ceil_div(channels_of(d), 4 * TEAM); }
-INLINE int recur_items(const Delta* d) { return d->sequences * (d->value_heads * head_items(d) + tail_items(d)); }
+INLINE int value_items(const Delta* d) { return d->stepwise * d->value_heads * head_items(d); }
+INLINE int recur_items(const Delta* d) { return value_items(d) + d->sequences * tail_items(d); }
 
 // `memory` is free after a TEAM_SYNC.
 INLINE void recur(const Delta* d, int item, local DeltaMemory* memory) {
   global const DeltaSequence* sequences = (global const DeltaSequence*)d->at[kDeltaSequences];
-  const int tail = item - d->sequences * d->value_heads * head_items(d);
+  const int tail = item - value_items(d);
   if (tail >= 0) {
     keep_tail(d, sequences[tail / tail_items(d)], 4 * (tail % tail_items(d) * TEAM + get_local_id(0)));
     return;

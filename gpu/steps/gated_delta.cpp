@@ -1,7 +1,9 @@
 // op::GatedDelta, by the phases of kernels/gated_delta.cl.
+#include <algorithm>
 #include <cmath>
 
 #include "gpu/steps/chain.h"
+#include "gpu/steps/delta_chunks.h"
 #include "gpu/steps/host_records.h"
 
 namespace windlass::gpu {
@@ -69,20 +71,32 @@ class GatedDeltaStep {
     planned_.at[args::kDeltaGain] = planner.floats(delta.norm.gain.read_floats());
     const std::int64_t tokens = out_.type().rows(planner.bounds());
     planner.reserve_upload(tokens * sizeof(args::DeltaToken));
-    planner.reserve_scratch(tokens * (channels_ + 4 * delta.value_heads()) * sizeof(float));
+    planner.reserve_upload(node->inputs[kStates].type().bytes(planner.bounds()));
+    const std::size_t mixed_bytes = tokens * (channels_ + 4 * delta.value_heads()) * sizeof(float);
+    planner.reserve_scratch(mixed_bytes);
+    if (DeltaChunks::suits(planner.device(), out_.dtype()))
+      chunks_.emplace(planner, planned_.record, tokens, mixed_bytes);
     planner.chain().plan_recurrence(planner);
   }
 
   void operator()(Recorder& recorder) const {
-    DeltaPhase delta = bind(recorder);
+    std::vector<StateRow> sequences = host_records<StateRow>(recorder, *out_.node, kStates);
     // Longer prompts are worth the separate launches, which spread each head over more units.
-    if (recorder.chain().is_persisting() && delta.record.tokens <= kTileRows) {
-      for (const int phase : {args::kDeltaMix, args::kDeltaRecur}) {
-        delta.record.phase = phase;
-        recorder.chain().add(delta);
-      }
-      return;
+    const bool is_link = recorder.chain().is_persisting() && out_.type().rows(recorder.extents()) <= kTileRows;
+    const std::span<const StateRow> chunked = std::ranges::stable_partition(sequences, [&](const StateRow& sequence) {
+      return is_link || !chunks_ || !DeltaChunks::is_long_enough(sequence);
+    });
+    DeltaPhase delta = bind(recorder, sequences);
+    delta.record.stepwise = static_cast<int>(sequences.size() - chunked.size());
+    if (!is_link) return launch(recorder, delta, chunked);
+    for (const int phase : {args::kDeltaMix, args::kDeltaRecur}) {
+      delta.record.phase = phase;
+      recorder.chain().add(delta);
     }
+  }
+
+ private:
+  void launch(Recorder& recorder, const DeltaPhase& delta, std::span<const StateRow> chunked) const {
     const args::Delta& d = delta.record;
     const auto launch_on_heads = [&](Kernel& kernel, std::int64_t heads) {
       recorder.launch(kernel, {ceil_div(d.tokens * heads, group_size(kernel) / kHeadQuads)}, d, delta.at);
@@ -90,19 +104,19 @@ class GatedDeltaStep {
     launch_on_heads(mix_, 2 * d.key_heads + d.value_heads);
     const std::int64_t group = group_size(recur_);
     const std::int64_t head_items = ceil_div(d.value_size, group / kKeyParts);
-    recorder.launch(recur_, {d.sequences * (d.value_heads * head_items + ceil_div(channels_, 4 * group))}, d, delta.at);
-    if (head_items > 1) launch_on_heads(finish_, d.value_heads);
+    const std::int64_t tail_items = d.sequences * ceil_div(channels_, 4 * group);
+    recorder.launch(recur_, {head_items * d.value_heads * d.stepwise + tail_items}, d, delta.at);
+    if (chunks_ && !chunked.empty()) chunks_->record(recorder, delta, chunked);
+    if (head_items > 1 || !chunked.empty()) launch_on_heads(finish_, d.value_heads);
   }
 
- private:
-  DeltaPhase bind(Recorder& recorder) const {
+  DeltaPhase bind(Recorder& recorder, std::span<const StateRow> sequences) const {
     const Node& node = *out_.node;
     const CacheLayer& placement = recorder.cache().placement(layer_);
     DeltaPhase delta = planned_;
     if (placement.page.state_floats != std::int64_t{delta.record.key_size} * delta.record.value_size) {
       throw GraphError("GatedDelta: the cache's pages do not hold a head's state");
     }
-    const std::vector<StateRow> sequences = host_records<StateRow>(recorder, node, kStates);
     delta.record.tokens = static_cast<int>(out_.type().rows(recorder.extents()));
     delta.record.sequences = static_cast<int>(sequences.size());
     delta.record.first_page = placement.first_state_page;
@@ -111,7 +125,7 @@ class GatedDeltaStep {
     delta.at[args::kDeltaZ] = recorder.region(node.inputs[kZ]);
     delta.at[args::kDeltaB] = recorder.region(node.inputs[kB]);
     delta.at[args::kDeltaA] = recorder.region(node.inputs[kA]);
-    delta.at[args::kDeltaSequences] = recorder.region(node.inputs[kStates]);
+    delta.at[args::kDeltaSequences] = recorder.upload(std::as_bytes(sequences));
     delta.at[args::kDeltaTokens] = recorder.upload(std::as_bytes(std::span(tokens)));
     delta.at[args::kDeltaPages] = recorder.region(node.inputs[kPages]);
     delta.at[args::kDeltaLayer] = recorder.cache().layer(layer_);
@@ -127,6 +141,7 @@ class GatedDeltaStep {
   Kernel& mix_;
   Kernel& recur_;
   Kernel& finish_;
+  std::optional<DeltaChunks> chunks_;
 };
 
 }  // namespace

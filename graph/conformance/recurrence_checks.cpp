@@ -47,7 +47,7 @@ class States {
     trial.allocate_cache(layout, std::ssize(pages_) / 2);
   }
 
-  void check(const std::vector<Advance>& advances) {
+  void check(const std::vector<Advance>& advances, DType type = DType::f32) {
     std::vector<StateRow> rows;
     int total = 0;
     for (const auto& [tokens, source, destination] : advances) {
@@ -56,11 +56,12 @@ class States {
     }
     const Dim tokens = trial_.size(Symbol::tokens, total);
     const std::int64_t heads = delta_.value_heads();
-    trial_.check({gated_delta(
+    const Value out = gated_delta(
         delta_, {trial_.floats({tokens, delta_.taps.rows()}), trial_.floats({tokens, heads * delta_.value_size()}),
                  trial_.floats({tokens, heads}), trial_.floats({tokens, heads}, DType::f32, 3),
                  trial_.integers({trial_.size(Symbol::sequences, std::ssize(rows)), kWordsOf<StateRow>}, rows),
-                 trial_.integers({trial_.size(Symbol::pages, std::ssize(pages_))}, pages_)})});
+                 trial_.integers({trial_.size(Symbol::pages, std::ssize(pages_))}, pages_)});
+    trial_.check({with_type(out, type)});
   }
 
  private:
@@ -83,11 +84,21 @@ void check_gated_delta(Trial& trial, const Sizes& sizes) {
   states.check({{1, 3, 3}});
 }
 
+// With a 16-bit output, prompts may take the chunked form. Each later step checks the states that the one before left.
+void check_prompts(Trial& trial, const Sizes& sizes) {
+  States states(trial, sizes);
+  states.check({{70, -1, 0}, {3, -1, 1}, {32, -1, 2}}, DType::bf16);
+  states.check({{1, 0, 0}, {33, 1, 1}, {97, 2, 3}}, DType::bf16);
+  states.check({{1, 0, 0}, {1, 1, 1}, {2, 3, 3}}, DType::bf16);
+}
+
 }  // namespace
 
 void add_recurrence_checks(Checks& checks) {
   checks.push_back({"gated_delta/128", [](Trial& trial) { check_gated_delta(trial, {2, 6, 128, 128}); }});
   checks.push_back({"gated_delta/narrow", [](Trial& trial) { check_gated_delta(trial, {3, 3, 16, 24}); }});
+  checks.push_back({"gated_delta/prompts/128", [](Trial& trial) { check_prompts(trial, {1, 3, 128, 128}); }});
+  checks.push_back({"gated_delta/prompts/narrow", [](Trial& trial) { check_prompts(trial, {2, 4, 16, 40}); }});
 }
 
 }  // namespace windlass::conformance

@@ -1,6 +1,8 @@
 // A GPU gets other builds of the portable kernels than a CPU does. These checks reach each kind of them.
 #include <gtest/gtest.h>
 
+#include <algorithm>
+
 #include "gpu/opencl_backend.h"
 #include "graph/conformance/conformance.h"
 
@@ -21,6 +23,16 @@ TEST_P(GpuVariants, MatchTheReference) {
   const auto backend = make_opencl_backend({.tier = "portable", .build_ahead = false, .pose_as_gpu = true});
   const std::vector<CheckResult> results = check_conformance(*backend, GetParam());
   ASSERT_FALSE(results.empty());
+  for (const CheckResult& result : results) EXPECT_TRUE(result.passed()) << result.name << ": " << result.failure;
+}
+
+// Tensor cores run the same source, with another product.
+TEST(OpenCl, ChunkedRecurrenceMatchesTheReference) {
+  const auto backend = make_opencl_backend({.tier = "portable", .build_ahead = false, .untried_kernels = true});
+  std::vector<CheckResult> results;
+  const std::vector<KernelTime> times =
+      backend->profile([&] { results = check_conformance(*backend, "gated_delta/prompts"); });
+  EXPECT_EQ(std::ranges::count(times, "advance_by_chunks", &KernelTime::name), 1);
   for (const CheckResult& result : results) EXPECT_TRUE(result.passed()) << result.name << ": " << result.failure;
 }
 
