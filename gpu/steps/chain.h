@@ -24,6 +24,8 @@ class Chain {
   void plan_attention(Planner& planner, const Kernel& kernel);
   void plan_recurrence(Planner& planner);
   void plan_loops(Planner& planner, std::int64_t links);
+  // Whether the steps planned so far have reached a decoder's layers. Before those, launches are few and rows many.
+  bool follows_a_mixer() const { return persistent_ && persistent_->has_mixer(); }
   // Ends compiling.
   void allocate(const std::string& program);
 

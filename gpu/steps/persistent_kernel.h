@@ -22,6 +22,7 @@ class PersistentKernel {
   void plan_loop();
   void name_kernels(const PhaseFeatures& features);
 
+  bool has_mixer() const { return loops_ != Loops::no_mixer_yet; }
   bool attends_as(const Kernel& kernel) const { return attention_.contains(&kernel); }
   bool can_run(const Link& link) const;
   // Launches as many of the first links as one build can run, and returns how many that was.

@@ -52,7 +52,8 @@ args::LoopOperand loop_operand(const StridedOperand& operand, const Value& value
 Step plan_strided(Planner& planner, const NodePtr& node) {
   static_assert(args::kLoopRank == kMaxRank);
   planner.chain().plan_loops(planner, strided_loop_count(*node));
-  return [node, launch = Elementwise(planner, "strided_loop")](Recorder& recorder) {
+  const bool may_join = planner.chain().follows_a_mixer();
+  return [node, may_join, launch = Elementwise(planner, "strided_loop")](Recorder& recorder) {
     for (int part = 0; part < strided_loop_count(*node); ++part) {
       const StridedLoop loop = strided_loop(*node, part, recorder.extents());
       const Value& a = node->inputs[loop.a.index];
@@ -70,7 +71,8 @@ Step plan_strided(Planner& planner, const NodePtr& node) {
                         .high = bounds.high};
       std::ranges::transform(loop.sizes, record.sizes, narrow);
       const LoopPhase phase{record, {recorder.region(a), recorder.region(b), recorder.region(out)}};
-      if (!recorder.chain().try_adding(phase)) launch(recorder, loop.elements(), phase.record, phase.at);
+      if (may_join && recorder.chain().try_adding(phase)) continue;
+      launch(recorder, loop.elements(), phase.record, phase.at);
     }
   };
 }
