@@ -299,6 +299,7 @@ void add_expert_checks(Checks& checks) {
   }
   add("product/biased", check_biased_products, kRagged, {DType::bf16});
   add("product/biased", check_biased_products, kWhole, {DType::f16, 4});
+  add("product/biased/whole", check_biased_products, kWhole, {DType::bf16});
   add("shared/ragged", check_block_with_shared_expert, kRagged, {DType::bf16});
   add("block/many", check_block, {.experts = 128, .top_k = 8, .hidden = 64, .inner = 32}, {DType::bf16});
   add("product/deep", check_products, {.experts = 3, .top_k = 1, .hidden = 1088, .inner = 160}, {DType::bf16});

@@ -54,7 +54,7 @@ void check_factor(Trial& trial, Types types) {
   constexpr std::int64_t kWidth = 172;
   op::Linear product = trial.projection(trial.matrix(kWidth, 96, types.weights));
   product.activation = Activation::tanh;
-  for (const int rows : {1, 9, 70}) {
+  for (const int rows : {1, 9, 70, 301}) {
     const Dim tokens = trial.size(Symbol::tokens, rows);
     const auto times = [&](Shape factor, const Value& residual) {
       return fused_linear(

@@ -12,6 +12,7 @@ struct Heads {
   std::int64_t size = 0;
   std::optional<op::Rope> rope;
   bool biased = false;
+  bool with_gate = false;  // as a fourth section
 };
 
 // Neighbouring heads differ in size, so that a norm over the wrong channels shows, and the least feels the epsilon.
@@ -29,12 +30,18 @@ void check_head_norms(Trial& trial, const Heads& heads, const Encoding& encoding
     norm.epsilon = 0.01F * static_cast<float>(count);
     return op::Section{.width = count * heads.size, .rotated = heads.rope.has_value(), .head_norm = norm};
   };
-  op::Linear qkv = trial.projection(uneven_heads(trial, 5, heads.size, encoding));
+  const int all_heads = heads.with_gate ? 8 : 5;
+  op::Linear qkv = trial.projection(uneven_heads(trial, all_heads, heads.size, encoding));
   if (!encoding.integer_products) qkv.norm = trial.norm(NormKind::rms, kHidden, encoding.type);
-  if (heads.biased) qkv.bias = trial.vector(5 * heads.size, encoding.type);
+  if (heads.biased) qkv.bias = trial.vector(all_heads * heads.size, encoding.type);
   qkv.rope = heads.rope;
   qkv.head_size = heads.size;
   qkv.sections = {normalised(3), normalised(1), {heads.size}};
+  std::vector types{qkv.precision, DType::f32, qkv.precision};
+  if (heads.with_gate) {
+    qkv.sections.push_back({3 * heads.size});
+    types.push_back(DType::f32);
+  }
   for (const int rows : kRowsAroundLimits) {
     const Dim tokens = trial.size(Symbol::tokens, rows);
     const auto table = [&] {
@@ -42,8 +49,7 @@ void check_head_norms(Trial& trial, const Heads& heads, const Encoding& encoding
     };
     const Value x =
         qkv.norm ? trial.floats({tokens, kHidden}, DType::f32, 3) : trial.exact_activations(tokens, kHidden);
-    trial.check(fused_linear(qkv, {.x = x, .angles = {table(), table()}}, {qkv.precision, DType::f32, qkv.precision}),
-                qkv.precision);
+    trial.check(fused_linear(qkv, {.x = x, .angles = {table(), table()}}, types), qkv.precision);
   }
 }
 
@@ -102,6 +108,8 @@ void add_norm_checks(Checks& checks) {
   }
   checks.push_back({"norm_residual/scale", check_scale});
   add("256", {256, halves(256), true}, {DType::bf16});
+  add("512", {512, halves(512), true}, {DType::bf16});
+  add("with_gate", {256, halves(64), false, true}, {DType::bf16});
   add("partial", {128, halves(64), true}, {DType::bf16});
   add("interleaved", {128, op::Rope{Pairing::interleaved, 64, 32}, true}, {DType::bf16});
   add("unrotated", {64, {}, true}, {DType::bf16});

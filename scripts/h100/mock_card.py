@@ -12,6 +12,9 @@ from typing import Any
 ROOT = Path(__file__).resolve().parents[2]
 BUILD = ROOT / "build"
 
+# By the start of a model_type, the kind of layer that it has besides full attention.
+OTHER_LAYERS = {"gemma": "sliding_attention", "gpt_oss": "sliding_attention", "qwen3_5": "linear_attention"}
+
 
 @dataclass
 class Recording:
@@ -20,12 +23,23 @@ class Recording:
 
 
 def shrunk(config: dict[str, Any], layers: int, vocabulary: int | None) -> dict[str, Any]:
-    """The config with fewer weights to pack, and the same widths. Leading dense layers come on top of `layers`."""
+    """The config with fewer weights to pack, and the same widths. Leading dense layers come on top of `layers`.
+
+    Where a family has two kinds of layer, they alternate.
+    """
     text = config.get("text_config", config)
     text["num_hidden_layers"] = layers + text.get("first_k_dense_replace", 0)
     text.pop("layer_types", None)
+    text.pop("per_layer_config", None)
+    for family, other in OTHER_LAYERS.items():
+        if config["model_type"].startswith(family):
+            text["layer_types"] = ["full_attention" if layer % 2 else other for layer in range(layers)]
+    if text.get("num_kv_shared_layers"):
+        text["num_kv_shared_layers"] = layers - 2
     if vocabulary is not None:
         text["vocab_size"] = min(vocabulary, text["vocab_size"])
+        if text.get("hidden_size_per_layer_input"):
+            text["vocab_size_per_layer_input"] = text["vocab_size"]
         for key, token in config.items():
             if key.endswith("_token_id") and isinstance(token, int):
                 config[key] = token % vocabulary
@@ -40,8 +54,9 @@ def record(
     vocabulary: int | None = None,
     programs: Path | None = None,
     compiler: str = "",
+    untried: bool = False,
 ) -> Recording:
-    """`programs` and `compiler` are the mock driver's settings of those names."""
+    """`programs` and `compiler` are the mock driver's settings of those names. `untried` allows those kernels."""
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
         for file in model.glob("*processor_config.json"):
@@ -57,6 +72,7 @@ def record(
             "MOCK_H100_PROGRAMS": str(programs),
             "MOCK_H100_COMPILER": compiler,
             "WINDLASS_GPU_TIER": "wgmma",  # with a tier named, a kernel that does not build is an error
+            "WINDLASS_GPU_UNTRIED_KERNELS": str(int(untried)),
         }
         command = [str(BUILD / "windlass"), "bench", "step", scratch, "--load-format", "dummy", "--device", "gpu"]
         command += ["--no-limits", "--warmups", "0", "--repeats", "1", "--steps", "2", *flags]

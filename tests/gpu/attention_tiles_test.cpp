@@ -2,6 +2,7 @@
 
 #include <gtest/gtest.h>
 
+#include <cmath>
 #include <random>
 
 #include "gpu/cache_layout.h"
@@ -71,6 +72,83 @@ TEST(AttentionTiles, EachRowSeesEachOfItsKeysOnce) {
     EXPECT_LE(std::ssize(tiles.narrow) + std::ssize(tiles.wide),
               most_tiles(std::ssize(first_pages) / shape.group, std::ssize(sequences), shape));
   }
+}
+
+// Some tokens of each sequence see to the end of their image.
+std::vector<std::int32_t> random_key_ends(std::mt19937& random, const std::vector<SequenceRow>& sequences) {
+  std::vector<std::int32_t> ends;
+  for (const SequenceRow& sequence : sequences) {
+    for (int i = 0, image_end = 0; i < sequence.tokens; ++i) {
+      if (i >= image_end && random() % 8 == 0) image_end = std::min<int>(sequence.tokens, i + random() % 30);
+      ends.push_back(sequence.past + std::max(i + 1, image_end));
+    }
+  }
+  return ends;
+}
+
+// What a row's tiles give it between them.
+struct Sight {
+  int first = std::numeric_limits<int>::max();
+  int end = 0;
+  int keys = 0;
+  float scale = 0;
+
+  bool operator==(const Sight&) const = default;
+};
+
+void add_sights(const AttentionTile& tile, int group, std::vector<Sight>& sights) {
+  for (int row = tile.first_row; row < tile.end_row; ++row) {
+    const int first = std::max(tile.first_key, row / group + tile.floor);
+    const int end = std::min(tile.end_key, row / group + tile.reach);
+    Sight& sight = sights.at(row);
+    if (first < end)
+      sight = {std::min(sight.first, first), std::max(sight.end, end), sight.keys + end - first, tile.scale};
+  }
+}
+
+TEST(AttentionTiles, FollowWindowsImagesAndScalesAndReadNoPageBehind) {
+  std::mt19937 random(1);
+  for (int trial = 0; trial < 300; ++trial) {
+    const TileShape shape{.group = std::array{1, 2, 7}[random() % 3],
+                          .wide_rows = 64,
+                          .room = 60,
+                          .split_keys = 64,
+                          .window = std::array{1, 45, 1024}[random() % 3],
+                          .growth_gain = 0.5F,
+                          .growth_period = 50};
+    const std::vector<SequenceRow> sequences = random_step(random);
+    const std::vector<std::int32_t> ends = random_key_ends(random, sequences);
+    std::vector<Sight> expected;
+    for (const SequenceRow& sequence : sequences) {
+      for (int row = 0; row < sequence.tokens * shape.group; ++row) {
+        const int position = sequence.past + row / shape.group;
+        const int first = std::max(0, position + 1 - shape.window);
+        const int end = ends[sequence.first_token + row / shape.group];
+        const int periods = position / 50;
+        expected.push_back({first, end, end - first, 1 + 0.5F * std::log1p(static_cast<float>(periods))});
+      }
+    }
+    const PagedTiles tiles = tile_sequences(sequences, shape, {}, ends);
+    std::vector<Sight> sights(expected.size());
+    for (const auto* list : {&tiles.narrow, &tiles.wide}) {
+      for (const AttentionTile& tile : *list) {
+        add_sights(tile, shape.group, sights);
+        EXPECT_GE(tile.first_key / kPageTokens, expected[tile.first_row].first / kPageTokens);
+      }
+    }
+    ASSERT_EQ(sights, expected) << "trial " << trial;
+    expect_within_bounds(tiles, shape);
+    EXPECT_LE(std::ssize(tiles.narrow) + std::ssize(tiles.wide),
+              most_tiles(std::ssize(ends), std::ssize(sequences), shape, true));
+  }
+}
+
+TEST(AttentionTiles, AWindowSettlesOnlyThePagesThatAreListed) {
+  const std::vector<std::int32_t> pages{4, 9, 2};
+  const PagedTiles tiles = tile_sequences(std::vector<SequenceRow>{{0, 1, 32'005, -1998}}, {.window = 32}, pages);
+  ASSERT_EQ(tiles.narrow.size(), 1);
+  EXPECT_EQ(tiles.narrow[0].first_key, 31'968);
+  EXPECT_EQ(tiles.narrow[0].end_settled, 32'000);
 }
 
 TEST(AttentionTiles, OnlyTheLongContextOfABatchIsSplit) {

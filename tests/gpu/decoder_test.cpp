@@ -26,6 +26,18 @@ struct Widths {
   int experts = 0;
   int top_k = 0;
   std::int64_t shared = 0;  // the width of a shared expert
+  // The first layer may have a window, or be a recurrence.
+  int window = 0;
+  int recurrent_heads = 0;
+  bool doubles_heads = false;  // the second has half the KV heads, of twice the size
+  bool sinks = false;
+  bool gated = false;
+  bool clamps = false;  // which no pass folds
+
+  int head_size_in(int layer) const { return doubles_heads ? head_size << layer : head_size; }
+  int kv_heads_in(int layer) const { return doubles_heads ? kv_heads >> layer : kv_heads; }
+  // Such that a head's state is as large as a page of keys and values.
+  int recurrent_size() const { return static_cast<int>(std::sqrt(16 * kv_heads * head_size)); }
 };
 
 // A step's sequences all have the same length.
@@ -162,23 +174,50 @@ Graph decoder(const Widths& w) {
   const Value sequences = indices("sequences", {Symbol::sequences, 4});
   const Value pages = indices("pages", {Symbol::pages});
 
-  Value x = input("x", {DType::f32, {Symbol::tokens, w.hidden}});
-  for (int layer = 0; layer < kLayers; ++layer) {
-    const Value h = norm(x);
+  const auto attend = [&](const Value& h, int layer) {
+    const int size = w.head_size_in(layer);
+    const int kv_heads = w.kv_heads_in(layer);
     const auto heads = [&](std::int64_t count) {
-      const Value product = project(h, count * w.head_size);
-      return split_heads(product + parameter(vector(count * w.head_size, 0)), w.head_size);
+      const Value product = project(h, count * size);
+      return split_heads(product + parameter(vector(count * size, 0)), size);
     };
     const auto turned = [&](std::int64_t count) {
-      const Value plain = w.head_norms ? rms_norm(heads(count), vector(w.head_size, 1), 1e-6F) : heads(count);
-      if (rotated == w.head_size) return rope(plain, angles);
-      return concat({rope(slice(plain, -1, 0, rotated), angles), slice(plain, -1, rotated, w.head_size)}, -1);
+      const Value plain = w.head_norms ? rms_norm(heads(count), vector(size, 1), 1e-6F) : heads(count);
+      if (rotated == size) return rope(plain, angles);
+      return concat({rope(slice(plain, -1, 0, rotated), angles), slice(plain, -1, rotated, size)}, -1);
     };
     const Value q = turned(w.heads);
-    const Value k = cache_write({layer, CachePart::keys}, turned(w.kv_heads), slots);
-    const Value v = cache_write({layer, CachePart::values}, heads(w.kv_heads), slots);
-    const op::PagedAttention attention{.layer = layer, .kv_heads = w.kv_heads, .scale = 0.2F, .precision = kType};
-    x = x + after(project_back(flatten(paged_attention(attention, q, k, v, sequences, pages), 1)));
+    const Value k = cache_write({layer, CachePart::keys}, turned(kv_heads), slots);
+    const Value v = cache_write({layer, CachePart::values}, heads(kv_heads), slots);
+    const op::PagedAttention attention{.layer = layer,
+                                       .kv_heads = kv_heads,
+                                       .scale = size > 128 ? 0.05F : 0.2F,
+                                       .precision = kType,
+                                       .window = layer == 0 ? w.window : 0,
+                                       .sinks = w.sinks ? vector(w.heads, 2) : Weight{}};
+    const Value seen = flatten(paged_attention(attention, q, k, v, sequences, pages), 1);
+    return w.gated ? seen * activate(project(h, w.heads * size), Activation::sigmoid) : seen;
+  };
+  const auto recur = [&](const Value& h) {
+    const int size = w.recurrent_size();
+    const int key_heads = w.recurrent_heads / 4;
+    const int channels = (2 * key_heads + w.recurrent_heads) * size;
+    const op::GatedDelta delta{
+        .key_heads = key_heads,
+        .key_size = size,
+        .taps = Weight("taps", channels, 4, {kType}, std::make_shared<NoiseSource>(++seed, 0, 1)),
+        .log_decay = vector(w.recurrent_heads, -3),
+        .step_bias = vector(w.recurrent_heads, 0),
+        .norm = {NormKind::rms, 1e-6F, vector(size, 1)}};
+    return gated_delta(delta,
+                       {project(h, channels), project(h, w.recurrent_heads * size), project(h, w.recurrent_heads),
+                        project(h, w.recurrent_heads), indices("states", {Symbol::sequences, 4}), pages});
+  };
+
+  Value x = input("x", {DType::f32, {Symbol::tokens, w.hidden}});
+  for (int layer = 0; layer < kLayers; ++layer) {
+    x = x + after(project_back(layer == 0 && w.recurrent_heads > 0 ? recur(norm(x)) : attend(norm(x), layer)));
+    if (w.clamps) x = clamp(x, {-3, 5});
     x = x + after(w.experts > 0 ? mixture(norm(x)) : mlp(norm(x), w.inner));
   }
   return {"decoder", {{"x", x}}};
@@ -191,15 +230,22 @@ class Decoder {
     pages_each_ = static_cast<int>(ceil_div(most.past, page_size_));
     pages_.resize(std::size_t{1} * most.sequences * pages_each_);
     std::iota(pages_.rbegin(), pages_.rend(), 0);
-    backend_->allocate_cache(CacheShape{kLayers, widths.kv_heads, widths.head_size, kType}, std::ssize(pages_));
+    CacheLayout layout(CacheShape{kLayers, widths.kv_heads, widths.head_size, kType});
+    layout.layers[1].page = {widths.kv_heads_in(1), widths.head_size_in(1), kType};
+    if (widths.recurrent_heads > 0)
+      layout.layers[0].page = {.state_floats = widths.recurrent_size() * widths.recurrent_size()};
+    backend_->allocate_cache(layout, std::ssize(pages_));
     program_ = backend_->compile(optimise(decoder(widths), *backend_).graph, extents(most.sequences, most.tokens));
   }
 
   std::vector<std::byte> run(const StepSize& step) {
     std::vector<SequenceRow> rows;
+    std::vector<StateRow> states;
     std::vector<std::int32_t> positions, slots;
     for (int sequence = 0; sequence < step.sequences; ++sequence) {
       rows.push_back({sequence * step.tokens, step.tokens, step.past, sequence * pages_each_});
+      const int state = sequence * pages_each_;
+      states.push_back({sequence * step.tokens, step.tokens, step.past == 0 ? StateRow::kZeros : state, state});
       for (int position = step.past; position < step.past + step.tokens; ++position) {
         positions.push_back(position);
         slots.push_back(pages_[sequence * pages_each_ + position / page_size_] * page_size_ + position % page_size_);
@@ -213,8 +259,9 @@ class Decoder {
     const auto named = [](const char* name, const auto& values) {
       return NamedBytes{name, std::as_bytes(std::span(values))};
     };
-    const std::array inputs{named("x", x), named("positions", positions), named("slots", slots),
-                            named("sequences", rows), named("pages", pages_)};
+    const std::array inputs{named("x", x),           named("positions", positions),
+                            named("slots", slots),   named("sequences", rows),
+                            named("states", states), named("pages", pages_)};
     program_->enqueue({extents(step.sequences, std::ssize(slots)), inputs});
     const Bytes result = program_->collect().front();
     return {result.begin(), result.end()};
@@ -277,6 +324,36 @@ TEST(OpenClDecoder, MatchesTheReferenceWithNormsAndExperts) {
           {5, 140, 160}, {{5, 20, 0}, {5, 1, 20}, {1, 140, 0}, {1, 1, 140}});
 }
 
+constexpr Widths kHybrid{.hidden = 192,
+                         .inner = 100,
+                         .heads = 2,
+                         .kv_heads = 1,
+                         .head_size = 256,
+                         .head_norms = true,
+                         .post_norms = true,
+                         .rotated = 64,
+                         .recurrent_heads = 4,
+                         .gated = true,
+                         .clamps = true};
+constexpr Widths kLargeHeads{.hidden = 192,
+                             .inner = 100,
+                             .heads = 2,
+                             .kv_heads = 2,
+                             .head_size = 256,
+                             .head_norms = true,
+                             .post_norms = true,
+                             .window = 70,
+                             .doubles_heads = true};
+constexpr Widths kSinks{
+    .hidden = 192, .inner = 100, .heads = 2, .kv_heads = 1, .head_size = 64, .window = 70, .sinks = true};
+
+TEST(OpenClDecoder, MatchesTheReferenceWithUnlikeLayers) {
+  for (const Widths& widths : {kHybrid, kLargeHeads, kSinks}) {
+    compare(opencl_tiers(0), make_reference_backend(16), widths, {5, 140, 160},
+            {{5, 20, 0}, {5, 1, 20}, {1, 140, 0}, {1, 1, 140}, {1, 3, 141}});
+  }
+}
+
 struct RealLayer {
   const char* name;
   Widths widths;
@@ -321,7 +398,38 @@ constexpr std::array kRealLayers{RealLayer{"Plain", kPlain},
                                             .rotated = 32,
                                             .experts = 40,
                                             .top_k = 10,
-                                            .shared = 1408}}};
+                                            .shared = 1408}},
+                                 RealLayer{"Hybrid",
+                                           {.hidden = 5120,
+                                            .inner = 17408,
+                                            .heads = 24,
+                                            .kv_heads = 4,
+                                            .head_size = 256,
+                                            .head_norms = true,
+                                            .rotated = 64,
+                                            .recurrent_heads = 48,
+                                            .gated = true}},
+                                 RealLayer{"LargeHeads",
+                                           {.hidden = 5376,
+                                            .inner = 21504,
+                                            .heads = 32,
+                                            .kv_heads = 4,
+                                            .head_size = 256,
+                                            .head_norms = true,
+                                            .post_norms = true,
+                                            .window = 1024,
+                                            .doubles_heads = true,
+                                            .clamps = true}},
+                                 RealLayer{"Sinks",
+                                           {.hidden = 2880,
+                                            .inner = 2880,
+                                            .heads = 64,
+                                            .kv_heads = 8,
+                                            .head_size = 64,
+                                            .experts = 32,
+                                            .top_k = 4,
+                                            .window = 128,
+                                            .sinks = true}}};
 
 class OpenClRealLayer : public testing::TestWithParam<RealLayer> {};
 INSTANTIATE_TEST_SUITE_P(Kinds, OpenClRealLayer, testing::ValuesIn(kRealLayers),
@@ -331,7 +439,8 @@ TEST_P(OpenClRealLayer, TiersAgree) {
   std::vector<std::string> tiers = opencl_tiers(0);
   tiers.pop_back();
   if (tiers.empty()) GTEST_SKIP() << "this device has only the portable tier";
-  compare(tiers, make_opencl_backend({.tier = "portable", .build_ahead = false}), GetParam().widths, {200, 2600, 2600},
+  compare(tiers, make_opencl_backend({.tier = "portable", .build_ahead = false, .untried_kernels = false}),
+          GetParam().widths, {200, 2600, 2600},
           {{200, 13, 0},
            {200, 1, 13},
            {128, 1, 14},

@@ -7,7 +7,8 @@ import shutil
 import pytest
 from mock_card import ROOT, record
 
-# By fixture, the launches of a step in bf16 and in q4, whatever the number of layers. Each level of DeepStack adds two.
+# By fixture, the launches of a step in bf16 and in q4, whatever the number of layers. Each level of DeepStack adds two,
+# and so does a second kind of RoPE.
 LAUNCHES = {
     "llama": (7, 8),
     "qwen2": (7, 8),
@@ -23,14 +24,27 @@ LAUNCHES = {
     "glm4_moe": (7, 8),
     "granitemoe": (7, 8),
     "qwen3_vl_moe": (10, 11),
+    "gemma3": (10, 11),
+    "gemma3_text": (9, 10),
+    "gemma4": (10, 11),
+    "gemma4_e": (14, 15),
+    "gpt_oss": (7, 8),
+    "mistral": (7, 8),
+    "mistral3": (7, 8),
+    "phi3": (7, 8),
+    "qwen3_5": (9, 10),
+    "qwen3_5_moe": (9, 10),
 }
+
+# The norm of the layers' own inputs has a row for each token and layer. From 529 rows on it is a launch, once a step.
+MORE_LAUNCHES = {("gemma4_e", 128, 6): 4}
 
 
 def test_every_family_is_counted():
-    families = re.findall(
-        r'^    \{"(\w+)", \w+\},$', (ROOT / "model_runner/models/families.cpp").read_text(), re.MULTILINE
-    )
-    assert sorted(families) == sorted(LAUNCHES)
+    source = (ROOT / "model_runner/models/families.cpp").read_text()
+    builders = dict(re.findall(r'^    \{"(\w+)", (\w+)\},$', source, re.MULTILINE))
+    configs = "".join((ROOT / "tests/fixtures" / fixture / "config.json").read_text() for fixture in LAUNCHES)
+    assert {builders[name] for name in builders if f'"{name}"' in configs} == set(builders.values())
 
 
 def with_round_widths(config):
@@ -57,4 +71,5 @@ def test_launches_of_a_decode_step(tmp_path, fixture, sequences, weights):
 
     for layers in (4, 6):
         launches = record(tmp_path, flags, layers=layers).last_step
-        assert len(launches) == expected, f"{layers} layers launch {' '.join(launches)}"
+        more = MORE_LAUNCHES.get((fixture, sequences, layers), 0)
+        assert len(launches) == expected + more, f"{layers} layers launch {' '.join(launches)}"
