@@ -19,6 +19,7 @@ from typing import Any
 from serving import FIXTURES, ROOT, fetch, serving
 
 MOST_RATIO = 2
+PAGE = 16  # tokens
 Case = dict[str, Any]
 
 
@@ -78,18 +79,43 @@ def count_preemptions(url: str) -> int:
     return int(sum(float(line.split()[-1]) for line in lines if line.startswith("vllm:num_preemptions_total")))
 
 
+def length_of(case: Case) -> int:
+    return len(case["prompt_token_ids"]) + len(case["token_ids"])
+
+
+def overflow_pages(cases: list[Case], token_bytes: int) -> tuple[int, list[Case]]:
+    """A pool that holds little more than the longest case, and a crowd whose shortest few alone would outgrow it."""
+    pool = max(map(length_of, cases)) + 64
+    shortest = sorted(cases, key=length_of)[:4]
+    return pool * token_bytes, shortest * math.ceil(2 * pool / sum(map(length_of, shortest))) + cases * 2
+
+
+def overflow_states(cases: list[Case], token_bytes: int, config: dict[str, Any]) -> tuple[int, list[Case]]:
+    """A recurrent state outweighs a reply, so the pool fits two of the longest prompts, but not their replies."""
+    page_floats = config["linear_key_head_dim"] * config["linear_value_head_dim"]
+    values = config["linear_num_value_heads"] * config["linear_value_head_dim"]
+    channels = 2 * config["linear_num_key_heads"] * config["linear_key_head_dim"] + values
+    state_pages = config["linear_num_value_heads"] + math.ceil(
+        channels * (config["linear_conv_kernel_dim"] - 1) / page_floats
+    )
+    layers = config["num_hidden_layers"]
+    full_layers = layers // config["full_attention_interval"]
+    state_bytes = (layers - full_layers) * state_pages * page_floats * 4
+    page_bytes = full_layers * max(PAGE * token_bytes // layers, page_floats * 4)
+    longest = max(cases, key=length_of)
+    prompt_pages = math.ceil(len(longest["prompt_token_ids"]) / PAGE)
+    return 2 * state_bytes + (2 * prompt_pages + 1) * page_bytes, [longest] * 4 + cases * 2
+
+
 def check_folder(folder: Path, binary: str, tier: str, flags: list[str]) -> bool:
     cases = load_cases(folder)
-    lengths = [len(case["prompt_token_ids"]) + len(case["token_ids"]) for case in cases]
     config = json.loads((folder / "config.json").read_text())
     config |= config.get("text_config", {})
     head_size = config.get("head_dim", config["hidden_size"] // config["num_attention_heads"])
     token_bytes = 4 * config["num_hidden_layers"] * config["num_key_value_heads"] * head_size
-    # The pool holds little more than the longest case, and copies of the shortest few alone would outgrow it.
-    pool = max(lengths) + 64
-    shortest = sorted(cases, key=lambda case: len(case["prompt_token_ids"]))[:4]
-    crowd = shortest * math.ceil(2 * pool / sum(sorted(lengths)[:4])) + cases * 2
-    sizes = ["--kv-cache-memory-bytes", pool * token_bytes, "--max-model-len", max(lengths)]
+    is_recurrent = "linear_num_value_heads" in config
+    pool, crowd = overflow_states(cases, token_bytes, config) if is_recurrent else overflow_pages(cases, token_bytes)
+    sizes = ["--kv-cache-memory-bytes", pool, "--max-model-len", max(map(length_of, cases))]
 
     name = f"{config['model_type'].removesuffix('_text')}, {tier}"
     with serving(binary, folder, "--gpu-tier", tier, *flags, *sizes) as url:

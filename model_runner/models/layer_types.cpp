@@ -43,7 +43,7 @@ int read_window(const Config& text, int fallback) {
 
 LayerTypes read_sliding_layers(const Config& text, int layers, int window,
                                const std::function<bool(int layer)>& is_full) {
-  const LayerTypes result{read_layer_types(text, layers, LayerType::sliding_attention, is_full), window};
+  LayerTypes result{read_layer_types(text, layers, LayerType::sliding_attention, is_full), window};
   if (window == 0 && std::ranges::count(result.types, LayerType::sliding_attention) > 0) {
     text.refuse("sliding_window", "must be set and in use, since some layers are sliding_attention");
   }
@@ -51,7 +51,7 @@ LayerTypes read_sliding_layers(const Config& text, int layers, int window,
 }
 
 LayerTypes one_window(const Config& text, int layers, int window) {
-  const LayerTypes result = read_sliding_layers(text, layers, window, [&](int) { return window == 0; });
+  LayerTypes result = read_sliding_layers(text, layers, window, [&](int) { return window == 0; });
   if (window != 0 && std::ranges::count(result.types, LayerType::full_attention) > 0) {
     text.refuse("layer_types", "is not supported: in this model_type, sliding_window applies to every layer");
   }

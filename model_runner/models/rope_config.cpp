@@ -21,7 +21,7 @@ Config settings_at(const Config& level, const std::string& layer_type) {
 // The one object that gives the kind of RoPE. The nested level beats the top.
 Config find_settings(const Config& config, const RopeDefaults& defaults) {
   for (const Config& level : {config.child("text_config"), config}) {
-    const Config settings = settings_at(level, defaults.layer_type);
+    Config settings = settings_at(level, defaults.layer_type);
     for (const char* type : {"full_attention", "sliding_attention"}) {
       if (settings.has(type)) settings.refuse(type, "is not supported: this model_type has one RoPE for all layers");
     }
@@ -182,6 +182,11 @@ RopeConfig read_rope(const Config& config, const RopeDefaults& defaults, int hea
     stretch_as_yarn(rope, theta);
   } else if (kind != "default" && kind != "mrope") {
     settings.refuse(kind_key, "is not supported: RoPE must be default, linear, llama3, longrope, proportional or yarn");
+  }
+  const auto is_finite = [](float value) { return std::isfinite(value); };
+  if (!is_finite(rope.tables.amplitude) || !std::ranges::all_of(frequencies, is_finite) ||
+      !std::ranges::all_of(rope.tables.long_frequencies, is_finite)) {
+    settings.refuse(kind_key, "has no finite angles with this rope_theta and these factors and lengths");
   }
   return rope;
 }

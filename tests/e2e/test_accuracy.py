@@ -57,6 +57,13 @@ def test_random_checkpoint(family, device):
         check_all(server, FIXTURES / family / "cases.json")
 
 
+def test_an_image_is_refused_where_the_tower_is_not_loaded():
+    image = {"type": "image_url", "image_url": {"url": data_url((FIXTURES / "media/tall.png").read_bytes())}}
+    with Server("mistral3") as server:
+        error = server.refusal(messages=[{"role": "user", "content": [image]}])
+        assert "takes no image" in error["message"]
+
+
 @pytest.mark.parametrize("device", ["cpu", pytest.param("opencl", marks=pytest.mark.slow)])
 def test_real_smollm(device):
     with Server(SMOLLM, "--device", device, "--max-model-len", 256, "--max-num-seqs", 4, *FLAGS) as server:

@@ -45,7 +45,9 @@ Answers answer_cases(const std::string& fixture, const Model& model, std::unique
   EngineOptions options;
   options.max_num_seqs = 8;
   options.max_num_batched_tokens = 37;
-  options.kv_cache_memory_bytes = 2048 * model.info().cache.bytes_per_token();
+  const CachePlan& cache = model.info().cache;
+  options.kv_cache_memory_bytes =
+      8 * peak_blocks(cache.groups, 256, 256, backend->device().page_size) * cache.block_bytes;
   options.passes = passes;
   Engine engine(model, std::move(backend), options);
 

@@ -345,6 +345,7 @@ TEST(Config, RefusesByName) {
       {"llama", R"({"rope_scaling": {"rope_type": "linear", "factor": null}})", "factor is missing"},
       {"llama", R"({"rope_scaling": {"rope_type": "longrope", "long_factor": [1]}})", "long_factor"},
       {"llama", R"({"layer_types": ["full_attention", "sliding_attention"]})", "sliding_attention"},
+      {"llama", R"({"rope_scaling": {"rope_type": "linear", "factor": 1e-300}})", "no finite angles"},
       {"llama", R"({"use_sliding_window": true})", "use_sliding_window"},
       {"qwen3", R"({"rope_parameters": {"full_attention": {"rope_theta": 5}}})", "rope_parameters.full_attention"},
       {"qwen3", R"({"layer_types": ["full_attention"]})", "layer_types"},

@@ -14,9 +14,14 @@ namespace {
 constexpr float kF32Tolerance = 0.005F;
 constexpr float kF16Tolerance = 0.1F;
 
-std::vector<std::string> all_fixtures() {
+std::vector<std::string> family_fixtures() {
   std::vector<std::string> names = kTextFixtures;
   names.insert(names.end(), kVisionFixtures.begin(), kVisionFixtures.end());
+  return names;
+}
+
+std::vector<std::string> all_fixtures() {
+  std::vector<std::string> names = family_fixtures();
   names.emplace_back("overflow");
   return names;
 }
@@ -88,6 +93,29 @@ TEST_P(Family, AnswersAsTransformersInPrimitives) {
 TEST_P(Family, AnswersTheSameWithoutAnyOnePass) {
   for (const std::string& pass : pass_names()) {
     EXPECT_LE(answers_of(GetParam(), "cpu", DType::f32, {.disabled = {pass}}).largest_error, kF32Tolerance) << pass;
+  }
+}
+
+double correlation(const std::vector<float>& a, const std::vector<float>& b) {
+  const auto covariance = [count = static_cast<double>(a.size())](const auto& x, const auto& y) {
+    return std::inner_product(x.begin(), x.end(), y.begin(), 0.0) -
+           std::accumulate(x.begin(), x.end(), 0.0) * std::accumulate(y.begin(), y.end(), 0.0) / count;
+  };
+  return covariance(a, b) / std::sqrt(covariance(a, a) * covariance(b, b));
+}
+
+class Quantised : public ::testing::TestWithParam<std::string> {};
+INSTANTIATE_TEST_SUITE_P(, Quantised, ::testing::ValuesIn(family_fixtures()),
+                         [](const auto& test) { return test.param; });
+
+TEST_P(Quantised, StaysNearItsAnswers) {
+  const std::vector<float> exact = answers_of(GetParam(), "cpu", DType::f32).logprobs;
+  for (const auto& [quantization, least] : {std::pair{"q8", 0.99}, {"q4", 0.85}}) {
+    const auto model = load_model(fixture_folder(GetParam()), {.quantization = quantization, .max_media_tokens = 128});
+    const Answers answers = answer_cases(GetParam(), *model, backend_named("cpu"));
+    ASSERT_EQ(answers.logprobs.size(), exact.size()) << answers.failure;
+    RecordProperty(quantization, std::to_string(correlation(exact, answers.logprobs)));
+    EXPECT_GT(correlation(exact, answers.logprobs), least) << quantization;
   }
 }
 
