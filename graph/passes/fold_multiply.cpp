@@ -55,7 +55,7 @@ Graph fold_expert_scales(const Graph& graph, Rewriter& rewriter) {
     replacements[weights] = replacements[product] = routing.weights;
   };
   return rewriter.apply(graph, [&](const Value& value) {
-    const Value original = rewriter.original();
+    const Value& original = rewriter.original();
     if (value.node->as<op::Route>() && value.index == 0) replace_route(*value.node, original.node);
     return replacements.contains(original) ? replacements[original] : Value{};
   });
