@@ -19,9 +19,9 @@ bool lists(std::string_view names, const std::string& name) { return std::ranges
 }  // namespace
 
 const std::vector<const ToolFormat*>& tool_formats() {
-  static const std::vector formats{&kHarmony,     &kGemmaCalls,   &kMistralWithIds, &kMistralNamed, &kMistralList,
-                                   &kPhiTagged,   &kPhiFunctools, &kQwenXml,        &kGlmPairs,     &kTaggedJson,
-                                   &kGraniteList, &kBareJson,     &kNamedLine};
+  static const std::vector formats{&kQwenXml,        &kGlmPairs,     &kTaggedJson,  &kHarmony,   &kGemmaCalls,
+                                   &kMistralWithIds, &kMistralNamed, &kMistralList, &kPhiTagged, &kPhiFunctools,
+                                   &kGraniteList,    &kBareJson,     &kNamedLine};
   return formats;
 }
 
