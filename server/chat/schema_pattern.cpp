@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <span>
+#include <utility>
 
 #include "server/chat/value_forms.h"
 #include "server/text.h"
@@ -11,8 +12,11 @@ namespace {
 
 // Each is a character, an escape, a class, a count or a bracket, in Rust's spelling.
 using Tokens = std::span<const std::string>;
+using Texts = std::vector<std::string>;
 
 constexpr std::size_t kMostLookaheads = 16;
+constexpr std::size_t kLongestListed = 1024;
+constexpr std::size_t kMostListed = 64;
 constexpr std::size_t kLongestNegation = 64;
 
 std::size_t length_through(std::string_view text, char last) { return std::min(text.find(last), text.size() - 1) + 1; }
@@ -119,6 +123,55 @@ std::optional<std::string> negate(Tokens tokens) {
   return '^' + rest + '$';
 }
 
+// These give every string that matches, or none if there are many.
+
+Texts matches_of_character(const std::string& token) {
+  const bool is_escaped =
+      token.size() == 2 && token[0] == '\\' && std::ispunct(static_cast<unsigned char>(token[1])) != 0;
+  if (is_escaped) return {token.substr(1)};
+  if (!is_one_character(token) || token == "." || contains(token, "\\")) return {};
+  if (token.front() != '[') return {token};
+  Texts letters;
+  for (std::size_t at = 1; at + 1 < token.size(); ++at) {
+    if (std::isalnum(static_cast<unsigned char>(token[at])) == 0 && token[at] != '_') return {};
+    const int first = static_cast<unsigned char>(token[at]);
+    if (token[at + 1] == '-' && at + 3 < token.size()) at += 2;
+    for (int letter = first; letter <= token[at]; ++letter) letters.emplace_back(1, static_cast<char>(letter));
+  }
+  return letters;
+}
+
+Texts matches_of_any(Tokens tokens, Texts (*matches_of_one)(Tokens)) {
+  Texts matches;
+  for (std::size_t first = 0; first <= tokens.size();) {
+    const Tokens choice = tokens.subspan(first, find_outside(tokens.subspan(first), "|"));
+    const Texts more = matches_of_one(choice);
+    if (more.empty() || matches.size() + more.size() > kMostListed) return {};
+    matches.insert(matches.end(), more.begin(), more.end());
+    first += choice.size() + 1;
+  }
+  return matches;
+}
+
+Texts matches_of_sequence(Tokens tokens) {
+  Texts matches(1);
+  while (!tokens.empty()) {
+    const std::size_t start = opens(tokens, "(?:") ? 3 : opens(tokens, "(") ? 1 : 0;
+    const std::size_t end = start == 0 ? 0 : start + find_outside(tokens.subspan(start), ")");
+    if (end == tokens.size()) return {};
+    Texts endings = start == 0 ? matches_of_character(tokens[0])
+                               : matches_of_any(tokens.subspan(start, end - start), matches_of_sequence);
+    if (endings.empty() || matches.size() * endings.size() > kMostListed) return {};
+    const bool is_optional = opens(tokens.subspan(end + 1), "?");
+    tokens = tokens.subspan(end + (is_optional ? 2 : 1));
+    if (is_optional) endings.emplace_back();
+    for (const std::string& head : std::exchange(matches, {})) {
+      for (const std::string& ending : endings) matches.push_back(head + ending);
+    }
+  }
+  return matches;
+}
+
 }  // namespace
 
 std::vector<std::string> translate_pattern(std::string_view pattern, bool lenient) {
@@ -141,24 +194,11 @@ std::vector<std::string> translate_pattern(std::string_view pattern, bool lenien
 }
 
 std::vector<std::string> literal_matches(std::string_view pattern) {
-  if (pattern.size() < 2 || !pattern.starts_with('^') || !pattern.ends_with('$')) return {};
-  std::string_view inside = pattern.substr(1, pattern.size() - 2);
-  const bool is_group = inside.starts_with('(') && inside.ends_with(')');
-  if (is_group) inside = inside.substr(0, inside.size() - 1).substr(inside.starts_with("(?:") ? 3 : 1);
-  const std::string choices = is_group ? std::string(inside) : replace_all(replace_all(inside, "|", "|?"), "$|?^", "|");
-  std::vector<std::string> matches(1);
-  for (const std::string& token : split_tokens(choices)) {
-    const bool is_escaped =
-        token.size() == 2 && token[0] == '\\' && std::ispunct(static_cast<unsigned char>(token[1])) != 0;
-    if (token == "|") {
-      matches.emplace_back();
-    } else if (is_escaped || (is_one_character(token) && !contains(".[\\", token.substr(0, 1)))) {
-      matches.back() += token.substr(is_escaped ? 1 : 0);
-    } else {
-      return {};
-    }
-  }
-  return matches;
+  const Texts whole = pattern.size() <= kLongestListed ? split_tokens(pattern) : Texts();
+  return matches_of_any(whole, [](Tokens choice) {
+    const bool is_anchored = choice.size() > 1 && choice.front() == "^" && choice.back() == "$";
+    return is_anchored ? matches_of_sequence(choice.subspan(1, choice.size() - 2)) : Texts();
+  });
 }
 
 std::optional<std::string> pattern_of_names(const Json& names) {

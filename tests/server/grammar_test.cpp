@@ -158,6 +158,12 @@ TEST(Schema, LeavesNoCommaThatNothingListedCanFollow) {
   cases["inherited"] =
       parse_json(R"({"$defs": {"Light": {"properties": {"lit": {"type": "boolean"}}, "required": ["lit"]}},
       "type": "object", "allOf": [{"$ref": "#/$defs/Light"}, {"properties": {"on": {"const": 1}}, "required": ["on"]}]})");
+  for (const char* pattern : {"^l[i]t$", "^(?:lit|l(i)t)$|^lit$"}) {
+    cases[pattern] = cases["pattern_of_a_listed_key"];
+    cases[pattern]["patternProperties"] = {{pattern, {{"type", "boolean"}}}};
+  }
+  expect_schema(parse_json(R"({"patternProperties": {"^[a-c]x?$": {"const": 1}}, "additionalProperties": false})"),
+                {R"({"ax":1,"c":1})"}, {R"({"d":1})", R"({"b":2})"});
   Walker walker;
   for (const auto& [name, schema] : cases.items()) {
     walker.follow({schema_grammar(schema)});
