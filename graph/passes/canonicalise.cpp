@@ -140,6 +140,8 @@ class EqualNodes {
   NodePtr first_like(const NodePtr& node) {
     // Parameters and writes are each named once, and comparing them all would take quadratic time.
     if (node->as<op::Parameter>() || node->outputs.front().dtype == DType::order) return node;
+    // A model repeats a product so that each use can become an epilogue, which a shared one cannot have.
+    if (node->as<op::Linear>()) return node;
     std::vector<NodePtr>& candidates = seen_[{node->op.index(), node->inputs}];
     const auto found =
         std::ranges::find_if(candidates, [&](const NodePtr& other) { return other == node || *other == *node; });

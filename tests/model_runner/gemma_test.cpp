@@ -3,6 +3,7 @@
 #include <cmath>
 #include <numeric>
 
+#include "graph/compiler.h"
 #include "model_runner/checkpoint/config.h"
 #include "model_runner/vision/view_processor.h"
 #include "ops/cpu_backend.h"
@@ -94,6 +95,14 @@ TEST_P(GemmaFixture, StaysNearItsAnswersWhenQuantised) {
     ASSERT_EQ(answers.logprobs.size(), exact.size()) << answers.failure;
     RecordProperty(quantization, std::to_string(correlation(exact, answers.logprobs)));
     EXPECT_GT(correlation(exact, answers.logprobs), least) << quantization;
+  }
+}
+
+TEST_P(GemmaFixture, LeavesNoStepOfALayerUnfused) {
+  const auto backend = make_cpu_backend({.threads = 1});
+  const Graph graph = optimise(load(GetParam(), {})->text_graph(DType::f32), *backend).graph;
+  for (const NodePtr& node : graph.nodes()) {
+    EXPECT_THAT(name_of(node->op), ::testing::Not(::testing::AnyOf("Rope", "CacheWrite", "Multiply", "Activate")));
   }
 }
 
