@@ -16,6 +16,7 @@ std::vector<double> per_channel(const Config& processor, const std::string& key,
 
 Value spread_over_patch(const std::array<float, 3>& channels, const PatchLayout& layout) {
   std::vector<float> values;
+  values.reserve(layout.values_per_patch());
   const int run = layout.channels_last ? 1 : layout.values_per_patch() / 3;
   for (int index = 0; index < layout.values_per_patch(); ++index) values.push_back(channels[index / run % 3]);
   return constant(std::move(values), {layout.values_per_patch()});
