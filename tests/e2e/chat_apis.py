@@ -21,6 +21,7 @@ REPLIES = {
     "run": ["On it.\n", '<tool_call>\n{"name": "run", "arguments": ', '{"command": ', '"ls"}', "}\n</tool_call>"],
     "edit": ['<tool_call>{"name": "edit", "arguments": ', '{"input": "+ \\"a\\"\\n', '- b"}}</tool_call>'],
     "moor": ['<tool_call>{"name": "harbour__moor", "arguments": {"command"', ': "tie"}}</tool_call>'],
+    "blurt": ["<think>Quick.", '<tool_call>{"name": "run", "arguments": {"command": "a\nb"}}', " </tool_call>"],
     "silence": [],
 }
 # With `reveal`, it refuses the request with all that it was given.

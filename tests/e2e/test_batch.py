@@ -1,11 +1,13 @@
 """windlass run-batch."""
 
 import json
-import os
+import re
 import subprocess
+import time
+from pathlib import Path
 
 import pytest
-from harness import BINARY, FIXTURES, HELLO, MODEL, run, wait_for
+from harness import BINARY, FIXTURES, HELLO, MODEL, Server, run, wait_for
 
 CHAT, COMPLETIONS = "/v1/chat/completions", "/v1/completions"
 
@@ -65,6 +67,28 @@ def test_answers_are_the_servers_and_in_order(tiny, tmp_path):
     for index, (answer, (url, key, body)) in enumerate(zip(answers(tmp_path), requests, strict=True)):
         assert (answer["custom_id"], answer["error"], answer["response"]["status_code"]) == (str(index), None, 200)
         assert answer["response"]["body"][key] == tiny.post(url, **body)[key]
+
+
+@pytest.mark.parametrize(
+    ("model", "requests"),
+    [
+        ("bert", [("/v1/embeddings", "data", {"input": ["ebb", "flow"]})]),
+        (
+            "xlm_roberta_pairs",
+            [
+                ("/v1/score", "data", {"text_1": "tide", "text_2": ["ebb", "flow"]}),
+                ("/v1/rerank", "results", {"query": "tide", "documents": ["ebb", "flow"]}),
+            ],
+        ),
+    ],
+)
+def test_retrieval_lines(tmp_path, model, requests):
+    write(tmp_path, [*(line(url, url, **body) for url, _, body in requests), line("generate")])
+    *answered, refused = answers(tmp_path, model=f"retrieval/{model}")
+    assert "does not generate text" in refused["error"]["message"]
+    with Server(f"retrieval/{model}") as server:
+        for answer, (url, key, body) in zip(answered, requests, strict=True):
+            assert answer["response"]["body"][key] == server.post(url, **body)[key]
 
 
 def test_a_bad_line_gets_its_own_error(tmp_path):
@@ -161,9 +185,15 @@ def test_memory_does_not_grow_with_the_file(tmp_path):
         with (tmp_path / "in.jsonl").open("w") as file:
             file.writelines(line(name, prompt="a", max_tokens=1, user="x" * 1000) + "\n" for name in range(count))
         (tmp_path / "out.jsonl").unlink(missing_ok=True)
-        job = subprocess.Popen([BINARY, *map(str, arguments(tmp_path))])
-        _, status, usage = os.wait4(job.pid, 0)
-        assert status == 0
-        return usage.ru_maxrss
+        # Not from getrusage, whose figure begins at this process's size.
+        job, peak = subprocess.Popen([BINARY, *map(str, arguments(tmp_path))]), 0
+        while job.poll() is None:
+            found = re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{job.pid}/status").read_text())
+            peak = int(found[1]) if found else peak
+            time.sleep(0.02)
+        assert (job.returncode, peak > 0) == (0, True)
+        return peak
 
-    assert peak_kibibytes(100_000) < peak_kibibytes(5000) + 10_000
+    short, long = peak_kibibytes(5000), peak_kibibytes(100_000)
+    print(f"{short} KiB, then {long} KiB")
+    assert long < short + 10_000

@@ -57,8 +57,9 @@ def test_messages(granite):
     assert "17" in ask({"role": "assistant", "content": [call]}, user([result]))[0].text
 
 
-def test_filling_in_the_middle(granite):
+def test_a_suffix_gives_the_prompt_and_opening_that_transformers_does(granite):
     before, after = "def area(width, height):\n    ", "\n    return product\n"
-    [choice] = granite.client.completions.create(model=MODEL, prompt=before, suffix=after, max_tokens=40).choices
-    assert "product = width * height" in choice.text
-    assert choice.finish_reason == "stop"
+    [choice] = granite.complete(before, suffix=after, return_token_ids=True)["choices"]
+    written = granite.post("/tokenize", prompt=f"<fim_prefix>{before}<fim_suffix>{after}<fim_middle>")
+    assert choice["prompt_token_ids"] == written["tokens"]
+    assert choice["text"].startswith("\n\ndef area(width, height):\n")

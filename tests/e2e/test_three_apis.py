@@ -147,6 +147,28 @@ def test_formats_and_grammars(tiny, path):
         assert text_of(path, whole(tiny, path, **request(path), **fields)).strip() == expected
 
 
+def test_a_call_may_end_a_thought_and_have_a_raw_newline(scripted):
+    chat, response, message = (
+        whole(scripted, path, **request(path), tools=TOOLS[path], **say("blurt")) for path in APIS
+    )
+    said = chat["choices"][0]["message"]
+    thoughts = {said["reasoning"], response["output"][0]["content"][0]["text"], message["content"][0]["thinking"]}
+    assert thoughts == {"Quick."}
+    for arguments in [said["tool_calls"][0]["function"]["arguments"], response["output"][1]["arguments"]]:
+        assert json.loads(arguments) == message["content"][1]["input"] == {"command": "a\nb"}
+
+
+def test_a_message_continued_inside_its_thought_is_reasoning(scripted):
+    begun = [*HELLO, {"role": "assistant", "content": "<think>Noon, "}]
+    thought, answer = whole(scripted, MESSAGES, **request(MESSAGES, begun))["content"]
+    assert (thought["thinking"], answer["text"]) == ("so ebb.", "It ebbs!")
+    items = whole(scripted, RESPONSES, input=begun, continue_final_message=True)["output"]
+    assert [(item["type"], item["content"][0]["text"]) for item in items] == [
+        ("reasoning", "so ebb."),
+        ("message", "It ebbs!"),
+    ]
+
+
 def test_every_system_message_reaches_a_template_that_reads_one():
     template = "{% for turn in messages %}{{ turn.content if loop.first or turn.role != 'system' }}|{% endfor %}"
     with Server("qwen2", "--chat-template", template) as server:
