@@ -68,8 +68,9 @@ typedef struct {
 enum { kMaxSections = 4, kNotCached = -1 };
 enum { kNoRope, kRotateHalf, kInterleaved };
 enum { kNoActivation, kSilu, kGelu, kGeluTanh, kQuickGelu, kSigmoid, kTanh };
-enum { kBias, kResidual, kCos, kSin, kSlots, kNextGain, kNextOperand, kSquares, kHeadGain, kSources, kFactor };
-enum { kFirstOutput = (int)kFactor + 1, kEpilogueAddresses = (int)kFirstOutput + (int)kMaxSections };
+enum { kBias, kCos, kSin, kSlots, kNextGain, kNextOperand, kSquares, kHeadGain, kSources, kFirstOutput };
+// Only a Linear of one plain section has a residual or a factor, so they borrow the fourth output's place and RoPE's.
+enum { kResidual = (int)kFirstOutput + (int)kMaxSections - 1, kEpilogueAddresses, kFactor = (int)kCos };
 enum { kMostSquares = 48, kMostDeferredRows = 512, kWidestHeadInAWarp = 256 };
 
 // An RMS norm between two Linears can do without a Prepare, since its divisor commutes with the product. The first
@@ -97,7 +98,6 @@ typedef struct {
 // `period` pairs, the first `span` join columns that are `span` apart; the rest join the halves of what is left.
 typedef struct {
   Word64 at[kEpilogueAddresses];
-  Section sections[kMaxSections];
   DeferredNorm norm;
   int section_count;
   int pairs;
@@ -118,7 +118,9 @@ typedef struct {
   int kv_heads;
   int kv_head_size;
   int has_head_norm;
-  int scatters;       // a sorted row is written to its source
+  int scatters;  // a sorted row is written to its source
+  // From the fourth section on, the persistent kernel copies only if it has a use: see LINK_WORDS.
+  Section sections[kMaxSections];
   float gate_limit;   // 0 for none
   int factor_width;   // of what multiplies the outputs before the residual: 1, the section's, or 0 for nothing
   int factor_stride;  // between its rows; 0 if it has one

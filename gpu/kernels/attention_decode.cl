@@ -47,7 +47,7 @@ typedef struct {
   float largest, total;  // of row lane / 4; the total is this lane's share
 } DecodeLane;
 
-INLINE int own_slice(const Attention* a) { return (uint)get_local_id(0) / 32 % SLICES; }
+INLINE int own_slice(const Attention* a) { return IS_SLICED ? (uint)get_local_id(0) / 32 % SLICES : 0; }
 
 INLINE uint query_pair(const Attention* a, ulong index) {
   if (Q_TYPE == PRECISION) return load_word((global const ushort*)a->q + index);

@@ -116,7 +116,8 @@ INLINE void store_rows(const Attention* a, const AttentionTile* tile, int kv_hea
   UNROLL for (int r = 0; r < 2; ++r) {
     const float total = rows->total[r] + shuffle_xor(rows->total[r], 1);
     const int row = first + lane / 4 + 8 * r, real_row = min(row, tile->end_row - 1);
-    const float inverse = native_recip(with_sink(a, kv_head, real_row, rows->largest[r], total + shuffle_xor(total, 2)));
+    const float whole = total + shuffle_xor(total, 2);
+    const float inverse = native_recip(with_sink(a, kv_head, real_row, rows->largest[r], whole));
     uint4 words[OWN_DEPTH / 16];
     UNROLL for (int step = 0; step < OWN_DEPTH / 16; ++step) {
       const float* sums = rows->sums + 8 * step + 2 * r;

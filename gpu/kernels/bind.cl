@@ -45,10 +45,10 @@
   delta.at[kDeltaMixed] = ADDRESS(mixed);         \
   delta.at[kDeltaOut] = ADDRESS(out)
 
-#define EPILOGUE_PARAMETERS                                                                         \
-  Epilogue epilogue, REGION(bias), REGION(residual), REGION(cosines), REGION(sines), REGION(slots), \
-      REGION(next_gain), REGION(next_operand), REGION(squares), REGION(head_gain), REGION(sources), \
-      REGION(factor), REGION(output0), REGION(output1), REGION(output2), REGION(output3)
+#define EPILOGUE_PARAMETERS                                                                          \
+  Epilogue epilogue, REGION(bias), REGION(cosines), REGION(sines), REGION(slots), REGION(next_gain), \
+      REGION(next_operand), REGION(squares), REGION(head_gain), REGION(sources), REGION(output0),    \
+      REGION(output1), REGION(output2), REGION(residual)
 #define BIND_EPILOGUE()                              \
   epilogue.at[kBias] = ADDRESS(bias);                \
   epilogue.at[kNextGain] = ADDRESS(next_gain);       \
@@ -56,12 +56,10 @@
   epilogue.at[kSquares] = ADDRESS(squares);          \
   epilogue.at[kHeadGain] = ADDRESS(head_gain);       \
   epilogue.at[kSources] = ADDRESS(sources);          \
-  epilogue.at[kFactor] = ADDRESS(factor);            \
   epilogue.at[kResidual] = ADDRESS(residual);        \
   epilogue.at[kCos] = ADDRESS(cosines);              \
   epilogue.at[kSin] = ADDRESS(sines);                \
   epilogue.at[kSlots] = ADDRESS(slots);              \
   epilogue.at[kFirstOutput] = ADDRESS(output0);      \
   epilogue.at[kFirstOutput + 1] = ADDRESS(output1);  \
-  epilogue.at[kFirstOutput + 2] = ADDRESS(output2);  \
-  epilogue.at[kFirstOutput + 3] = ADDRESS(output3)
+  epilogue.at[kFirstOutput + 2] = ADDRESS(output2)

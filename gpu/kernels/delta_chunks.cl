@@ -156,7 +156,8 @@ INLINE void load_chunk(const Delta* d, Strip strip, int first, global const Chun
   loads->g = (float3)(factors->g[token_of_sum(0)], factors->g[token_of_sum(2)], factors->g[CHUNK - 1]);
 }
 
-// A warp holds 32 keys of the state, as two products' sums. Unless `from` or `to` is given, it starts as zeros.
+// A warp holds 32 keys of the state, as two products' sums. It stores them if there is a `to`, and otherwise loads them:
+// zeros, if there is no `from` either.
 INLINE void move_state(const Delta* d, Strip strip, global const float* from, global float* to, float state[32]) {
   INTO_REGISTERS for (int i = 0; i < 32; i++) {
     const int key = 32 * WARP + i / 16 * 16 + row_of_sum(i), value = strip.first_value + column_of_sum(i % 16);

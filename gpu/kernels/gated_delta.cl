@@ -58,8 +58,9 @@ INLINE void mix_heads(const Delta* d, int item, local float* cells) {
   if (exists) x = convolve(d, token, channel);
   const float squares = sum_over_lanes(sum_of_quad(x * x), HEAD_QUADS, cells);
   if (value_head < 0) x *= rsqrt((squares + 1e-6f) * (head < d->key_heads ? d->key_size : 1));
-  if (exists) store4(F32, mixed_row(d, token), channel, x);
-  if (exists && value_head >= 0 && within == 0) store4(F32, mixed_row(d, token), channels_of(d) + 4 * value_head, gates);
+  if (!exists) return;
+  store4(F32, mixed_row(d, token), channel, x);
+  if (value_head >= 0 && within == 0) store4(F32, mixed_row(d, token), channels_of(d) + 4 * value_head, gates);
 }
 
 // Each run of HEAD_QUADS work-items has its own token and head.

@@ -52,6 +52,7 @@ INLINE void add_product(float sums[16], LocalMatrix a, LocalMatrix b, int depth)
 INLINE void store_sums(const float sums[16], float2 factors, local ushort* to, int stride) {
   UNROLL for (int i = 0; i < 16; i += 2) {
     const float factor = i / 2 % 2 ? factors.y : factors.x;
-    *(local uint*)(to + row_of_sum(i) * stride + column_of_sum(i)) = pack2(TYPE, sums[i] * factor, sums[i + 1] * factor);
+    local ushort* pair = to + row_of_sum(i) * stride + column_of_sum(i);
+    *(local uint*)pair = pack2(TYPE, sums[i] * factor, sums[i + 1] * factor);
   }
 }

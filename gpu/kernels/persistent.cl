@@ -11,15 +11,15 @@ typedef struct {
   uint4 operands[OPERAND_STAGES * OPERAND_STAGE_BYTES / 16];
   uint4 weights[STAGES * WEIGHT_BYTES / 16];
   TeamMemory team;
-  Link current[2];
+  LinkCopy current[2];
   ulong barriers[3 * STAGES];
   Progress progress;
 } Memory;
 
-INLINE void copy_link(global const Link* from, local Link* to) {
-  UNROLL for (int i = 0; i < sizeof(Link) / 8; i += 32) {
+INLINE void copy_link(global const Link* from, local LinkCopy* to) {
+  UNROLL for (int i = 0; i < LINK_WORDS; i += 32) {
     const int word = i + lane_index();
-    if (word < sizeof(Link) / 8) ((local ulong*)to)[word] = ((global const ulong*)from)[word];
+    if (word < LINK_WORDS) ((local ulong*)to)[word] = ((global const ulong*)from)[word];
   }
 }
 
@@ -47,18 +47,18 @@ INLINE void read_clock(global ulong* clock, int nth) {
   if (get_group_id(0) == 0) clock[nth] = now;
 }
 
-INLINE void serve_team(global const Link* links, int count, local Link* current, local Progress* progress,
+INLINE void serve_team(global const Link* links, int count, local LinkCopy* current, local Progress* progress,
                        global uint* arrivals, global ulong* clock) {
   int meetings = 0, parts = 0;
   if (lane_index() == 0 && clock != 0) read_clock(clock, 0);
   NO_UNROLL for (int i = 0; i < count; i++) {
-    local const Link* link = current + i % 2;
+    local const Link* link = (local const Link*)(current + i % 2);
     local const Product* product = &link->as.multiply.product;
     const bool multiplies = link->kind == kMultiplyLink, keeps_rows = link->keeps_rows;
     if (i + 1 < count) {
       copy_link(links + i + 1, current + (i + 1) % 2);
       sync_warp();
-      prefetch_vectors(current + (i + 1) % 2);
+      prefetch_vectors((local const Link*)(current + (i + 1) % 2));
     }
     if (multiplies && has_experts(product->shares)) {
       // A later Sort must not change the list of tiles before they have read it.
@@ -79,9 +79,10 @@ INLINE void serve_team(global const Link* links, int count, local Link* current,
   }
 }
 
-INLINE void work(int count, local const Link* current, Rings rings, global uint* signals, local TeamMemory* memory) {
+INLINE void work(int count, local const LinkCopy* current, Rings rings, global uint* signals,
+                 local TeamMemory* memory) {
   NO_UNROLL for (int i = 0; i < count; i++) {
-    local const Link* link = current + i % 2;
+    local const Link* link = (local const Link*)(current + i % 2);
     const int kind = uniform(link->kind);
     if (kind == kMultiplyLink) {
       compute_factors(&link->as.multiply, memory->product.factors);

@@ -5,9 +5,15 @@
 // fetched early, which leaves more room for weights. Coded blocks pass too quickly for that.
 #define MOST_OPERAND_STAGES (WGMMA_WIDTH <= 8 ? 8 : 5)
 #define OPERAND_STAGE_BYTES (STAGE_BLOCKS * OPERAND_BYTES)
+// A few bytes more for links can cost the ring a stage, so a build leaves out the end of an Epilogue if it can.
+#define UNUSED_BYTES (FOUR_SECTIONS || GATE_LIMITS || FACTORS ? 0 : sizeof(Section) + 3 * 4)
+#define LINK_WORDS ((int)(sizeof(Link) - UNUSED_BYTES) / 8)
+typedef struct {
+  ulong words[LINK_WORDS];
+} LinkCopy;
 // The rings have what the rest of Memory in persistent.cl leaves, less 24 bytes a stage for barriers. The driver
 // declares a variable of its own first, so aligning them costs 1,024 bytes.
-#define RING_BYTES (LOCAL_BYTES - 1024 - (int)(sizeof(TeamMemory) + 2 * sizeof(Link) + sizeof(Progress)))
+#define RING_BYTES (LOCAL_BYTES - 1024 - (int)(sizeof(TeamMemory) + 2 * sizeof(LinkCopy) + sizeof(Progress)))
 #define EQUAL_STAGES (RING_BYTES / (WEIGHT_BYTES + 24 + OPERAND_STAGE_BYTES))
 #define OPERAND_STAGES (CODE_BITS == 0 && MOST_OPERAND_STAGES < EQUAL_STAGES ? MOST_OPERAND_STAGES : EQUAL_STAGES)
 #define STAGES ((RING_BYTES - OPERAND_STAGES * OPERAND_STAGE_BYTES) / (WEIGHT_BYTES + 24))

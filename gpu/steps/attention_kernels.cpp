@@ -40,18 +40,16 @@ AttentionKernel portable(Device& device, const AttentionForm& form, int rows, bo
   const auto of_form = spec.defines;
   spec.defines["IN_FLIGHT"] = rows == kNarrowRows ? 4 : 2;  // loads for each work-item
   // A CPU's compiler takes seconds over each program, so one serves all types, sizes and counts of heads.
-  if (!device.traits().is_gpu)
+  if (!device.traits().is_gpu) {
     spec.defines = {{"PAGED", form.paged},
                     {"RAGGED_HEAD", form.head_size % 8 != 0},
                     {"LARGEST_HEAD", std::max(form.head_size, kUsualLargestHead)},
                     {"IN_FLIGHT", 1}};
+  }
   spec.defines["ROWS"] = rows;
+  const bool may_persist = device.tier() == Tier::wgmma && form.precision != DType::f32;  // with one team on a unit
   AttentionKernel chosen{
-      .kernel = &device.kernel(spec),
-      .rows = rows,
-      .groups_per_unit = device.tier() == Tier::wgmma ? 1 : 4,  // the persistent kernel has one team on each
-      .split_keys = 64,
-  };
+      .kernel = &device.kernel(spec), .rows = rows, .groups_per_unit = may_persist ? 1 : 4, .split_keys = 64};
   for (const char* name :
        {"HAS_SINKS", "HAS_GATE", "GATE_TYPE", "TILED", "OUT_TYPE", "VALUE_TYPE", "KEY_TYPE", "Q_TYPE", "PRECISION"}) {
     chosen.form = chosen.form << 2 | static_cast<int>(of_form.at(name));

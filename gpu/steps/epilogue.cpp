@@ -91,8 +91,7 @@ EpiloguePhase plan_bare_epilogue(Planner& planner, const Value& out, const Value
   const auto width = static_cast<int>(out.type().width());
   const RowOrder order(width);
   planner.chain().plan_links(planner, 0).ragged |= width % 4 != 0;
-  return {{.sections = {{.width = width, .type = code_of(out.dtype()), .cache_part = args::kNotCached}},
-           .section_count = 1,
+  return {{.section_count = 1,
            .pairs = static_cast<int>(order.rows() / 2),
            .span = order.span(),
            .period = order.period(),
@@ -100,13 +99,14 @@ EpiloguePhase plan_bare_epilogue(Planner& planner, const Value& out, const Value
            .head_size = 1,
            .has_residual = static_cast<bool>(residual),
            .residual_type = code_of(residual ? residual.dtype() : DType::f32),
-           .ragged = width % 4 != 0}};
+           .ragged = width % 4 != 0,
+           .sections = {{.width = width, .type = code_of(out.dtype()), .cache_part = args::kNotCached}}}};
 }
 
 EpiloguePhase bind_epilogue(EpiloguePhase epilogue, Recorder& recorder, const NodePtr& node) {
   epilogue.at[args::kResidual] = recorder.region(node->inputs[op::Linear::kResidual]);
-  epilogue.at[args::kFactor] = recorder.region(node->inputs[op::Linear::kFactor]);
   epilogue.at[args::kCos] = recorder.region(node->inputs[op::Linear::kCos]);
+  if (const Value& factor = node->inputs[op::Linear::kFactor]) epilogue.at[args::kFactor] = recorder.region(factor);
   epilogue.at[args::kSin] = recorder.region(node->inputs[op::Linear::kSin]);
   epilogue.at[args::kSlots] = recorder.region(node->inputs[op::Linear::kSlots]);
   const std::vector<op::Section>& sections = node->as<op::Linear>()->sections;

@@ -107,11 +107,10 @@ bool can_keep_rows(const Link& link, const Link& next, int groups) {
   if (const auto* route = std::get_if<RoutePhase>(&link)) {
     return route->record.rows == 1 && std::holds_alternative<SortPhase>(next);  // both are the first work-group's
   }
-  // With a residual, the next link's output may be planned over rows that other work-groups still read.
+  // With a residual or a factor, the next link's output may be planned over rows that other work-groups still read.
   const auto* product = std::get_if<Multiplication>(&link);
-  if (product == nullptr || product->product.record.in_place != 0 || product->epilogue.record.has_residual != 0) {
-    return false;
-  }
+  if (product == nullptr || product->product.record.in_place != 0) return false;
+  if (product->epilogue.record.has_residual != 0 || product->epilogue.record.factor_width != 0) return false;
   const Rows output = output_of(*product);
   if (output.count > std::min(groups, product->product.record.shares.token_tile)) return false;
   if (const auto* route = std::get_if<RoutePhase>(&next)) return output == input_of(*route);

@@ -18,7 +18,7 @@ Multiplication product(Region operand, Region out, bool has_residual, int rows =
   link.product.record.shares = {.end_row = rows, .token_tile = 128};
   link.product.at[args::kProductOperand] = operand;
   link.epilogue.record = {
-      .sections = {{.width = kWidth}}, .section_count = 1, .pairs = kWidth / 2, .has_residual = has_residual};
+      .section_count = 1, .pairs = kWidth / 2, .has_residual = has_residual, .sections = {{.width = kWidth}}};
   link.epilogue.at[args::kFirstOutput] = out;
   return link;
 }
@@ -89,6 +89,9 @@ TEST(KeptRows, NeedAWorkGroupForEachRowAndNoOtherReader) {
   EXPECT_FALSE(can_keep_rows(router, routing(kElsewhere, 8), 8));
   EXPECT_FALSE(can_keep_rows(product(kOperand, kStream, true), routing(kStream, 8), 8));
   EXPECT_FALSE(can_keep_rows(routing(kStream, 2), SortPhase{}, 8));
+  Multiplication with_factor = router;
+  with_factor.epilogue.record.factor_width = kWidth;
+  EXPECT_FALSE(can_keep_rows(with_factor, post_norm(kStream, kNextStream), 8));
 }
 
 TEST(Shares, CoverEveryUnitWithTheGroupsGiven) {

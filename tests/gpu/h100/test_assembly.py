@@ -58,6 +58,14 @@ def test_no_file_is_missed():
     assert {file.name for file in KERNELS.glob("*.cl") if uses_ptx(file.name)} - reached == set()
 
 
+def test_the_widest_ring_keeps_its_stages():
+    """They leave 64 bytes of a unit's local memory, so a longer record or a larger team would cost one."""
+    (widest,) = (
+        each for each in assemblies_of(*CASES[0]) if each.source.is_selected("persistent.*HEAD=128.*WIDTH=128")
+    )
+    assert "231360 bytes smem" in widest.report
+
+
 def test_hidden_instructions_reach_the_assembler():
     programs = [assembly.ptx.read_text() for assembly in assemblies_of(*CASES[0])]
     assert not any("//@" in ptx for ptx in programs)
