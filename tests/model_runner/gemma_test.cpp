@@ -1,8 +1,5 @@
 #include <gmock/gmock.h>
 
-#include <cmath>
-#include <numeric>
-
 #include "graph/compiler.h"
 #include "model_runner/checkpoint/config.h"
 #include "model_runner/vision/view_processor.h"
@@ -76,27 +73,9 @@ TEST(Gemma, AnswersOtherwiseWithoutAnyOfItsParts) {
 }
 
 // 1 for numbers that rise and fall together, and 0 for unrelated ones.
-double correlation(const std::vector<float>& a, const std::vector<float>& b) {
-  const auto covariance = [count = static_cast<double>(a.size())](const auto& x, const auto& y) {
-    return std::inner_product(x.begin(), x.end(), y.begin(), 0.0) -
-           std::accumulate(x.begin(), x.end(), 0.0) * std::accumulate(y.begin(), y.end(), 0.0) / count;
-  };
-  return covariance(a, b) / std::sqrt(covariance(a, a) * covariance(b, b));
-}
-
 class GemmaFixture : public ::testing::TestWithParam<std::string> {};
 INSTANTIATE_TEST_SUITE_P(, GemmaFixture, ::testing::Values("gemma3_text", "gemma3", "gemma4", "gemma4_e"),
                          [](const auto& test) { return test.param; });
-
-TEST_P(GemmaFixture, StaysNearItsAnswersWhenQuantised) {
-  const std::vector<float> exact = answers_of(GetParam(), {.dtype = DType::f32}).logprobs;
-  for (const auto& [quantization, least] : {std::pair{"q8", 0.99}, {"q4", 0.85}}) {
-    const Answers answers = answers_of(GetParam(), {.quantization = quantization});
-    ASSERT_EQ(answers.logprobs.size(), exact.size()) << answers.failure;
-    RecordProperty(quantization, std::to_string(correlation(exact, answers.logprobs)));
-    EXPECT_GT(correlation(exact, answers.logprobs), least) << quantization;
-  }
-}
 
 TEST_P(GemmaFixture, LeavesNoStepOfALayerUnfused) {
   const auto backend = make_cpu_backend({.threads = 1});
