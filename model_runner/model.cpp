@@ -117,10 +117,10 @@ class CheckpointModel final : public Model {
              .two_way_images = has_two_way_images(architecture_.decoder),
              .eos_tokens = read_eos_tokens(settings.config, generation, config.vocabulary),
              .sampling = read_sampling_defaults(generation)};
+    if (config.tied) config.tied = !has_its_own_head(root(type), config);
     info_.pooling = read_pooling(folder, settings.config, options, architecture_, root(type));
     if (info_.pooling) architecture_.tower.reset();
 
-    if (config.tied) config.tied = !has_its_own_head(root(type), config);
     // Building a graph looks up each of its tensors, so a broken checkpoint fails here.
     text_graph(type);
     if (const auto& tower = architecture_.tower) {

@@ -23,7 +23,7 @@ void size_pooling_steps(SchedulerOptions& sizes, const Pooling& pooling, const D
   if (pooling.is_encoder && !options.max_num_seqs) {
     bounds.sequences = std::clamp(device.depth * bounds.tokens / kShortInput, bounds.sequences, bounds.tokens);
   }
-  bounds.logit_rows = pooling.reads_one_token() ? bounds.sequences : bounds.tokens;
+  bounds.logit_rows = pooling.picks_rows() ? bounds.sequences : bounds.tokens;
 }
 
 }  // namespace windlass

@@ -25,6 +25,11 @@ void add_loading_flags(Command& command, ModelOptions& loading) {
               "A JSON object with min_pixels, max_pixels, do_image_splitting or max_soft_tokens")
       .json();
   command.option("--hf-overrides", loading.config_overrides, "Settings to merge into config.json").json();
+  command.option("--runner", loading.runner, "Whether the model generates text, or pools it into vectors and scores")
+      .one_of({"auto", "generate", "pooling"});
+  command.option("--convert", loading.convert, "Make a text model embed, or score pairs")
+      .one_of({"auto", "none", "embed", "classify"});
+  command.option("--pooler-config", loading.pooler_config, "A JSON object with pooling_type or normalize").json();
 }
 
 void add_hub_flags(Command& command, HubQuery& hub) {

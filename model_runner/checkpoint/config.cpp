@@ -64,28 +64,44 @@ std::string kind_of(const std::vector<T>&) {
   return "a list, each item " + kind_of(T{});
 }
 
-}  // namespace
-
-Config Config::parse(std::string_view text, const std::string& source) {
-  std::shared_ptr<const Json> object;
+std::shared_ptr<const Json> parse_json(std::string_view text, const std::string& source) {
+  std::shared_ptr<const Json> value;
   try {
-    object = std::make_shared<Json>(Json::parse(text));
+    value = std::make_shared<Json>(Json::parse(text));
   } catch (const Json::exception& error) {
     throw CheckpointError(source + " is not valid JSON: " + error.what());
   }
+  if (is_deeper(*value, kMaxDepth)) throw CheckpointError(source + " is nested too deeply");
+  return value;
+}
+
+std::string read_text(const std::filesystem::path& file) {
+  const std::ifstream stream(file);
+  if (!stream) throw CheckpointError("cannot read " + file.string());
+  std::ostringstream text;
+  text << stream.rdbuf();
+  return std::move(text).str();
+}
+
+}  // namespace
+
+Config Config::parse(std::string_view text, const std::string& source) {
+  const std::shared_ptr<const Json> object = parse_json(text, source);
   if (!object->is_object()) throw CheckpointError(source + " must be a JSON object");
-  if (is_deeper(*object, kMaxDepth)) throw CheckpointError(source + " is nested too deeply");
   Config config;
   config.layers_.push_back(std::make_shared<Layer>(Layer{object, source + ": "}));
   return config;
 }
 
-Config Config::read(const std::filesystem::path& file) {
-  const std::ifstream stream(file);
-  if (!stream) throw CheckpointError("cannot read " + file.string());
-  std::ostringstream text;
-  text << stream.rdbuf();
-  return parse(text.view(), file.string());
+Config Config::read(const std::filesystem::path& file) { return parse(read_text(file), file.string()); }
+
+std::vector<Config> Config::read_list(const std::filesystem::path& file) {
+  const std::shared_ptr<const Json> list = parse_json(read_text(file), file.string());
+  if (!list->is_array()) throw CheckpointError(file.string() + " must be a JSON list");
+  std::vector<Config> items;
+  for (const Json& item : *list)
+    items.push_back(parse(item.dump(), file.string() + ", item " + std::to_string(items.size())));
+  return items;
 }
 
 Config Config::read_if_present(const std::filesystem::path& file) {

@@ -22,6 +22,8 @@ class Config {
   static Config parse(std::string_view text, const std::string& source);
   static Config read(const std::filesystem::path& file);
   static Config read_if_present(const std::filesystem::path& file);
+  // A file that is a list of objects.
+  static std::vector<Config> read_list(const std::filesystem::path& file);
 
   bool empty() const { return keys().empty(); }
   std::vector<std::string> keys() const;

@@ -10,6 +10,7 @@ struct Family {
 
 // clang-format off
 constexpr Family kFamilies[] = {
+    {"bert", bert},
     {"gemma3", gemma3},
     {"gemma3_text", gemma3_text},
     {"gemma4", gemma4},
@@ -36,7 +37,9 @@ constexpr Family kFamilies[] = {
     {"qwen3_moe", qwen3_moe},
     {"qwen3_vl", qwen3_vl},
     {"qwen3_vl_moe", qwen3_vl_moe},
+    {"roberta", roberta},
     {"smolvlm", idefics3},
+    {"xlm-roberta", roberta},
 };
 // clang-format on
 
@@ -52,15 +55,6 @@ const Family& find_family(const Config& config) {
 
 }  // namespace
 
-Architecture read_architecture(const Settings& settings) {
-  const Config& config = settings.config;
-  const Family& family = find_family(config);
-  for (const std::string& name : config.get<std::vector<std::string>>("architectures", {})) {
-    if (!name.ends_with("ForCausalLM") && !name.ends_with("ForConditionalGeneration")) {
-      config.refuse("architectures", "is not supported: the model must generate text");
-    }
-  }
-  return family.read(settings);
-}
+Architecture read_architecture(const Settings& settings) { return find_family(settings.config).read(settings); }
 
 }  // namespace windlass

@@ -5,6 +5,7 @@
 
 #include "model_runner/model.h"
 #include "model_runner/models/decoder.h"
+#include "model_runner/models/encoder.h"
 
 namespace windlass {
 
@@ -28,6 +29,7 @@ struct Tower {
 struct Architecture {
   Decoder decoder;
   std::optional<Tower> tower{};
+  std::optional<Encoder> encoder{};  // if set, the decoder has only sizes, and no layers
 };
 
 Architecture llama(const Settings& settings);
@@ -54,6 +56,8 @@ Architecture gemma3(const Settings& settings);
 Architecture gemma3_text(const Settings& settings);
 Architecture gemma4(const Settings& settings);
 Architecture idefics3(const Settings& settings);
+Architecture bert(const Settings& settings);
+Architecture roberta(const Settings& settings);
 
 // Parts that other families borrow.
 DecoderDefaults qwen2_defaults();

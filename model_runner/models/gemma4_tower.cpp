@@ -10,7 +10,7 @@ namespace {
 
 constexpr int kMaxCellSide = 256;
 
-struct Encoder {
+struct PatchEncoder {
   int depth = 0;
   int width = 0;
   int heads = 0;
@@ -24,20 +24,20 @@ struct Encoder {
   bool standardised = false;
 };
 
-Encoder read_encoder(const Config& vision) {
+PatchEncoder read_encoder(const Config& vision) {
   const Config rope = vision.child("rope_parameters");
   if (rope.get<std::string>("rope_type", "axial") != "default") rope.require<std::string>("rope_type", "axial");
-  const Encoder encoder{.depth = vision.size("num_hidden_layers", 16),
-                        .width = vision.size("hidden_size", 768),
-                        .heads = vision.size("num_attention_heads", 12),
-                        .head_size = vision.size("head_dim", 64),
-                        .inner = vision.size("intermediate_size", 3072),
-                        .positions = vision.size("position_embedding_size", 10240),
-                        .theta = rope.over(vision).positive("rope_theta", 100),
-                        .epsilon = static_cast<float>(vision.positive("rms_norm_eps", kTowerEpsilon)),
-                        .activation = read_activation(vision, Activation::gelu_tanh, "hidden_activation"),
-                        .clipped = vision.get("use_clipped_linears", false),
-                        .standardised = vision.get("standardize", false)};
+  const PatchEncoder encoder{.depth = vision.size("num_hidden_layers", 16),
+                             .width = vision.size("hidden_size", 768),
+                             .heads = vision.size("num_attention_heads", 12),
+                             .head_size = vision.size("head_dim", 64),
+                             .inner = vision.size("intermediate_size", 3072),
+                             .positions = vision.size("position_embedding_size", 10240),
+                             .theta = rope.over(vision).positive("rope_theta", 100),
+                             .epsilon = static_cast<float>(vision.positive("rms_norm_eps", kTowerEpsilon)),
+                             .activation = read_activation(vision, Activation::gelu_tanh, "hidden_activation"),
+                             .clipped = vision.get("use_clipped_linears", false),
+                             .standardised = vision.get("standardize", false)};
   if (encoder.head_size % 4 != 0) vision.refuse("head_dim", "must be a multiple of 4");
   if (vision.size("num_key_value_heads", 12) != encoder.heads) {
     vision.refuse("num_key_value_heads", "must equal num_attention_heads");
@@ -45,7 +45,7 @@ Encoder read_encoder(const Config& vision) {
   return encoder;
 }
 
-ViewOptions read_view(const Settings& settings, const Decoder& decoder, const Encoder& encoder) {
+ViewOptions read_view(const Settings& settings, const Decoder& decoder, const PatchEncoder& encoder) {
   limit_kwargs(settings.processor_kwargs, {"max_soft_tokens"});
   const Config vision = settings.config.child("vision_config");
   const Config processor = settings.processor_kwargs.over(settings.image_processor);
@@ -112,7 +112,8 @@ Weight in_rope_order(const Weight& stored, std::int64_t head_size) {
   return Weight::stack(parts);
 }
 
-Value attention(const Value& x, const Module& w, const Encoder& encoder, const Angles& angles, const Value& images) {
+Value attention(const Value& x, const Module& w, const PatchEncoder& encoder, const Angles& angles,
+                const Value& images) {
   const std::int64_t size = encoder.head_size;
   const std::int64_t total = encoder.heads * size;
   Projections project(x, encoder.clipped);
@@ -128,14 +129,14 @@ Value attention(const Value& x, const Module& w, const Encoder& encoder, const A
   return Projections(seen, encoder.clipped)(w["o_proj"], encoder.width);
 }
 
-Value mlp(const Value& x, const Module& w, const Encoder& encoder) {
+Value mlp(const Value& x, const Module& w, const PatchEncoder& encoder) {
   Projections project(x, encoder.clipped);
   const Value gate = activate(project(w["gate_proj"], encoder.inner), encoder.activation);
   return Projections(gate * project(w["up_proj"], encoder.inner), encoder.clipped)(w["down_proj"], encoder.width);
 }
 
 // Of each axis's table, only the rows that the longest view reaches are held.
-Value embed_view(const Module& w, const Encoder& encoder, const ViewOptions& view, const PixelScale& scale) {
+Value embed_view(const Module& w, const PatchEncoder& encoder, const ViewOptions& view, const PixelScale& scale) {
   const Weight tables = w["position_embedding_table"].matrices({2, encoder.positions, encoder.width});
   const auto look_up = [&](std::int64_t axis, const char* places) {
     return embed(tables.slice_rows(axis * encoder.positions, std::int64_t{view.cells} * view.layout.merge),
@@ -145,7 +146,7 @@ Value embed_view(const Module& w, const Encoder& encoder, const ViewOptions& vie
          (look_up(0, port::kPatchColumns) + look_up(1, port::kPatchRows));
 }
 
-Value encode(const Module& w, const Encoder& encoder, const ViewOptions& view, const PixelScale& scale) {
+Value encode(const Module& w, const PatchEncoder& encoder, const ViewOptions& view, const PixelScale& scale) {
   const Angles angles = patch_angles(view.layout, encoder.theta, encoder.head_size);
   const Value images = whole_frames();
   Value x = embed_view(w["patch_embedder"], encoder, view, scale);
@@ -169,7 +170,7 @@ TokenId read_gemma4_image_token(const Config& config, const Decoder& decoder) {
 }
 
 Tower gemma4_tower(const Settings& settings, const Decoder& decoder) {
-  const Encoder encoder = read_encoder(settings.config.child("vision_config"));
+  const PatchEncoder encoder = read_encoder(settings.config.child("vision_config"));
   const ViewOptions view = read_view(settings, decoder, encoder);
   const PixelScale scale = read_unnormalised_pixel_scale(settings.image_processor);
   return view_tower(view, [=, hidden = decoder.config.hidden](const Module& root) {

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <numeric>
 
 #include "model_runner/model.h"
 
@@ -73,9 +74,13 @@ std::vector<Pooler::Rows> Pooler::choose_rows(const Plan& plan) {
     if (chunk.pooling == nullptr) continue;
     const bool last_alone = pooling_.modes == std::vector{PoolingMode::last};
     const int first = last_alone ? end - 1 : end - chunk.count + chunk.pooling->first_pooled;
-    const int count = pooling_.reads_one_token() ? 1 : end - first;
-    for (int row = first; row < first + count; ++row) rows_.push_back(row);
-    chosen.push_back({count, chunk.pooling->first_pooled});
+    chosen.push_back(pooling_.picks_rows() ? Rows{static_cast<int>(rows_.size()), 1}
+                                           : Rows{first, end - first, chunk.pooling->first_pooled});
+    rows_.push_back(first);
+  }
+  if (!pooling_.picks_rows()) {
+    rows_.resize(end);
+    std::iota(rows_.begin(), rows_.end(), 0);
   }
   return chosen;
 }
@@ -109,10 +114,8 @@ std::vector<std::vector<float>> Pooler::collect() {
   steps_.pop_front();
   const auto* states = reinterpret_cast<const float*>(text_.collect().front().data());
   std::vector<std::vector<float>> vectors;
-  for (const Rows& rows : step) {
-    vectors.push_back(pool(states, rows));
-    states += std::int64_t{rows.count} * pooling_.state_width;
-  }
+  vectors.reserve(step.size());
+  for (const Rows& rows : step) vectors.push_back(pool(states + std::int64_t{rows.first} * pooling_.state_width, rows));
   return vectors;
 }
 

@@ -27,6 +27,7 @@ class Pooler {
  private:
   // The rows of the program's output that one input's vector is made from.
   struct Rows {
+    int first = 0;
     int count = 0;
     int first_position = 0;
   };

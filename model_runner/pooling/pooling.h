@@ -33,6 +33,7 @@ struct DenseLayer {
 struct Pooling {
   PoolingTask task = PoolingTask::embed;
   bool is_encoder = false;
+  bool has_token_types = false;
   // RoBERTa counts positions from one past this id, and gives it to the padding token.
   std::optional<TokenId> padding_token{};
   int max_length = 0;  // the context, unless the user sets one
@@ -41,15 +42,21 @@ struct Pooling {
   std::vector<PoolingMode> modes{};  // their results are joined
   std::vector<DenseLayer> head{};
 
+  // The rest is for the server to do.
+  bool normalises = false;  // a vector to unit length, or a score by a sigmoid
+  bool lowercases = false;
+  std::map<std::string, std::string> prompts{};  // by name; one goes before an input's text
+  std::string default_prompt{};
+  bool pools_prompt = true;
+
   int width() const {
     return head.empty() ? state_width * static_cast<int>(modes.size()) : static_cast<int>(head.back().weight.rows());
   }
   // Only the last token of a causal model has seen all that the others have, so only then can a step take part of an
   // input, or the prefix cache supply one.
   bool needs_whole_inputs() const { return is_encoder || modes != std::vector{PoolingMode::last}; }
-  bool reads_one_token() const {
-    return modes == std::vector{PoolingMode::cls} || modes == std::vector{PoolingMode::last};
-  }
+  // If not, a step gives the states of all its tokens.
+  bool picks_rows() const { return modes == std::vector{PoolingMode::cls} || modes == std::vector{PoolingMode::last}; }
 };
 
 }  // namespace windlass

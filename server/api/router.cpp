@@ -8,6 +8,7 @@
 
 #include "server/api/dispatch.h"
 #include "server/api/endpoints.h"
+#include "server/api/pooling.h"
 #include "server/text.h"
 #include "server/web/assets.h"
 
@@ -44,6 +45,15 @@ HttpResponse json_of(const Service& service, std::string_view /*path*/) {
   return {200, describe(service)};
 }
 
+template <void (*endpoint)(const Call&)>
+void generating(const Call& call) {
+  if (call.service.info().pooling) {
+    throw ApiError(
+        400, "This model embeds or scores, and does not generate text, so it cannot serve " + call.path + ".", "model");
+  }
+  endpoint(call);
+}
+
 std::string health(const Service& /*service*/) { return R"({"status":"ok"})"; }
 std::string version(const Service& /*service*/) { return R"({"version":")" WINDLASS_VERSION R"("})"; }
 std::string openapi(const Service& /*service*/) { return std::string(openapi_document()); }
@@ -55,11 +65,17 @@ struct Route {
 };
 
 constexpr std::array kRoutes = {
-    Route{"/v1/chat/completions", nullptr, chat_completions},
-    Route{"/v1/completions", nullptr, completions},
-    Route{"/v1/responses", nullptr, responses},
-    Route{"/v1/messages", nullptr, messages},
-    Route{"/v1/messages/count_tokens", nullptr, count_tokens},
+    Route{"/v1/chat/completions", nullptr, generating<chat_completions>},
+    Route{"/v1/completions", nullptr, generating<completions>},
+    Route{"/v1/responses", nullptr, generating<responses>},
+    Route{"/v1/messages", nullptr, generating<messages>},
+    Route{"/v1/messages/count_tokens", nullptr, generating<count_tokens>},
+    Route{"/v1/embeddings", nullptr, embeddings},
+    Route{"/v1/rerank", nullptr, rerank},
+    Route{"/v2/rerank", nullptr, rerank},
+    Route{"/rerank", nullptr, rerank},
+    Route{"/v1/score", nullptr, score},
+    Route{"/score", nullptr, score},
     Route{"/tokenize", nullptr, tokenize},
     Route{"/detokenize", nullptr, detokenize},
     Route{"/tokenizer_info", json_of<tokenizer_info>, nullptr},

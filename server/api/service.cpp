@@ -5,6 +5,7 @@
 #include <future>
 #include <random>
 
+#include "model_runner/pooling/pooling.h"
 #include "server/api/sampling_fields.h"
 #include "server/chat/chat_template.h"
 #include "server/chat/vocabulary_files.h"
@@ -110,6 +111,7 @@ Service::Service(ServiceFlags given)
   media_memory.emplace(share_of_cores(2, 8), flags.media.max_prepared_bytes.value_or(default_media_bytes(*backend)));
 
   tokenizer = loading.get();
+  if (info().pooling && info().pooling->lowercases && tokenizer.exists()) tokenizer.lowercase();
   eos_tokens = merge_eos_tokens(info(), tokenizer);
   infill = find_infill_tokens(tokenizer, info().vocabulary);
   const TemplateSources sources = template_sources(flags.chat_template, tokenizer_folder, folder);

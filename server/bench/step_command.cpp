@@ -24,6 +24,8 @@ void choose_default_cases(StepOptions& steps, const ModelInfo& model, const Devi
 
 int run(StepFlags flags) {
   const auto model = load_model(resolve_model(flags.model), flags.model.loading);
+  if (model->info().pooling)
+    throw std::runtime_error("`bench step` times models that generate text, and this one pools");
   const auto backend = make_backend(flags.model.device);
   choose_default_cases(flags.steps, model->info(), backend->device());
   StepReport report = run_step_bench(*model, *backend, flags.model.engine, flags.steps);

@@ -34,6 +34,7 @@ constexpr Alias kAliases[] = {
     {"-q", "--quantization"},
     {"--device-memory-utilization", "--gpu-memory-utilization"},
     {"--max-num-queued-reqs", "--max-queued-requests"},
+    {"--override-pooler-config", "--pooler-config"},
     {"--shutdown-timeout", "--drain-timeout"},
 };
 
@@ -58,7 +59,6 @@ constexpr const char* kNoDrafts = "there is no speculative decoding; replies are
 constexpr const char* kNoPython = "no Python runs in the server, so it loads no plugins";
 constexpr const char* kNoTls = "the server speaks plain HTTP; put a proxy that does TLS in front of it";
 constexpr const char* kUseProxy = "the server answers on TCP, at the root of its address; a proxy can do this";
-constexpr const char* kOnlyGenerates = "models only generate text";
 constexpr const char* kOnlyHubFormat = "only Hugging Face's config.json and tokenizer.json are read";
 constexpr const char* kNoSuchInput = "requests carry text, token ids, images and video, and nothing else";
 
@@ -108,9 +108,6 @@ constexpr Unused kUnused[] = {
     {Kind::single,
      "--speculative-config,-sc --speculative-model --num-speculative-tokens --spec-method --spec-model --spec-tokens",
      "", kNoDrafts},
-    {Kind::single, "--task --runner", "auto generate", kOnlyGenerates},
-    {Kind::single, "--convert", "auto none", kOnlyGenerates},
-    {Kind::single, "--pooler-config --override-pooler-config", "", kOnlyGenerates},
     {Kind::single, "--tokenizer-mode --config-format", "auto hf slow", kOnlyHubFormat},
     {Kind::single, "--hf-config-path", "", "config.json is the model's own; --hf-overrides changes its settings"},
     {Kind::flag, "--skip-tokenizer-init --tokens-only", "", "the tokenizer always loads; prompts may be token ids"},
@@ -162,7 +159,21 @@ void set_video_sampling(const std::string& value, ServeFlags& flags) {
   }
 }
 
+void set_task(const std::string& task, ServeFlags& flags) {
+  ModelOptions& loading = flags.service.model.loading;
+  if (task == "generate") {
+    loading.runner = task;
+  } else if (task == "score") {
+    loading.runner = "pooling";
+  } else if (task == "embed" || task == "embedding" || task == "classify") {
+    loading.convert = task == "classify" ? task : "embed";
+  } else if (task != "auto") {
+    throw std::invalid_argument("only auto, generate, embed, classify or score is supported");
+  }
+}
+
 constexpr Translation kTranslations[] = {
+    {Kind::single, "--task", "generate and score set --runner; embed and classify set --convert", set_task},
     {Kind::single, "--rope-scaling", "sets rope_scaling, as --hf-overrides does",
      [](const std::string& value, ServeFlags& flags) { override_setting("rope_scaling", value, flags); }},
     {Kind::single, "--rope-theta", "sets rope_theta, as --hf-overrides does",

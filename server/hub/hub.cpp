@@ -8,6 +8,7 @@
 #include <fstream>
 #include <set>
 
+#include "model_runner/pooling/sentence_files.h"
 #include "model_runner/sha256.h"
 #include "server/chat/vocabulary_files.h"
 #include "server/hub/client.h"
@@ -32,6 +33,7 @@ constexpr std::array kSmallFiles = {"config.json",
                                     "preprocessor_config.json",
                                     "video_preprocessor_config.json",
                                     "special_tokens_map.json",
+                                    "modules.json",
                                     "additional_chat_templates/tool_use.jinja"};
 // Wanted only where there is no tokenizer.json.
 constexpr std::array kOlderVocabulary = {"vocab.json", "merges.txt", "tokenizer.model", "vocab.txt",
@@ -109,10 +111,11 @@ class Repository {
     // `hf download` keeps the commit's list of files. Other programs mark each file that they found missing.
     const std::optional<Json> tree = try_parse_json(read_line(root_ / "trees" / (commit_ + ".json")));
     const bool is_listed = tree && tree->contains("files");
-    const auto is_settled = [&](const char* file) {
+    const auto is_settled = [&](const std::string& file) {
       return has(file) || fs::exists(absence(file)) || (is_listed && !tree->at("files").contains(file));
     };
     return is_usable() && std::ranges::all_of(kSmallFiles, is_settled) &&
+           std::ranges::all_of(pooling_files(), is_settled) &&
            (has("tokenizer.json") || std::ranges::all_of(kOlderVocabulary, is_settled));
   }
 
@@ -126,10 +129,11 @@ class Repository {
     }
 
     commit_ = checked(listing.commit, "a commit");
-    const auto settle = [&](const char* file) {
+    const auto settle = [&](const std::string& file) {
       files.contains(file) ? fetch(hub, file) : write_file(absence(file), "");
     };
     std::ranges::for_each(kSmallFiles, settle);
+    std::ranges::for_each(pooling_files(), settle);
     if (!files.contains("tokenizer.json")) std::ranges::for_each(kOlderVocabulary, settle);
     if (query_.weights && !files.contains(kWeights)) fetch(hub, kWeightIndex);
     const std::set<std::string> weights =
@@ -146,6 +150,18 @@ class Repository {
   }
   fs::path absence(const std::string& file) const { return root_ / ".no_exist" / commit_ / file; }
   fs::path reference() const { return root_ / "refs" / query_.revision; }
+
+  // What sentence-transformers saves, beside modules.json.
+  std::vector<std::string> pooling_files() const {
+    if (!has("modules.json") || query_.only_tokenizer) return {};
+    std::vector<std::string> files = {"sentence_bert_config.json", "config_sentence_transformers.json"};
+    for (const Stage& stage : read_stages(snapshot())) {
+      if (stage.folder.empty() || stage.kind == "Normalize") continue;
+      files.push_back(checked(stage.folder, "a module's folder") + "/config.json");
+      if (stage.kind == "Dense") files.push_back(stage.folder + '/' + kWeights);
+    }
+    return files;
+  }
 
   // The single file comes first, as in transformers: a converted model often keeps the index of its original's shards.
   std::set<std::string> weight_files() const {

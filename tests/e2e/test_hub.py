@@ -137,6 +137,18 @@ def test_a_tokenizer_may_have_a_repository_to_itself_and_only_older_files(hub, t
     assert "has no config.json" in failure(hub)
 
 
+def test_the_files_of_sentence_transformers_are_fetched(hub):
+    folder = FIXTURES / "retrieval" / "roberta"
+    replace_files(hub, {str(path.relative_to(folder)): path.read_bytes() for path in folder.rglob("*.*")})
+    with Server(folder) as local, Server(NAME, env=hub.env) as fetched:
+        assert (
+            fetched.post("/v1/embeddings", input="Rope")["data"] == local.post("/v1/embeddings", input="Rope")["data"]
+        )
+    hub.requests.clear()
+    with Server(NAME, env=hub.env):
+        assert not hub.requests
+
+
 def test_a_cut_download_resumes_at_once_and_on_the_next_start(hub):
     hub.cuts = [1000, 500, 0, "refuse"]
     assert "cannot download" in failure(hub)

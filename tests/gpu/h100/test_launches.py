@@ -44,7 +44,8 @@ def test_every_family_is_counted():
     source = (ROOT / "model_runner/models/families.cpp").read_text()
     builders = dict(re.findall(r'^    \{"(\w+)", (\w+)\},$', source, re.MULTILINE))
     configs = "".join((ROOT / "tests/fixtures" / fixture / "config.json").read_text() for fixture in LAUNCHES)
-    assert {builders[name] for name in builders if f'"{name}"' in configs} == set(builders.values())
+    encoders = {"bert", "roberta"}  # which have no decode step
+    assert {builders[name] for name in builders if f'"{name}"' in configs} == set(builders.values()) - encoders
 
 
 def with_round_widths(config):
