@@ -26,6 +26,9 @@ ASKINGS = 10  # of each question
 PATIENCE = 300  # seconds
 MOST_GROWTH = 0.05  # of resident memory, after warm-up
 
+# Each fixture's pool. Their caches keep the whole context; a window beside it; and a recurrent state beside it.
+POOLS = {"qwen2_5_vl": "768K", "gemma3": "768K", "qwen3_5": "6M"}
+
 # For each choice, its tokens and their logprobs.
 Answer = dict[int, list[tuple[int, float]]]
 
@@ -46,7 +49,9 @@ def question(number: int) -> dict[str, Any]:
             {"role": "system", "content": f"Prefix {rng.randrange(4)}, shared by a quarter of all requests."},
             {"role": "user", "content": [*(picture(rng) for _ in range(rng.choice([0, 0, 1, 1, 2]))), text]},
         ],
-        "max_tokens": rng.randint(1, 48),
+        # Admission leaves a page to spare for each sequence, so it takes long replies to fill the pool.
+        "max_tokens": rng.randint(1, rng.choice([48, 48, 160])),
+        "ignore_eos": rng.random() < 0.5,
         "n": rng.choice([1, 1, 1, 3]),
         "seed": number,
         "temperature": rng.choice([0, 1]),
@@ -154,12 +159,13 @@ def soak(server: Server, options: argparse.Namespace) -> list[str]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--binary", default=ROOT / "build/windlass")
+    parser.add_argument("--fixture", choices=POOLS, default="qwen2_5_vl")
     parser.add_argument("--requests", type=int, default=20000)
     parser.add_argument("--concurrency", type=int, default=24)
     parser.add_argument("--ignore-memory", action="store_true", help="for sanitizers, which hold on to freed memory")
     options = parser.parse_args()
-    command = [str(options.binary), "serve", str(ROOT / "tests/fixtures/qwen2_5_vl"), "--device", "cpu"]
-    command += ["--kv-cache-memory-bytes", "768K", "--max-num-batched-tokens", "61"]
+    command = [str(options.binary), "serve", str(ROOT / "tests/fixtures" / options.fixture), "--device", "cpu"]
+    command += ["--kv-cache-memory-bytes", POOLS[options.fixture], "--max-num-batched-tokens", "61"]
 
     with tempfile.TemporaryDirectory() as folder:
         log = Path(folder, "server.log")

@@ -138,7 +138,8 @@ def test_bench_step_counts_only_the_experts_reached():
     assert more == pytest.approx(6 * expert_bytes + 63 * token_bytes)
 
 
-def test_a_short_soak():
+@pytest.mark.parametrize("fixture", ["qwen2_5_vl", "gemma3", "qwen3_5"])
+def test_a_short_soak(fixture):
     command = [sys.executable, ROOT / "scripts" / "soak.py", "--binary", BINARY, "--requests", "400", "--ignore-memory"]
-    result = subprocess.run(command, capture_output=True, text=True, timeout=600)
-    assert result.returncode == 0, result.stdout + result.stderr
+    result = subprocess.run([*command, "--fixture", fixture], capture_output=True, text=True, timeout=600)
+    assert result.returncode == 0, result.stderr + result.stdout

@@ -7,6 +7,7 @@
 #include <thread>
 
 #include "ops/cpu_backend.h"
+#include "scheduler/cache_manager.h"
 
 namespace windlass::test {
 namespace {
@@ -128,7 +129,10 @@ Rig::Rig(const RigOptions& options)
       model_(load_model(fixture_folder(options.fixture),
                         {.dtype = options.dtype, .quantization = options.quantization, .convert = options.convert})) {
   EngineOptions engine = options.engine;
-  if (options.pool_tokens) engine.kv_cache_memory_bytes = *options.pool_tokens * model_->info().cache.bytes_per_token();
+  if (const std::optional<int> tokens = options.pool_tokens) {
+    const CachePlan& cache = model_->info().cache;
+    engine.kv_cache_memory_bytes = CacheOptions{cache.groups}.least_blocks(*tokens, *tokens) * cache.block_bytes;
+  }
   const auto forward = [this](const std::string& program, Run& run) {
     const std::scoped_lock lock(hook_mutex_);
     if (hook_) hook_(program, run);

@@ -49,7 +49,9 @@ INSTANTIATE_TEST_SUITE_P(Formats, SameBits,
                                          Format{"qwen2", DType::bf16, "q8"}, Format{"qwen2_5_vl", DType::bf16, "q4"},
                                          Format{"glm4_moe", DType::bf16}, Format{"qwen3_vl_moe", DType::f32},
                                          Format{"granitemoe", DType::bf16, "q4"}, Format{"gemma4", DType::bf16},
-                                         Format{"gemma4_e", DType::f16}));
+                                         Format{"gemma4_e", DType::f16}, Format{"qwen3_5", DType::bf16},
+                                         Format{"qwen3_5_moe", DType::bf16, "q4"}, Format{"gpt_oss", DType::bf16, "q8"},
+                                         Format{"mistral", DType::f32}, Format{"phi3", DType::bf16}));
 
 TEST_P(SameBits, AloneOrAmongOthersAtAnyChunkSizeThreadCountAndDepthCachedOrPreempted) {
   const Format format = GetParam();
