@@ -5,10 +5,10 @@ set(modules ${CMAKE_CURRENT_BINARY_DIR}/node_modules)
 set(installed ${CMAKE_CURRENT_BINARY_DIR}/installed.stamp)
 add_custom_command(
   OUTPUT ${installed}
-  COMMAND ${CMAKE_COMMAND} -E copy ${CMAKE_CURRENT_SOURCE_DIR}/package.json package.json
-  COMMAND ${NPM} install --no-package-lock --ignore-scripts --no-audit --no-fund --loglevel error
+  COMMAND ${CMAKE_COMMAND} -E copy ${CMAKE_CURRENT_SOURCE_DIR}/package.json ${CMAKE_CURRENT_SOURCE_DIR}/package-lock.json .
+  COMMAND ${NPM} ci --ignore-scripts --no-audit --no-fund --loglevel error
   COMMAND ${CMAKE_COMMAND} -E touch ${installed}
-  DEPENDS package.json
+  DEPENDS package.json package-lock.json
   COMMENT "Installing the chat page's libraries")
 
 file(GLOB embedded CONFIGURE_DEPENDS *.html *.css *.js ../api/openapi.json)
