@@ -1,209 +1,118 @@
-import { fetchModel, streamChat } from "./client.js";
+// The page's entry point: which chat is open, and what each of the user's actions does to it.
 
-const byId = (id) => document.getElementById(id);
-const [log, prompt, settings] = ["log", "prompt", "settings"].map(byId);
-const apiKey = () => settings.elements.key.value.trim();
+import { startChatList } from "./chat-list.js";
+import { drawComposer, focusComposer, startComposer } from "./composer.js";
+import { askForKey, checkServer } from "./connection.js";
+import { Conversation, isBlank, reportStoreFailure } from "./conversation.js";
+import { button, byId, notify } from "./dom.js";
+import { exchange, isTooLong } from "./exchange.js";
+import { readSettings, startSettings } from "./settings.js";
+import { watchOtherTabs } from "./store.js";
+import { Transcript } from "./transcript.js";
 
-// HTML in a reply is escaped. Images are off, since loading one would send what the model wrote to another site.
-const markdown = markdownit({
-  html: false,
-  highlight: (code, language) => (hljs.getLanguage(language) ? hljs.highlight(code, { language }).value : ""),
-}).disable("image");
-markdown.renderer.rules.link_open = (tokens, index, options, _, renderer) => {
-  tokens[index].attrSet("target", "_blank");
-  tokens[index].attrSet("rel", "noreferrer");
-  return renderer.renderToken(tokens, index, options);
-};
+let chat = null;
+let isLoading = false;
+let running = null; // { id, controller }, while a turn of the open chat is being answered
 
-let history = [];
-let running = null;
+const transcript = new Transcript(() => ({ chat, runningId: running?.id }), {
+  onRegenerate: (id) => ask(() => id),
+  onEdit: (id, question) => ask(() => {
+    chat.save({ [`question:${id}`]: question, [`reply:${id}`]: null });
+    return id;
+  }),
+  onIncludeAll: () => chat.save({ start: null }),
+});
 
-function element(tag, properties, ...children) {
-  const made = Object.assign(document.createElement(tag), properties);
-  made.append(...children);
-  return made;
+function draw() {
+  drawComposer(chat, { isLoading, isRunning: Boolean(running) });
+  transcript.draw();
 }
 
-function notify(message) {
-  Object.assign(byId("notice"), { textContent: message, hidden: !message });
+function offerToShorten(message, again) {
+  notify(message, { offer: button("Continue without the oldest messages", () => again({ shorten: true })) });
 }
 
-function showSettings(shown) {
-  settings.hidden = !shown;
-  byId("show-settings").ariaExpanded = shown;
+// `again` is null if leaving out earlier turns cannot help.
+function explain(error, again) {
+  if (error.status === 401) return askForKey();
+  if (isTooLong(error) && again) return offerToShorten("This chat is now longer than the model can read.", again);
+  if (isTooLong(error)) return notify("This message is longer than the model can read. Shorten it and send it again.");
+  if (error.isAboutPicture && again) return offerToShorten(error.message, again);
+  notify(error.message);
+  if (!error.status || error.status >= 500) checkServer();
 }
 
-function report(error) {
-  notify(error.status === 401 ? "This server needs its API key. Enter it under Settings." : error.message);
-  if (error.status === 401) showSettings(true);
+async function answer(id, { settings, shorten, isNew }) {
+  const owner = chat;
+  const controller = new AbortController();
+  running = { id, controller };
+  const error = await exchange(owner, id, { settings, shorten, signal: controller.signal }).catch((thrown) => thrown);
+  // A question that got nothing goes back to be sent again, unless the next one is already being written there.
+  const { reply } = owner.turn(id);
+  const returns = isNew && !reply && isBlank(owner.draft);
+  if (returns) owner.returnToDraft(id);
+  if (owner !== chat) return;
+  running = null;
+  draw();
+  const canShorten = chat.turnsBefore(id).length > 0;
+  const again = returns ? send : (options) => ask(() => id, options);
+  if (error) explain(error, canShorten && !shorten ? again : null);
+  else if (reply?.ending === "full" && canShorten) offerToShorten("The model ran out of room for this reply.", again);
+  if (!byId("notice").hidden) transcript.draw({ toEnd: true });
 }
 
-async function loadModel() {
-  try {
-    const model = await fetchModel(apiKey());
-    byId("model").textContent = model.id;
-    byId("attach").hidden = !model.vision;
-    notify("");
-  } catch (error) {
-    report(error);
-    if (error.status === 503) setTimeout(loadModel, 1000);
-  }
-}
-
-function addAttachment(src) {
-  const button = element("button", { type: "button", title: "Remove" }, element("img", { src, alt: "Attached image" }));
-  button.onclick = () => button.remove();
-  byId("attachments").append(button);
-}
-
-function attach(files) {
-  for (const file of files) {
-    if (byId("attach").hidden) return notify("This model does not take images.");
-    if (!file.type.startsWith("image/")) return notify(`${file.name} is not an image.`);
-    const reader = new FileReader();
-    reader.onload = () => addAttachment(reader.result);
-    reader.readAsDataURL(file);
-  }
-}
-
-function requestFields(question) {
-  const { system, key: _, ...numbers } = Object.fromEntries(new FormData(settings));
-  const given = Object.entries(numbers).filter(([, value]) => value !== "");
-  const opening = system.trim() ? [{ role: "system", content: system }] : [];
-  const messages = [...opening, ...history, question];
-  return { messages, ...Object.fromEntries(given.map(([name, value]) => [name, Number(value)])) };
-}
-
-// One reply, drawn at most once a frame however fast its tokens come.
-class Reply {
-  view = byId("reply").content.firstElementChild.cloneNode(true);
-  content = "";
-  reasoning = "";
-  tokens = 0;
-  ending = "";
-  started = performance.now();
-
-  add({ choices: [choice], usage }) {
-    if (!choice) return;
-    this.content += choice.delta.content ?? "";
-    this.reasoning += choice.delta.reasoning ?? "";
-    if (choice.finish_reason === "length") this.ending = "reached the token limit";
-    this.tokens = usage.completion_tokens;
-    this.latest = performance.now();
-    this.first ??= this.latest;
-    this.frame ??= requestAnimationFrame(() => this.draw());
-  }
-
-  summary() {
-    const seconds = (this.latest - this.first) / 1000;
-    return [
-      `${this.tokens} tokens`,
-      seconds > 0 && `${((this.tokens - 1) / seconds).toFixed(1)} tokens/s`,
-      this.first && `first after ${((this.first - this.started) / 1000).toFixed(2)} s`,
-      this.ending,
-    ].filter(Boolean).join(" · ");
-  }
-
-  draw() {
-    this.frame = null;
-    const following = log.scrollHeight - log.scrollTop - log.clientHeight < 60;
-    this.view.querySelector("details").hidden = !this.reasoning;
-    this.view.querySelector(".reasoning").textContent = this.reasoning;
-    this.view.querySelector(".content").innerHTML = markdown.render(this.content);
-    this.view.querySelector("footer").textContent = this.summary();
-    if (following) log.scrollTop = log.scrollHeight;
-  }
-}
-
-function setRunning(controller) {
-  running = controller;
-  byId("send").hidden = Boolean(running);
-  byId("stop").hidden = !running;
-}
-
-async function receive(question, reply) {
-  setRunning(new AbortController());
-  try {
-    for await (const chunk of streamChat(requestFields(question), apiKey(), running.signal)) reply.add(chunk);
-  } catch (error) {
-    reply.ending = "stopped";
-    if (error.name !== "AbortError") report(error);
-  }
-  setRunning(null);
-  reply.draw();
-}
-
-async function send() {
-  const text = prompt.value;
-  const images = [...byId("attachments").querySelectorAll("img")].map((image) => image.src);
-  if (running || (!text.trim() && images.length === 0)) return;
-  const parts = [...images.map((url) => ({ type: "image_url", image_url: { url } })), { type: "text", text }];
-  const question = { role: "user", content: images.length > 0 ? parts : text };
-  const pictures = images.map((src) => element("img", { src, alt: "Attached image" }));
-  const asked = element("article", { className: "user" }, ...pictures, text);
-  const reply = new Reply();
+// `prepare` readies a turn and gives its id. If nothing can be sent now, it is not called and the result is false.
+function ask(prepare, options) {
+  const settings = running ? null : readSettings();
+  if (!settings) return false;
   notify("");
-  prompt.value = "";
-  byId("attachments").replaceChildren();
-  log.append(asked, reply.view);
-  log.scrollTop = log.scrollHeight;
-
-  await receive(question, reply);
-  if (!asked.isConnected) return; // a new chat has begun
-  if (reply.tokens > 0) {
-    history.push(question, { role: "assistant", content: reply.content });
-    return;
-  }
-  // Nothing was answered, so the question goes back to be sent again.
-  asked.remove();
-  reply.view.remove();
-  prompt.value = text + prompt.value;
-  images.forEach(addAttachment);
+  focusComposer();
+  answer(prepare(), { settings, ...options });
+  transcript.draw({ toEnd: true });
+  return true;
 }
 
-function restoreSettings() {
-  for (const field of settings.elements) {
-    const storage = field.name === "key" ? sessionStorage : localStorage;
-    field.value = storage.getItem(`windlass.${field.name}`) ?? "";
-    field.oninput = () => storage.setItem(`windlass.${field.name}`, field.value);
-  }
+function send(options) {
+  if (!isBlank(chat.draft)) ask(() => chat.submitDraft(), { isNew: true, ...options });
 }
 
-function takeFiles(event, files) {
-  if (files.length === 0) return;
-  event.preventDefault();
-  attach(files);
+// With no id, a new chat. The address names the chat, so reloading and going back reopen it.
+async function open(id) {
+  running?.controller.abort();
+  running = null;
+  const opened = (chat = new Conversation(id));
+  chat.onchange = draw;
+  isLoading = Boolean(id);
+  history.replaceState(null, "", `#${chat.id}`);
+  notify("");
+  draw();
+  focusComposer();
+  if (id) await chat.load().catch(reportStoreFailure);
+  if (opened !== chat) return;
+  isLoading = false;
+  draw();
+  transcript.draw({ toEnd: true });
 }
 
-byId("composer").onsubmit = (event) => {
-  event.preventDefault();
-  send();
-};
-prompt.onkeydown = (event) => {
-  if (event.key !== "Enter" || event.shiftKey || event.isComposing) return;
-  event.preventDefault();
-  send();
-};
+function forget(id) {
+  if (id !== chat.id) return;
+  chat.isDeleted = true;
+  open();
+}
+
+const openFromAddress = () => open(location.hash.slice(1) || undefined);
+
+startSettings({ onKey: () => checkServer(400) });
+startComposer({ onSend: send, onStop: () => running?.controller.abort() });
+startChatList({ onDelete: forget });
+watchOtherTabs(({ id, changes, isDeleted }) => {
+  if (isDeleted) forget(id);
+  else if (id === chat.id) chat.show(changes);
+});
 byId("new-chat").onclick = () => {
-  running?.abort();
-  history = [];
-  log.replaceChildren();
-  prompt.focus();
+  history.pushState(null, "");
+  open();
 };
-byId("files").onchange = ({ target }) => {
-  attach(target.files);
-  target.value = "";
-};
-byId("stop").onclick = () => running?.abort();
-byId("attach").onclick = () => byId("files").click();
-byId("show-settings").onclick = () => showSettings(settings.hidden);
-settings.elements.key.onchange = loadModel;
-document.onpaste = (event) => {
-  // Office programs copy a picture of the selection along with its text.
-  if (!event.clipboardData.types.includes("text/plain")) takeFiles(event, event.clipboardData.files);
-};
-document.ondragover = (event) => event.preventDefault();
-document.ondrop = (event) => takeFiles(event, event.dataTransfer.files);
-
-restoreSettings();
-loadModel();
+addEventListener("hashchange", openFromAddress);
+openFromAddress();
+checkServer();
