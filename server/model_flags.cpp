@@ -16,8 +16,9 @@ void add_loading_flags(Command& command, ModelOptions& loading) {
   const auto set_format = [&loading](const std::string& name) { loading.dummy_weights = name == "dummy"; };
   command.option<std::string>("--dtype", set_type, "Convert the weights; auto keeps them as stored")
       .one_of({"auto", "float32", "bfloat16", "float16"});
-  command.option("--quantization", loading.quantization, "q8 or q4 quantises while loading; AWQ and GPTQ need no flag")
-      .one_of({"q8", "q4", "awq", "gptq"});
+  command
+      .option("--quantization", loading.quantization, "q8 or q4 quantises while loading; a stored format needs no flag")
+      .one_of({"q8", "q4", "awq", "gptq", "compressed-tensors"});
   command.option<std::string>("--load-format", set_format, "dummy makes seeded random weights from config.json")
       .one_of({"auto", "safetensors", "dummy"});
   command
