@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "model_runner/adapted_model.h"
+#include "model_runner/checkpoint/lora.h"
 #include "model_runner/models/families.h"
 #include "model_runner/models/vocabulary.h"
 #include "model_runner/pooling/task.h"
@@ -100,9 +102,12 @@ std::int64_t linear_parameters(const Graph& graph) {
 
 class CheckpointModel final : public Model {
  public:
-  CheckpointModel(const std::filesystem::path& folder, const Settings& settings, const ModelOptions& options)
+  CheckpointModel(const ModelFolders& folders, const Settings& settings, const ModelOptions& options)
       : architecture_(read_architecture(settings)), quantised_bits_(quantised_bits(options)) {
+    const std::filesystem::path& folder = folders.base;
     checkpoint_ = open_checkpoint(folder, settings.config, options, architecture_.decoder);
+    if (!folders.adapter.empty())
+      checkpoint_ = std::make_unique<LoraCheckpoint>(std::move(checkpoint_), folders.adapter);
     DecoderConfig& config = architecture_.decoder.config;
     const Config generation = Config::read_if_present(folder / "generation_config.json");
     const DType type = options.dtype.value_or(checkpoint_->type());
@@ -128,6 +133,7 @@ class CheckpointModel final : public Model {
       info_.vision->bytes_per_embedding = sizeof(float) * tower->levels * config.hidden;
       info_.vision->parameters = linear_parameters(vision_graph(type));
     }
+    if (!folders.adapter.empty()) dynamic_cast<const LoraCheckpoint&>(*checkpoint_).require_all_merged();
   }
 
   const ModelInfo& info() const override { return info_; }
@@ -170,7 +176,11 @@ class CheckpointModel final : public Model {
 }  // namespace
 
 std::unique_ptr<Model> load_model(const std::filesystem::path& folder, const ModelOptions& options) {
-  return std::make_unique<CheckpointModel>(folder, read_settings(folder, options), options);
+  return load_adapted_model({folder}, options);
+}
+
+std::unique_ptr<Model> load_adapted_model(const ModelFolders& folders, const ModelOptions& options) {
+  return std::make_unique<CheckpointModel>(folders, read_settings(folders.base, options), options);
 }
 
 std::unique_ptr<Model> outline_model(const std::filesystem::path& folder, ModelOptions options) {
@@ -181,7 +191,7 @@ std::unique_ptr<Model> outline_model(const std::filesystem::path& folder, ModelO
     options.quantization = "q4";
   }
   options.dummy_weights = true;
-  return std::make_unique<CheckpointModel>(folder, settings, options);
+  return std::make_unique<CheckpointModel>(ModelFolders{folder}, settings, options);
 }
 
 }  // namespace windlass

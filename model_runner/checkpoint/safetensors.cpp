@@ -1,3 +1,5 @@
+#include "model_runner/checkpoint/safetensors.h"
+
 #include <fcntl.h>
 #include <unistd.h>
 
@@ -8,7 +10,6 @@
 #include <optional>
 #include <system_error>
 
-#include "model_runner/checkpoint/checkpoint.h"
 #include "model_runner/checkpoint/config.h"
 #include "model_runner/checkpoint/transposed_source.h"
 
@@ -198,6 +199,14 @@ std::string to_string(const TensorShape& shape) {
   std::string text;
   for (const std::int64_t size : shape) text += (text.empty() ? "" : ", ") + std::to_string(size);
   return "[" + text + "]";
+}
+
+std::map<std::string, FloatTensor> read_float_tensors(const std::filesystem::path& file) {
+  const Tensors stored = read_file(file);
+  const Safetensors checked(file, stored);
+  std::map<std::string, FloatTensor> tensors;
+  for (const auto& [name, tensor] : stored) tensors[name] = {tensor.shape, checked.tensor(name, tensor.shape)};
+  return tensors;
 }
 
 std::unique_ptr<Checkpoint> open_safetensors(const std::filesystem::path& folder) {

@@ -10,6 +10,7 @@
 #include "server/chat/chat_template.h"
 #include "server/chat/vocabulary_files.h"
 #include "server/log.h"
+#include "server/model_folders.h"
 #include "server/text.h"
 
 namespace windlass {
@@ -33,8 +34,11 @@ std::uint64_t first_seed(std::optional<std::int64_t> given) {
   return std::mt19937_64(given ? *given : std::random_device()())();
 }
 
-fs::path find_tokenizer(const ServiceFlags& flags, const fs::path& model_folder) {
-  if (flags.tokenizer.empty() && flags.tokenizer_revision.empty()) return model_folder;
+fs::path find_tokenizer(const ServiceFlags& flags, const ModelFolders& folders) {
+  if (flags.tokenizer.empty() && flags.tokenizer_revision.empty()) {
+    // Trainers save their tokenizer and template beside an adapter.
+    return !folders.adapter.empty() && vocabulary_file(folders.adapter) ? folders.adapter : folders.base;
+  }
   HubQuery query = flags.model.hub;
   query.revision = flags.tokenizer_revision.empty() ? "main" : flags.tokenizer_revision;
   query.weights = false;
@@ -99,13 +103,14 @@ Service::Service(ServiceFlags given)
       media_work(share_of_cores(2, 8), flags.model.engine.max_queued_requests),
       download_work(media_access.has_domains() ? kDownloadThreads : 0, flags.model.engine.max_queued_requests) {
   if (flags.served_names.empty()) flags.served_names = {flags.model.model};
-  const fs::path folder = resolve_model(flags.model);
-  const fs::path tokenizer_folder = find_tokenizer(flags, folder);
+  const ModelFolders folders = resolve_folders(flags.model);
+  const fs::path& folder = folders.base;
+  const fs::path tokenizer_folder = find_tokenizer(flags, folders);
   auto loading = std::async(std::launch::async, [&] { return load_tokenizer(tokenizer_folder, flags); });
 
   ModelOptions options = flags.model.loading;
   options.max_media_tokens = flags.model.engine.max_model_len.value_or(0);
-  model = load_model(folder, options);
+  model = load_adapted_model(folders, options);
   std::unique_ptr<Backend> backend = make_backend(flags.model.device);
   defaults = read_generation_defaults(flags, info(), folder);
   media_memory.emplace(share_of_cores(2, 8), flags.media.max_prepared_bytes.value_or(default_media_bytes(*backend)));

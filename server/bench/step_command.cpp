@@ -3,7 +3,7 @@
 
 #include "server/bench/step_bench.h"
 #include "server/command_line.h"
-#include "server/model_flags.h"
+#include "server/model_folders.h"
 
 namespace windlass {
 namespace {
@@ -23,7 +23,7 @@ void choose_default_cases(StepOptions& steps, const ModelInfo& model, const Devi
 }
 
 int run(StepFlags flags) {
-  const auto model = load_model(resolve_model(flags.model), flags.model.loading);
+  const auto model = load_adapted_model(resolve_folders(flags.model), flags.model.loading);
   if (model->info().pooling)
     throw std::runtime_error("`bench step` times models that generate text, and this one pools");
   const auto backend = make_backend(flags.model.device);

@@ -5,6 +5,7 @@
 #include "graph/compiler.h"
 #include "graph/dump.h"
 #include "server/json.h"
+#include "server/model_folders.h"
 #include "server/serve_flags.h"
 
 namespace windlass {
@@ -23,7 +24,7 @@ struct Compiled {
 
 Compiled compile(ModelFlags flags) {
   flags.loading.dummy_weights = true;
-  const auto model = load_model(resolve_model(flags), flags.loading);
+  const auto model = load_adapted_model(resolve_folders(flags), flags.loading);
   const auto backend = make_backend(flags.device);
   const DType precision = precision_on(*backend, model->info());
   Compiled compiled{model->info().family, backend->device(), {}};

@@ -54,7 +54,7 @@ constexpr Synonyms kSynonyms[] = {
 
 constexpr const char* kOneDevice = "a model runs on one device; start a server for each GPU, behind a router";
 constexpr const char* kNoOffload = "weights and the KV cache stay on the device; --quantization q4 shrinks a model";
-constexpr const char* kNoAdapters = "LoRA adapters are not loaded; merge the adapter into the model";
+constexpr const char* kNoAdapters = "LoRA adapters are not loaded beside a model; name one as MODEL, and it is merged";
 constexpr const char* kNoDrafts = "there is no speculative decoding; replies are the same without the flag";
 constexpr const char* kNoPython = "no Python runs in the server, so it loads no plugins";
 constexpr const char* kNoTls = "the server speaks plain HTTP; put a proxy that does TLS in front of it";

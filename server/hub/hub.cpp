@@ -8,6 +8,7 @@
 #include <fstream>
 #include <set>
 
+#include "model_runner/checkpoint/adapter_files.h"
 #include "model_runner/pooling/sentence_files.h"
 #include "model_runner/sha256.h"
 #include "server/chat/vocabulary_files.h"
@@ -103,7 +104,7 @@ class Repository {
 
   bool is_usable() const {
     return query_.only_tokenizer ? vocabulary_file(snapshot()).has_value()
-                                 : has("config.json") && has_all(weight_files());
+                                 : (has("config.json") || is_adapter(snapshot())) && has_all(weight_files());
   }
 
   // Another program may have cached only the files that it needed.
@@ -122,10 +123,13 @@ class Repository {
   void update(HubClient& hub) {
     const Listing listing = hub.list();
     const std::set<std::string>& files = listing.files;
-    if (!query_.only_tokenizer && !files.contains("config.json"))
+    const bool has_weights = files.contains(kWeights) || files.contains(kWeightIndex);
+    const bool adapts = !has_weights && files.contains(kAdapterConfig);
+    if (!query_.only_tokenizer && !adapts && !files.contains("config.json"))
       throw std::runtime_error(name_ + " has no config.json");
-    if (query_.weights && !files.contains(kWeights) && !files.contains(kWeightIndex)) {
-      throw std::runtime_error(name_ + " has no " + kWeights + "; Windlass reads only safetensors");
+    if (query_.weights && !(adapts ? files.contains(kAdapterWeights) : has_weights)) {
+      throw std::runtime_error(name_ + " has no " + (adapts ? kAdapterWeights : kWeights) +
+                               "; Windlass reads only safetensors");
     }
 
     commit_ = checked(listing.commit, "a commit");
@@ -135,10 +139,11 @@ class Repository {
     std::ranges::for_each(kSmallFiles, settle);
     std::ranges::for_each(pooling_files(), settle);
     if (!files.contains("tokenizer.json")) std::ranges::for_each(kOlderVocabulary, settle);
-    if (query_.weights && !files.contains(kWeights)) fetch(hub, kWeightIndex);
+    if (adapts) fetch(hub, kAdapterConfig);
+    if (query_.weights && !adapts && !files.contains(kWeights)) fetch(hub, kWeightIndex);
     const std::set<std::string> weights =
         query_.weights && files.contains(kWeights) ? std::set<std::string>{kWeights} : weight_files();
-    if (query_.before_weights && !has_all(weights)) query_.before_weights(snapshot());
+    if (query_.before_weights && !adapts && !has_all(weights)) query_.before_weights(snapshot());
     for (const std::string& file : weights) fetch(hub, file);
     if (commit_ != query_.revision && read_line(reference()) != commit_) write_file(reference(), commit_);
   }
@@ -166,6 +171,7 @@ class Repository {
   // The single file comes first, as in transformers: a converted model often keeps the index of its original's shards.
   std::set<std::string> weight_files() const {
     if (!query_.weights) return {};
+    if (is_adapter(snapshot())) return {kAdapterWeights};
     if (has(kWeights) || !has(kWeightIndex)) return {kWeights};
     const Json index = read_json_file(snapshot() / kWeightIndex);
     std::set<std::string> shards;
