@@ -18,6 +18,12 @@ add_compile_options(-Wall -Wextra -Wno-missing-field-initializers -ffp-contract=
 include_directories(${PROJECT_SOURCE_DIR})
 find_package(Threads REQUIRED)
 
+# Parsing these took a third of the build. A target names any others that most of its files include.
+function(windlass_precompile target)
+  target_precompile_headers(${target} PRIVATE <algorithm> <array> <cmath> <functional> <map> <memory> <optional> <span>
+                            <string> <vector> ${ARGN})
+endfunction()
+
 add_subdirectory(graph)
 add_subdirectory(ops)
 add_subdirectory(gpu)
