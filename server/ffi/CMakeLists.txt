@@ -11,9 +11,9 @@ set(library ${CMAKE_CURRENT_BINARY_DIR}/libwindlass_ffi.a)
 file(GLOB rust_sources CONFIGURE_DEPENDS src/*.rs)
 add_custom_command(
   OUTPUT ${library}
-  COMMAND ${CARGO} build --release --quiet --target-dir ${WINDLASS_CARGO_TARGET_DIR}
+  COMMAND ${CARGO} build --release --locked --quiet --target-dir ${WINDLASS_CARGO_TARGET_DIR}
   COMMAND ${CMAKE_COMMAND} -E copy ${WINDLASS_CARGO_TARGET_DIR}/release/libwindlass_ffi.a ${library}
-  DEPENDS Cargo.toml ${rust_sources}
+  DEPENDS Cargo.toml Cargo.lock ${rust_sources}
   WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR}
   COMMENT "Building the Rust library (minutes, the first time)")
 add_custom_target(windlass_ffi_build DEPENDS ${library})
