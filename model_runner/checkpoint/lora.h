@@ -21,8 +21,8 @@ class LoraCheckpoint final : public Checkpoint {
   std::shared_ptr<const WeightSource> tensor(const std::string& name, const TensorShape& shape) const override;
   std::optional<TensorShape> stored_shape(const std::string& name) const override { return base_->stored_shape(name); }
   std::shared_ptr<const WeightSource> transposed(const std::string& name, const TensorShape& shape,
-                                                 std::int64_t band) const override {
-    return base_->transposed(name, shape, band);
+                                                 const Bands& bands) const override {
+    return base_->transposed(name, shape, bands);
   }
 
  private:
