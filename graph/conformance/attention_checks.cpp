@@ -242,6 +242,7 @@ void add_attention_checks(Checks& checks) {
     add("head_norm/64", check_layer_with_head_norms, Heads{3, 1, 64}, op::Rope{Pairing::rotate_half, 32, 16});
     add("head_norm/256", check_layer_with_head_norms, Heads{2, 1, 256}, op::Rope{Pairing::interleaved, 64, 32});
     add("paged/20", check_mixed_steps, Heads{3, 1, 20});
+    add("segments/32", check_segments, Heads{3, 3, 32});
     add("segments/72", check_segments, Heads{2, 2, 72});
   }
 }

@@ -10,6 +10,7 @@
 #include "ops/kernels/limits.h"
 #include "ops/kernels/product.h"
 #include "ops/kernels/rows.h"
+#include "ops/kernels/segment_attention.h"
 
 namespace windlass::cpu::WINDLASS_KERNELS {
 namespace {
@@ -61,6 +62,8 @@ constexpr Kernels kKernels{
     .exponentiate = flat<exponentiate>,
     .read_memory = flat<read_memory>,
     .multiply_add = flat<multiply_add>,
+    .attend_segment = flat<attend_segment>,
+    .segment_queries = kSegmentQueries,
 };
 
 }  // namespace windlass::cpu::WINDLASS_KERNELS

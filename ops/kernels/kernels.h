@@ -33,6 +33,16 @@ struct ActivationBlock {
   std::int32_t offset_at_8_bits;
 };
 
+// Where a product's rows go if each tile is to be finished while it is in the first-level cache, as
+// activation(sum + bias) + residual. All begin at the product's first row and column.
+struct Destination {
+  float* out = nullptr;
+  std::int64_t stride = 0;          // of `out` and `residual`
+  const float* bias = nullptr;      // may be null
+  const float* residual = nullptr;  // may be null
+  Activation activation = Activation::none;
+};
+
 // out[row][column] = the dot product of a row of x and a column of the panels.
 struct Product {
   PanelFormat format = PanelFormat::f32;
@@ -48,6 +58,7 @@ struct Product {
   float* out = nullptr;
   std::int64_t out_stride = 0;
   float* scratch = nullptr;  // a panel of floats, for coded weights and f32 rows
+  Destination destination;   // if set, in place of `out`: only for uncoded weights, and rows that are not streamed
 };
 
 struct NormParameters {
@@ -117,6 +128,15 @@ struct DeltaRule {
   const Gates* gates = nullptr;
 };
 
+// One head of one segment, as [token][channel]. Kernels may read `tile_rows` tokens past the end, and never use them.
+struct SegmentHead {
+  int head_size = 0;
+  std::int64_t tokens = 0;
+  const float* keys = nullptr;
+  const float* values = nullptr;
+  float scale = 1;
+};
+
 struct Span {
   float largest = 0;
   float sum = 0;
@@ -157,6 +177,11 @@ struct Kernels {
   // For measuring the machine. `read_memory` takes a multiple of 4 KiB; `multiply_add` returns the operations done.
   void (*read_memory)(const std::byte* from, std::int64_t bytes);
   double (*multiply_add)(std::int64_t rounds);
+
+  // Replaces up to `segment_queries` rows of queries with what they see. For each of that many, `scratch` has
+  // 2 * head size + `tile_rows` floats.
+  void (*attend_segment)(const SegmentHead& head, float* rows, int count, float* scratch);
+  int segment_queries;
 };
 
 }  // namespace windlass::cpu

@@ -1,6 +1,7 @@
 // Activations times packed weights, in floating point.
 #pragma once
 
+#include "ops/kernels/rows.h"
 #include "ops/kernels/tile.h"
 
 namespace windlass::cpu::WINDLASS_KERNELS {
@@ -168,22 +169,62 @@ void multiply_streams(const Product& product) {
   }
 }
 
-template <class Tiles>
-void multiply_panels(const Product& product) {
-  if (product.rows <= kMostStreamedRows) {
-    return with_rows<kMostStreamedRows>(product.rows, [&](auto rows) { multiply_streams<Tiles, rows()>(product); });
-  }
+// Calls visit(row, column, constant rows, site) for each tile of one panel. The site has no `out` yet.
+template <class Tiles, class Visit>
+void for_tiles(const Product& product, Visit visit) {
   const std::int64_t tiles = ceil_div(product.rows, Tiles::kMostRows);
   const std::int64_t share = product.panel_bytes / tiles;
   for (std::int64_t panel = 0; panel < product.panel_count; ++panel) {
     const std::byte* weights = product.panels + panel * product.panel_bytes;
     const std::byte* ahead = weights + product.panel_bytes;
     for_row_tiles<Tiles::kMostRows>(product.rows, [&](std::int64_t row, auto rows) {
-      float* out = product.out + row * product.out_stride + panel * kPanelWidth;
-      Tiles::template run<rows(), 1>(product, {product.x + row * product.x_stride, weights, out, ahead, tiles});
+      visit(row, panel * kPanelWidth, rows,
+            TileSite{product.x + row * product.x_stride, weights, nullptr, ahead, tiles});
       ahead += share;
     });
   }
+}
+
+// Finishes a tile whose rows are adjacent. `element` is where it begins in the destination.
+[[gnu::noinline, gnu::flatten]] inline void finish_tile(const Destination& to, float* tile, std::int64_t rows,
+                                                        std::int64_t column, std::int64_t element) {
+  for (std::int64_t row = 0; to.bias != nullptr && row < rows; ++row)
+    add(tile + row * kPanelWidth, to.bias + column, tile + row * kPanelWidth, kPanelWidth);
+  if (to.activation != Activation::none) activate(to.activation, tile, tile, rows * kPanelWidth);
+  for (; rows > 0; --rows, tile += kPanelWidth, element += to.stride) {
+    to.residual != nullptr ? add(tile, to.residual + element, to.out + element, kPanelWidth)
+                           : map(tile, to.out + element, kPanelWidth, [](Floats v) { return v; });
+  }
+}
+
+// The destination's lines arrive while the tile is computed.
+template <class Tiles>
+void multiply_into_destination(Product product) {
+  const Destination to = product.destination;
+  alignas(kCacheLine) float tile[Tiles::kMostRows * kPanelWidth];
+  product.out_stride = kPanelWidth;
+  for_tiles<Tiles>(product, [&](std::int64_t row, std::int64_t column, auto rows, TileSite site) {
+    const std::int64_t element = row * to.stride + column;
+    for (std::int64_t next = 0; next < rows(); ++next) {
+      prefetch<kPanelWidth * sizeof(float)>(to.out + element + next * to.stride);
+      if (to.residual != nullptr) prefetch<kPanelWidth * sizeof(float)>(to.residual + element + next * to.stride);
+    }
+    site.out = tile;
+    Tiles::template run<rows(), 1>(product, site);
+    finish_tile(to, tile, rows(), column, element);
+  });
+}
+
+template <class Tiles>
+void multiply_panels(const Product& product) {
+  if (product.rows <= kMostStreamedRows) {
+    return with_rows<kMostStreamedRows>(product.rows, [&](auto rows) { multiply_streams<Tiles, rows()>(product); });
+  }
+  if (product.destination.out != nullptr) return multiply_into_destination<Tiles>(product);
+  for_tiles<Tiles>(product, [&](std::int64_t row, std::int64_t column, auto rows, TileSite site) {
+    site.out = product.out + row * product.out_stride + column;
+    Tiles::template run<rows(), 1>(product, site);
+  });
 }
 
 }  // namespace windlass::cpu::WINDLASS_KERNELS

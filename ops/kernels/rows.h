@@ -74,7 +74,17 @@ inline void clamp(const float* x, op::Clamp bounds, float shift, float* out, std
 
 inline Floats times_sigmoid(Floats x, Floats of) { return x / (Floats(1.0F) + exp(-of)); }
 
-inline Floats gelu(Floats x) { return Floats(0.5F) * x * (Floats(1.0F) + xsimd::erf(x * Floats(0.70710678F))); }
+// The normal distribution's tail past a is exp(a * a polynomial in a) / 2. This one is fitted to keep the result within
+// 1.3e-7, and by a = 14 it has made the tail exactly 0.
+inline Floats gelu(Floats x) {
+  const Floats a = xsimd::min(xsimd::abs(x), Floats(14.0F));
+  Floats fit(1.84193577e-5F);
+  WINDLASS_UNROLL
+  for (const float term : {-4.9283664e-4F, 5.46593452e-3F, -0.0368097313F, -0.318155825F, -0.797900915F})
+    fit = fma(fit, a, Floats(term));
+  const Floats tail = Floats(0.5F) * exp(fit * a);
+  return x * xsimd::select(x < Floats(0.0F), tail, Floats(1.0F) - tail);
+}
 
 // (1 + tanh u) / 2 is the sigmoid of 2u.
 inline Floats gelu_tanh(Floats x) {

@@ -1,6 +1,5 @@
 // Cache writes, and attention cut into tasks: a few queries that read one KV head of one sequence.
 #include <cmath>
-#include <numeric>
 
 #include "ops/steps/step.h"
 
@@ -12,20 +11,18 @@ constexpr std::int64_t kTasksPerThread = 4;
 // Runs attention for sequences whose keys and values are in pages.
 class PagedQueries {
  public:
-  // Without `causal`, every query sees all its sequence's keys.
-  PagedQueries(const Site& site, const op::PagedAttention& attention, bool causal)
+  PagedQueries(const Site& site, const op::PagedAttention& attention)
       : device_(site.device),
         attention_(attention),
         q_(site.inputs[0]),
-        key_ends_(causal ? site.inputs[op::PagedAttention::kKeyEnds] : Buffer{}),
-        gate_(causal ? site.inputs[op::PagedAttention::kGate] : Buffer{}),
+        key_ends_(site.inputs[op::PagedAttention::kKeyEnds]),
+        gate_(site.inputs[op::PagedAttention::kGate]),
         out_(site.outputs[0]),
         head_size_(site.input_type(0).width()),
         kv_heads_(attention.kv_heads),
         group_(site.input_type(0).size(1) / kv_heads_),
         stride_(round_up(head_size_, Queries::kStrideStep)),
-        sinks_(attention.sinks ? attention.sinks.read_floats() : std::vector(kv_heads_ * group_, -HUGE_VALF)),
-        causal_(causal) {
+        sinks_(attention.sinks ? attention.sinks.read_floats() : std::vector(kv_heads_ * group_, -HUGE_VALF)) {
     device_.reserve_thread_scratch(2 * stride_ * Queries::kMaxRows);
   }
 
@@ -73,7 +70,7 @@ class PagedQueries {
   QueryView view_of(const SequenceRow& sequence, std::int32_t token, std::int64_t head) const {
     const std::int32_t position = sequence.past + token;
     QueryView view{.first_key = attention_.window > 0 ? std::max(position + 1 - attention_.window, 0) : 0,
-                   .end_key = causal_ ? position + 1 : sequence.past + sequence.tokens,
+                   .end_key = position + 1,
                    .scale = attention_.scale,
                    .sink = sinks_[head]};
     if (key_ends_) view.end_key = key_ends_.as<std::int32_t>()[sequence.first_token + token];
@@ -120,67 +117,7 @@ class PagedQueries {
   std::int64_t group_;
   std::int64_t stride_;
   std::vector<float> sinks_;
-  bool causal_;
   std::vector<Task> tasks_;
-};
-
-// Gives each segment pages of its own in scratch, and then is paged attention without the mask.
-class SegmentStep {
- public:
-  SegmentStep(const op::SegmentAttention& attention, const Site& site)
-      : site_(site),
-        pool_{nullptr, static_cast<int>(site.input_type(0).size(1)), static_cast<int>(site.input_type(0).width()),
-              attention.precision},
-        queries_(site, {.kv_heads = pool_.kv_heads, .scale = attention.scale, .precision = attention.precision}, false),
-        pages_(site.input_type(0).shape[0].at(site.bounds) / kPageTokens + site.input_type(3).rows(site.bounds)) {
-    check_head_size(pool_.head_size);
-    std::iota(pages_.begin(), pages_.end(), 0);
-    site.device.reserve_shared_scratch(pages_.size() * pool_.page_bytes() + kReadSlack);
-    site.device.reserve_thread_scratch(width());
-  }
-
-  void operator()(const Extents& extents) {
-    sequences_.clear();
-    slots_.clear();
-    const Range wanted = site_.share.of(site_.input_type(0).shape[0].at(extents));
-    std::int32_t page = 0;
-    std::int64_t first_stored = 0;
-    for (const SegmentRow& segment : std::span(site_.inputs[3].as<SegmentRow>(), site_.input_type(3).rows(extents))) {
-      const auto first = static_cast<std::int32_t>(std::max<std::int64_t>(segment.first, wanted.first));
-      const auto end =
-          static_cast<std::int32_t>(std::min<std::int64_t>(segment.first + segment.count, wanted.first + wanted.count));
-      if (first >= end) continue;
-      if (sequences_.empty()) first_stored = segment.first;
-      // With no mask, the keys of the rows that are left out count as its past.
-      sequences_.push_back(
-          {.first_token = first, .tokens = end - first, .past = segment.count - (end - first), .first_page = page});
-      for (std::int32_t token = 0; token < segment.count; ++token) slots_.push_back(page * kPageTokens + token);
-      page += ceil_div(segment.count, kPageTokens);
-    }
-    if (sequences_.empty()) return;
-    pool_.data = site_.device.shared_scratch();
-    site_.device.pool.for_rows(std::ssize(slots_), width(), [&](std::int64_t row, int thread) {
-      store(CachePart::keys, site_.inputs[1], first_stored + row, slots_[row], thread);
-      store(CachePart::values, site_.inputs[2], first_stored + row, slots_[row], thread);
-    });
-    queries_.run(pool_, sequences_, pages_.data());
-  }
-
- private:
-  std::int64_t width() const { return pool_.kv_heads * pool_.head_size; }
-
-  void store(CachePart part, const Buffer& from, std::int64_t row, std::int32_t slot, int thread) const {
-    const Kernels& kernels = site_.device.kernels;
-    const float* values = from.read(kernels, row * width(), width(), site_.device.thread_scratch(thread));
-    pool_.write(kernels, part, slot, 0, values, width());
-  }
-
-  Site site_;
-  PagePool pool_;
-  PagedQueries queries_;
-  std::vector<std::int32_t> pages_;
-  std::vector<std::int32_t> slots_;
-  std::vector<SequenceRow> sequences_;
 };
 
 }  // namespace
@@ -200,14 +137,12 @@ Step make_step(const op::CacheWrite& write, const Site& site) {
 }
 
 Step make_step(const op::PagedAttention& attention, const Site& site) {
-  PagedQueries queries(site, attention, true);
+  PagedQueries queries(site, attention);
   return [site, attention, queries](const Extents& extents) mutable {
     const PagePool pool = site.device.cache_layer(attention.layer, attention.kv_heads * site.input_type(0).width());
     const std::span sequences(site.inputs[3].as<SequenceRow>(), site.input_type(3).rows(extents));
     queries.run(pool, sequences, site.inputs[4].as<std::int32_t>());
   };
 }
-
-Step make_step(const op::SegmentAttention& attention, const Site& site) { return SegmentStep(attention, site); }
 
 }  // namespace windlass::cpu

@@ -82,9 +82,26 @@ class LinearStep {
     }
   }
 
+  // Empty unless the strip's rows need nothing but a residual, and all is in f32.
+  std::optional<Destination> destination_of(Range rows, const Strip& strip) const {
+    const op::Section& section = linear_.sections[strip.section];
+    const Buffer& out = site_.outputs[strip.section];
+    const Buffer& residual = site_.inputs[op::Linear::kResidual];
+    if (section.cache || section.rotated || section.head_norm || site_.inputs[op::Linear::kFactor]) return {};
+    if (out.type != DType::f32 || residual.type != DType::f32) return {};
+    const std::int64_t element = rows.first * section.width + strip.columns.first;
+    return Destination{.out = out.as<float>() + element,
+                       .stride = section.width,
+                       .residual = residual ? residual.as<float>() + element : nullptr};
+  }
+
   void run_block(Range rows, const Strip& strip, int thread) const {
     const Range columns{strip.section_begin + strip.columns.first, strip.columns.count};
-    projection_.run(projection_.prepared(rows), columns, thread, [&](std::int64_t row, float* y, float* spare) {
+    const PreparedRows x = projection_.prepared(rows);
+    if (const auto destination = destination_of(rows, strip); destination && projection_.can_run_into(x, columns)) {
+      return projection_.run_into(x, columns, *destination);
+    }
+    projection_.run(x, columns, thread, [&](std::int64_t row, float* y, float* spare) {
       if (const std::optional<LoadedNorm>& norm = head_norms_[strip.section]) {
         for (float* head = y; head < y + columns.count; head += linear_.head_size) norm->apply(kernels_, head, head);
       }

@@ -26,6 +26,14 @@ std::int64_t row_stride(RowFormat format, std::int64_t depth) {
   return (ceil_div(bytes, kCacheLine) | 1) * kCacheLine;
 }
 
+// Rows that are whole pages apart would share a set of the first-level cache.
+bool can_read_in_place(const op::Linear& linear, DType input, RowFormat format, std::int64_t depth) {
+  constexpr std::int64_t kFloatsInAPage = 1024;
+  const bool has_prologue = linear.norm || linear.scale != 1 || linear.precision != DType::f32;
+  return !has_prologue && input == DType::f32 && format == RowFormat::f32 && depth == linear.weight.columns() &&
+         depth % kFloatsInAPage != 0;
+}
+
 }  // namespace
 
 Projection::Projection(const op::Linear& linear, const Site& site)
@@ -36,10 +44,12 @@ Projection::Projection(const op::Linear& linear, const Site& site)
       weight_(site.device.find_packed(linear.weight)),
       bias_(linear.bias ? linear.bias.read_floats() : std::vector<float>()),
       x_format_(row_format(linear, *weight_, kernels_)),
-      x_stride_(row_stride(x_format_, weight_->depth())) {
+      reads_in_place_(can_read_in_place(linear, input_.type, x_format_, weight_->depth())),
+      x_stride_(reads_in_place_ ? weight_->depth() * std::int64_t{sizeof(float)}
+                                : row_stride(x_format_, weight_->depth())) {
   if (linear.norm) norm_.emplace(*linear.norm);
   for (float& bias : bias_) bias /= linear.scale;
-  site.device.reserve_shared_scratch(site.input_type(0).rows(site.bounds) * x_stride_);
+  if (!reads_in_place_) site.device.reserve_shared_scratch(site.input_type(0).rows(site.bounds) * x_stride_);
   device_.reserve_thread_scratch(scratch_size());
 }
 
@@ -72,6 +82,7 @@ std::int64_t Projection::strip_panels(std::int64_t panels) const {
 }
 
 void Projection::prepare(Range rows) const {
+  if (reads_in_place_) return;
   device_.pool.for_rows(rows.count, weight_->depth(),
                         [&](std::int64_t row, int thread) { prepare_row(rows.first + row, thread); });
 }
@@ -95,8 +106,8 @@ void Projection::prepare_row(std::int64_t row, int thread) const {
   }
 }
 
-// Computes the panels that cover `columns`, and returns where the first row's begin.
-float* Projection::multiply(PreparedRows rows, Range columns, float* block) const {
+// Of the panels that cover `columns`.
+Product Projection::product_for(PreparedRows rows, Range columns) const {
   const std::int64_t width = kernels_.panel_width;
   const std::int64_t first_panel = columns.first / width;
   Product product = weight_->product(first_panel, ceil_div(columns.first + columns.count, width) - first_panel);
@@ -104,11 +115,32 @@ float* Projection::multiply(PreparedRows rows, Range columns, float* block) cons
   product.x = rows.x;
   product.x_stride = x_stride_;
   product.rows = rows.count;
+  return product;
+}
+
+bool Projection::can_run_into(PreparedRows rows, Range columns) const {
+  const bool is_plain =
+      !linear_.gated && linear_.gate_limit == 0 && linear_.scale == 1 && linear_.precision != DType::f16;
+  return is_plain && !linear_.weight.encoding().is_coded() && rows.count > kMostStreamedRows &&
+         columns.first % kernels_.panel_width == 0 && columns.count % kernels_.panel_width == 0;
+}
+
+void Projection::run_into(PreparedRows rows, Range columns, Destination destination) const {
+  destination.bias = bias_.empty() ? nullptr : bias_.data() + columns.first;
+  destination.activation = linear_.activation;
+  Product product = product_for(rows, columns);
+  product.destination = destination;
+  kernels_.product(product);
+}
+
+// Returns where the first row's `columns` begin.
+float* Projection::multiply(PreparedRows rows, Range columns, float* block) const {
+  Product product = product_for(rows, columns);
   product.out = block;
   product.out_stride = stride_for(rows.count);
   product.scratch = block + rows.count * product.out_stride;
   kernels_.product(product);
-  return block + columns.first % width;
+  return block + columns.first % kernels_.panel_width;
 }
 
 void Projection::add_bias_and_scale(float* y, Range columns) const {

@@ -25,7 +25,9 @@ class Projection {
 
   // Runs the prologue on rows of x, into the shared scratch.
   void prepare(Range rows) const;
-  PreparedRows prepared(Range rows) const { return {device_.shared_scratch() + rows.first * x_stride_, rows.count}; }
+  PreparedRows prepared(Range rows) const {
+    return {(reads_in_place_ ? input_.at(0) : device_.shared_scratch()) + rows.first * x_stride_, rows.count};
+  }
   std::int64_t row_bytes() const { return x_stride_; }
   // How much of a thread's scratch it uses, in floats.
   std::int64_t scratch_size() const;
@@ -52,7 +54,13 @@ class Projection {
     }
   }
 
+  // Whether `run_into` can stand for `run` on this block: it takes whole panels, and only a bias and an activation.
+  bool can_run_into(PreparedRows rows, Range columns) const;
+  // The caller sets where the rows go, and any residual.
+  void run_into(PreparedRows rows, Range columns, Destination destination) const;
+
  private:
+  Product product_for(PreparedRows rows, Range columns) const;
   void prepare_row(std::int64_t row, int thread) const;
   std::int64_t stride_for(std::int64_t rows) const;
   int tile_rows() const;
@@ -69,6 +77,7 @@ class Projection {
   std::optional<LoadedNorm> norm_;
   std::vector<float> bias_;
   RowFormat x_format_;
+  bool reads_in_place_;    // the prologue would only copy
   std::int64_t x_stride_;  // in bytes
 };
 
