@@ -50,7 +50,7 @@ def question(number: int) -> dict[str, Any]:
             {"role": "user", "content": [*(picture(rng) for _ in range(rng.choice([0, 0, 1, 1, 2]))), text]},
         ],
         # Admission leaves a page to spare for each sequence, so it takes long replies to fill the pool.
-        "max_tokens": rng.randint(1, rng.choice([48, 48, 160])),
+        "max_tokens": rng.randint(1, rng.choice([48, 48, 48, 160, 800])),
         "ignore_eos": rng.random() < 0.5,
         "n": rng.choice([1, 1, 1, 3]),
         "seed": number,
