@@ -51,7 +51,7 @@ class TileRows {
     const std::int64_t index = within * run->groups + static_cast<int>(column) / static_cast<int>(run->group);
     std::memcpy(found.codes.data(), &run->codes[within * run->groups * run->group + column], kQuantisedGroup);
     found.scale = run->scales[index];
-    found.zero = run->zeros[index];
+    if (!run->zeros.empty()) found.zero = run->zeros[index];
     return found;
   }
 
@@ -91,7 +91,7 @@ void pack_groups(int bits, int row, int group, const Group& upper, const Group& 
 std::size_t coded_block_bytes(int bits) { return code_bytes(bits) + kScalesInTile * (bits == 4 ? 3 : 2); }
 
 void pack_coded_blocks(const Weight& weight, std::span<const std::int64_t> source_rows, std::byte* to) {
-  const int bits = weight.encoding().bits;
+  const int bits = weight.encoding().code_bits();
   const TileRows rows(weight, source_rows);
   const std::int64_t groups = ceil_div(weight.columns(), kTileColumns) * kGroupsInTile;
   for (int row = 0; row < kTileRows; ++row) {

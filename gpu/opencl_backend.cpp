@@ -52,6 +52,7 @@ class OpenClBackend final : public Backend {
 
   DType precision_for(DType weights) const override { return weights; }
 
+  Encoding holds_as(const Encoding& encoding) const override { return gpu::holds_as(encoding); }
   bool supports(const Node& node) const override { return gpu::supports(node); }
 
   std::unique_ptr<Program> compile(const Graph& graph, const Extents& bounds) override {
@@ -66,6 +67,12 @@ class OpenClBackend final : public Backend {
   }
 
   void allocate_cache(const CacheLayout& layout, std::int64_t blocks) override {
+    const bool has_fp8 =
+        std::ranges::any_of(layout.layers, [](const CacheLayer& layer) { return layer.page.type == DType::fp8; });
+    if (has_fp8 && resources_.device.tier() != gpu::Tier::portable)
+      throw GraphError(
+          "the tensor-core kernels do not read an fp8 KV cache: leave out --kv-cache-dtype, or add --gpu-tier "
+          "portable");
     resources_.cache = {};  // first, since both may not fit
     resources_.cache = gpu::KvCache(resources_.device, layout, blocks);
   }

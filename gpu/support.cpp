@@ -1,6 +1,8 @@
 #include "gpu/support.h"
 
 #include "gpu/weight_packing.h"
+#include "graph/attributes.h"
+#include "graph/quantise.h"
 #include "graph/rope_layout.h"
 
 namespace windlass::gpu {
@@ -11,6 +13,10 @@ bool fits_routing(std::int64_t experts, const TensorType& choices) {
 }
 
 bool fits_delta(std::int64_t head_size) { return head_size <= args::kWidestDeltaHead && head_size % 4 == 0; }
+
+bool has_kernels(const Weight& weight) {
+  return !weight.is_mixed() && holds_as(weight.encoding()) == weight.encoding();
+}
 
 }  // namespace
 
@@ -63,8 +69,18 @@ const Repertoire& repertoire() {
   return kRepertoire;
 }
 
+Encoding holds_as(const Encoding& encoding) {
+  if (!encoding.coding) return encoding;
+  const Coding block = coding::grouped(*encoding.coding, kQuantisedGroup);
+  if (!encoding.coding->has_half_blocks() && (block == coding::kQ4 || block == coding::kQ8)) return encoding;
+  if (encoding.type == DType::f32 && !widens_exactly(*encoding.coding)) return {DType::f32};
+  return {encoding.type, coding::kQ8, encoding.integer_products};
+}
+
 bool supports(const Node& node) {
   if (!repertoire().covers(node)) return false;
+  if (const auto* embed = node.as<op::Embed>()) return has_kernels(embed->table);
+  if (const op::Linear* product = product_of(node); product != nullptr && !has_kernels(product->weight)) return false;
   if (node.as<op::Rope>()) return rope_layout(node).has_value();
   if (node.as<op::Route>()) return fits_routing(node.inputs.front().type().width(), node.outputs.front());
   if (const auto* experts = node.as<op::ExpertLinear>()) {

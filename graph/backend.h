@@ -79,6 +79,8 @@ class Backend {
   virtual MemoryInfo memory() const = 0;
   // The precision it multiplies `weights` in when it is free to choose: that type, or a wider one.
   virtual DType precision_for(DType /*weights*/) const { return DType::f32; }
+  // What it holds a weight of this encoding as: the same, or the nearest that it has kernels for.
+  virtual Encoding holds_as(const Encoding& encoding) const { return encoding; }
   // Whether it runs this node, with these attributes, layouts and types (graph/repertoire.h).
   virtual bool supports(const Node& node) const = 0;
 

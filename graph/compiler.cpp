@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "graph/passes/passes.h"
+#include "graph/recode.h"
 
 namespace windlass {
 namespace {
@@ -44,7 +45,7 @@ OptimisedGraph optimise(const Graph& graph, const Backend& backend, const PassOp
   for (const std::string& name : options.disabled) {
     if (std::ranges::count(kPasses, name, &Pass::name) == 0) throw GraphError("there is no pass called " + name);
   }
-  OptimisedGraph result{graph, {}};
+  OptimisedGraph result{recode_weights(graph, backend), {}};
   for (const Pass& pass : kPasses) {
     PassReport& report = result.passes.emplace_back(PassReport{std::string(pass.name)});
     report.enabled = std::ranges::count(options.disabled, pass.name) == 0;

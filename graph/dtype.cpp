@@ -29,6 +29,7 @@ void convert_from(Read read, void* to, DType type, std::size_t count) {
     case DType::f16: return each([](float value) { return to_f16(value); });
     case DType::bf16: return each([](float value) { return to_bf16(value); });
     case DType::i32: return each([](float value) { return static_cast<std::int32_t>(value); });
+    case DType::fp8: return each([](float value) { return to_fp8(value); });
     case DType::u8: return each([](float value) { return static_cast<std::uint8_t>(value); });
     case DType::order: return;
   }
@@ -37,7 +38,7 @@ void convert_from(Read read, void* to, DType type, std::size_t count) {
 }  // namespace
 
 std::string_view name_of(DType type) {
-  static constexpr std::array<std::string_view, 6> kNames{"f32", "f16", "bf16", "i32", "u8", "order"};
+  static constexpr std::array<std::string_view, 7> kNames{"f32", "f16", "bf16", "i32", "u8", "order", "fp8"};
   return kNames[static_cast<std::size_t>(type)];
 }
 
@@ -67,7 +68,22 @@ float from_f16(std::uint16_t bits) {
   return (bits & 0x8000U) != 0 ? -magnitude : magnitude;
 }
 
+std::uint8_t to_fp8(float value) {
+  const float magnitude = std::fabs(value) < 448 ? std::fabs(value) : 448;
+  const auto bits = std::bit_cast<std::uint32_t>(magnitude);
+  // Beside 2^14, an f32's last bit is worth 2^-9, the smallest step.
+  const std::uint32_t code =
+      magnitude < 0x1p-6F ? std::bit_cast<std::uint32_t>(magnitude + 0x1p14F) - std::bit_cast<std::uint32_t>(0x1p14F)
+                          : (bits - ((127U - 7U) << 23) + 0x7ffffU + (bits >> 20 & 1U)) >> 20;
+  return static_cast<std::uint8_t>((std::bit_cast<std::uint32_t>(value) >> 24 & 0x80U) | code);
+}
+
+float from_fp8(std::uint8_t bits) { return from_f16((bits & 0x80U) << 8 | (bits & 0x7fU) << 7) * kFp8OverF16; }
+
+float from_e8m0(std::uint8_t bits) { return std::ldexp(1.0F, bits - 127); }
+
 float round_to(DType type, float value) {
+  if (type == DType::fp8) return from_fp8(to_fp8(value));
   if (type == DType::f16) return from_f16(to_f16(value));
   return type == DType::bf16 ? from_bf16(to_bf16(value)) : value;
 }
@@ -84,6 +100,7 @@ void convert(const void* from, DType from_type, void* to, DType to_type, std::si
     case DType::f16: return with([=](std::size_t i) { return from_f16(load<std::uint16_t>(from, i)); });
     case DType::bf16: return with([=](std::size_t i) { return from_bf16(load<std::uint16_t>(from, i)); });
     case DType::i32: return with([=](std::size_t i) { return static_cast<float>(load<std::int32_t>(from, i)); });
+    case DType::fp8: return with([=](std::size_t i) { return from_fp8(load<std::uint8_t>(from, i)); });
     case DType::u8: return with([=](std::size_t i) { return static_cast<float>(load<std::uint8_t>(from, i)); });
     case DType::order: return;
   }

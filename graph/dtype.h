@@ -9,8 +9,8 @@
 
 namespace windlass {
 
-// `order` holds no data: it is the edge that puts a write to memory before its readers.
-enum class DType : std::uint8_t { f32, f16, bf16, i32, u8, order };
+// `order` holds no data: it is the edge that puts a write to memory before its readers. Only the KV cache is fp8.
+enum class DType : std::uint8_t { f32, f16, bf16, i32, u8, order, fp8 };
 
 std::string_view name_of(DType type);
 
@@ -20,6 +20,7 @@ constexpr std::size_t size_of(DType type) {
     case DType::i32: return 4;
     case DType::f16:
     case DType::bf16: return 2;
+    case DType::fp8:
     case DType::u8: return 1;
     case DType::order: break;
   }
@@ -38,6 +39,13 @@ constexpr std::uint16_t to_bf16(float value) {
 }
 std::uint16_t to_f16(float value);
 float from_f16(std::uint16_t bits);
+
+// E4M3, whose bits are those of an f16 that is this many times smaller. Narrowing saturates at 448, NaN too.
+inline constexpr float kFp8OverF16 = 256;
+std::uint8_t to_fp8(float value);
+float from_fp8(std::uint8_t bits);
+// A power of two, as MXFP4 has for a scale.
+float from_e8m0(std::uint8_t bits);
 
 // `value` as it reads back after being stored in `type`.
 float round_to(DType type, float value);

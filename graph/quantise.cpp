@@ -82,26 +82,7 @@ Grid fit_4_bits(const Group& group, const Bounds& bounds) {
   return best;
 }
 
-}  // namespace
-
-CodedRows::CodedRows(std::int64_t rows, std::int64_t columns, int group)
-    : columns(columns),
-      group(group),
-      groups(ceil_div(columns, group)),
-      codes(rows * groups * group),
-      scales(rows * groups),
-      zeros(rows * groups) {}
-
-void CodedRows::decode_row(std::int64_t row, float* to) const {
-  for (std::int64_t first = 0, index = row * groups; first < columns; first += group, ++index) {
-    const float scale = from_f16(scales[index]);
-    for (std::int64_t i = 0; i < std::min(group, columns - first); ++i) {
-      to[first + i] = scale * static_cast<float>(codes[index * group + i] - zeros[index]);
-    }
-  }
-}
-
-void quantise_row(std::span<const float> values, int bits, CodedRows& to, std::int64_t row) {
+void quantise_blocks(std::span<const float> values, int bits, CodedRows& to, std::int64_t row) {
   for (std::int64_t first = 0, index = row * to.groups; first < std::ssize(values); first += kQuantisedGroup, ++index) {
     Group group{};
     std::memcpy(group.data(), &values[first], std::min(sizeof group, values.subspan(first).size_bytes()));
@@ -109,13 +90,79 @@ void quantise_row(std::span<const float> values, int bits, CodedRows& to, std::i
     if (!bounds.finite) group = {};
     Grid grid = bits == 8 ? fit_8_bits(bounds) : fit_4_bits(group, bounds);
     to.scales[index] = to_f16(bounds.finite ? std::max(grid.scale, kSmallestScale) : NAN);
-    to.zeros[index] = static_cast<std::uint8_t>(grid.zero);
+    if (bits == 4) to.zeros[index] = static_cast<std::uint8_t>(grid.zero);
     grid.scale = bounds.finite ? from_f16(to.scales[index]) : 1;
 
     for (Lanes& lanes : group) lanes = grid.steps(lanes) + (grid.zero + kRounder);
     const auto codes = std::bit_cast<std::array<std::uint32_t, kQuantisedGroup>>(group);
     std::ranges::transform(codes, &to.codes[index * kQuantisedGroup],
                            [](std::uint32_t code) { return static_cast<std::uint8_t>(code); });
+  }
+}
+
+std::uint8_t nearest_code(const Coding& coding, float level) {
+  if (coding.levels == Levels::fp8) return to_fp8(level * kFp8OverF16);
+  if (coding.has_table()) {
+    const LevelTable& table = table_of(coding.levels);
+    const auto distance = [&](std::int8_t entry) { return std::abs(static_cast<float>(entry) - level); };
+    return static_cast<std::uint8_t>(std::ranges::min_element(table, {}, distance) - table.begin());
+  }
+  const auto top = static_cast<float>((1 << coding.bits) - 1);
+  return static_cast<std::uint8_t>(std::clamp(level - level_of(coding, 0), 0.0F, top) + kRounder - kRounder);
+}
+
+float top_level(const Coding& coding) {
+  if (coding.has_table()) return std::ranges::max(table_of(coding.levels));
+  return level_of(coding, coding.levels == Levels::fp8 ? 0x7e : (1 << coding.bits) - 1);
+}
+
+void quantise_group(std::span<const float> values, CodedRows& to, std::int64_t index) {
+  const Coding& coding = to.coding;
+  float low = 0;
+  float high = 0;
+  float poison = 0;
+  for (const float value : values) {
+    low = std::min(low, value);
+    high = std::max(high, value);
+    poison += value * 0;
+  }
+  if (poison != 0) {
+    to.scales[index] = to_f16(NAN);
+    return;
+  }
+  const float range = coding.zeros == Zeros::none ? std::max(-low, high) : high - low;
+  to.scales[index] = to_f16(std::max(range / top_level(coding), kSmallestScale));
+  const float per_value = 1 / from_f16(to.scales[index]);
+  if (coding.zeros == Zeros::whole) to.zeros[index] = nearest_code(coding, -low * per_value);
+  if (coding.zeros == Zeros::fractional) to.fractional_zeros[index] = to_f16(-low * per_value);
+  const float zero = to.zero(index);
+  for (std::int64_t i = 0; i < to.group; ++i)
+    to.codes[index * to.group + i] = nearest_code(coding, (i < std::ssize(values) ? values[i] * per_value : 0) + zero);
+}
+
+}  // namespace
+
+void quantise_row(std::span<const float> values, CodedRows& to, std::int64_t row) {
+  if (to.coding == coding::kQ8 || to.coding == coding::kQ4) return quantise_blocks(values, to.coding.bits, to, row);
+  for (std::int64_t first = 0, index = row * to.groups; first < std::ssize(values); first += to.group, ++index)
+    quantise_group(values.subspan(first, std::min(to.group, std::ssize(values) - first)), to, index);
+}
+
+bool widens_exactly(const Coding& coding) {
+  return coding.levels != Levels::fp8 && coding.zeros == Zeros::none && !coding.has_half_blocks();
+}
+
+void widen_rows(const CodedRows& from, CodedRows& to, std::int64_t place) {
+  std::array<std::uint8_t, 256> wide{};
+  for (int code = 0; code < 1 << from.coding.bits; ++code)
+    wide[code] = static_cast<std::uint8_t>(level_of(from.coding, code) + kZeroAt8Bits);
+  for (std::int64_t row = 0; row < std::ssize(from.scales) / from.groups; ++row) {
+    const std::int64_t first = (place + row) * to.groups;
+    const std::uint8_t* codes = &from.codes[row * from.groups * from.group];
+    std::transform(codes, codes + to.groups * to.group, &to.codes[first * to.group],
+                   [&](std::uint8_t code) { return wide[code]; });
+    for (std::int64_t group = 0; group < to.groups; ++group)
+      to.scales[first + group] = from.scales[row * from.groups + group * to.group / from.group];
   }
 }
 

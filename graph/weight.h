@@ -2,13 +2,15 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <memory>
+#include <optional>
 #include <span>
 #include <string>
 #include <vector>
 
+#include "graph/coding.h"
 #include "graph/dtype.h"
-#include "graph/quantise.h"
 
 namespace windlass {
 
@@ -21,13 +23,18 @@ class WeightSource {
   virtual void read(std::int64_t first, std::int64_t count, void* to) const = 0;
 };
 
-// A matrix stored as 4-bit codes. `read` decodes them to f32.
+std::shared_ptr<const WeightSource> make_values_source(std::vector<float> values);
+
+// A matrix stored as codes. `read` decodes them to f32, exactly.
 class CodedSource : public WeightSource {
  public:
-  CodedSource(std::int64_t columns, int group) : columns_(columns), group_(group) {}
+  CodedSource(std::int64_t columns, const Coding& coding) : columns_(columns), coding_(coding) {}
 
   std::int64_t columns() const { return columns_; }
-  int group() const { return group_; }
+  const Coding& coding() const { return coding_; }
+  int group() const { return coding_.group; }
+  // Whether `read_codes` rounds them to f16. It must then set them through CodedRows' functions.
+  virtual bool has_finer_scales() const { return false; }
   // Copies `count` rows, from `first` on, to the rows of `to` from `place` on.
   virtual void read_codes(std::int64_t first, std::int64_t count, CodedRows& to, std::int64_t place) const = 0;
 
@@ -36,18 +43,27 @@ class CodedSource : public WeightSource {
 
  private:
   std::int64_t columns_;
-  int group_;
+  Coding coding_;
 };
 
-// How a back end is to hold a weight: as `type`, or as codes (graph/quantise.h).
-struct Encoding {
-  DType type = DType::f32;        // with codes, the type of the model around them
-  int bits = 0;                   // 4 or 8 for codes
-  int group = kQuantisedGroup;    // columns that share a scale; other sizes need a CodedSource
-  bool integer_products = false;  // a back end may round activations to 8 bits, in groups of kQuantisedGroup
+// Quantises `count` rows of a matrix, from `first` on, to the rows of `to` from `place` on.
+void quantise_rows(const WeightSource& source, std::int64_t first, std::int64_t count, CodedRows& to,
+                   std::int64_t place);
 
-  bool is_coded() const { return bits != 0; }
-  // What a row takes: codes, an f16 scale for each group and, at 4 bits, a byte for its zero.
+// How a back end is to hold a weight: as `type`, or as codes.
+struct Encoding {
+  DType type = DType::f32;  // with codes, the type of the model around them
+  std::optional<Coding> coding{};
+  bool integer_products = false;  // a back end may round activations to 8 bits, in blocks
+
+  bool is_coded() const { return coding.has_value(); }
+  int code_bits() const { return coding ? coding->bits : 0; }
+  bool rounds_activations() const { return integer_products && coding && coding->suits_integers(); }
+  // Whether one set of prepared activations serves both, so that one product may have rows of each.
+  bool shares_activations(const Encoding& other) const {
+    return type == other.type && is_coded() == other.is_coded() && rounds_activations() == other.rounds_activations();
+  }
+  // With scales and zeros.
   std::size_t row_bytes(std::int64_t columns) const;
   bool operator==(const Encoding&) const = default;
 };
@@ -62,33 +78,41 @@ class Weight {
          std::shared_ptr<const WeightSource> source);
   static Weight from_values(std::string name, std::int64_t rows, std::int64_t columns, Encoding encoding,
                             std::vector<float> values);
-  // The rows of `weights`, one after another. They must agree in columns and encoding.
+  // The rows of `weights`, one after another. They must agree in columns, and share activations.
   static Weight stack(std::span<const Weight> weights);
 
   explicit operator bool() const { return !parts_.empty(); }
   const std::string& name() const { return name_; }
   std::int64_t rows() const { return rows_; }
   std::int64_t columns() const { return columns_; }
-  const Encoding& encoding() const { return encoding_; }
+  // That of its first row. A stack may mix them, as GGUF files do within q, k and v.
+  const Encoding& encoding() const;
+  bool is_mixed() const;
+  // Its longest runs of rows that have one encoding.
+  std::vector<Weight> pieces() const;
+  std::size_t held_bytes() const;
 
   Weight slice_rows(std::int64_t first, std::int64_t count) const;
+  // The same values, with each encoding replaced.
+  Weight recoded(const std::function<Encoding(const Encoding&)>& replace) const;
 
   // Writes `count` rows as `type`, after rounding them to the encoding. Thread-safe.
   void read_rows(std::int64_t first, std::int64_t count, DType type, void* to) const;
   std::vector<float> read_floats() const;
-  // For a coded encoding: stored codes as they are, anything else quantised. Thread-safe. Checkpoints store codes
+  // For one coded encoding: stored codes as they are, anything else quantised. Thread-safe. Checkpoints store codes
   // column by column, so ask for `coded_batch_rows` at a time.
   CodedRows read_codes(std::int64_t first, std::int64_t count) const;
   std::int64_t coded_batch_rows() const;  // a multiple of 128
 
   // Equal handles name the same bytes, so a back end packs them once.
-  bool operator==(const Weight& other) const { return parts_ == other.parts_ && encoding_ == other.encoding_; }
+  bool operator==(const Weight& other) const { return parts_ == other.parts_; }
 
  private:
   struct Part {
     std::shared_ptr<const WeightSource> source;
     std::int64_t first_row = 0;
     std::int64_t rows = 0;
+    Encoding encoding;
 
     bool operator==(const Part&) const = default;
   };
@@ -96,7 +120,6 @@ class Weight {
   std::string name_;
   std::int64_t rows_ = 0;
   std::int64_t columns_ = 0;
-  Encoding encoding_;
   std::vector<Part> parts_;
 };
 

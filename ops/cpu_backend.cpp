@@ -94,6 +94,7 @@ class CpuBackend final : public Backend {
     return weights == DType::bf16 && device_.kernels.multiplies_bf16 ? DType::bf16 : DType::f32;
   }
   bool supports(const Node& node) const override {
+    if (const auto* embed = node.as<op::Embed>(); embed != nullptr && embed->table.is_mixed()) return false;
     return repertoire().covers(node) && (!node.as<op::Rope>() || rope_layout(node).has_value());
   }
 

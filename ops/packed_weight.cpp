@@ -9,7 +9,7 @@ namespace {
 constexpr std::int64_t kDepthStep = 2;
 
 PanelFormat format_of(const Encoding& encoding) {
-  if (encoding.is_coded()) return encoding.bits == 8 ? PanelFormat::q8 : PanelFormat::q4;
+  if (encoding.is_coded()) return PanelFormat::coded;
   if (encoding.type == DType::bf16) return PanelFormat::bf16;
   return encoding.type == DType::f16 ? PanelFormat::f16 : PanelFormat::f32;
 }
@@ -28,14 +28,43 @@ void interleave(const std::byte* rows, std::int64_t lanes, std::int64_t row_byte
   }
 }
 
+using Steps = std::array<std::uint32_t, kQuantisedGroup / 4>;
+constexpr std::uint32_t kEachByte = 0x01010101;
+
+// One block of one lane, whose words are `stride` apart. There are as many as a code has bits.
+void pack_block(const std::uint8_t* codes, int bits, std::uint32_t* to, std::int64_t stride) {
+  Steps steps;
+  std::memcpy(steps.data(), codes, sizeof steps);
+  Steps words = bits == 8 ? steps : Steps{};
+  for (int step = 0, high = bits - 4; bits != 8 && step < std::ssize(steps); ++step) {
+    words[step / 2] |= (steps[step] & 15 * kEachByte) << (step % 2 * 4);
+    words[4 + step * high / 8] |= (steps[step] >> 4 & 15 * kEachByte) << (step * high % 8);
+  }
+  for (int word = 0; word < bits; ++word) to[word * stride] = words[word];
+}
+
+void unpack_block(const std::uint32_t* from, std::int64_t stride, int bits, std::uint8_t* codes) {
+  Steps steps;
+  for (int step = 0, high = bits - 4; step < std::ssize(steps); ++step) {
+    steps[step] = bits == 8 ? from[step * stride] : from[step / 2 * stride] >> (step % 2 * 4) & 15 * kEachByte;
+    if (bits == 8 || bits == 4) continue;
+    steps[step] |= (from[(4 + step * high / 8) * stride] >> (step * high % 8) & ((1U << high) - 1) * kEachByte) << 4;
+  }
+  std::memcpy(codes, steps.data(), sizeof steps);
+}
+
 }  // namespace
 
 PackedWeight::PackedWeight(Weight weight, int panel_width)
     : weight_(std::move(weight)),
       format_(format_of(weight_.encoding())),
+      coding_(weight_.encoding().coding.value_or(Coding{})),
       width_(panel_width),
-      depth_(round_up(weight_.columns(), weight_.encoding().is_coded() ? weight_.encoding().group : kDepthStep)),
-      panel_bytes_(width_ * weight_.encoding().row_bytes(depth_)) {}
+      depth_(round_up(weight_.columns(), format_ == PanelFormat::coded ? coding_.span() : kDepthStep)),
+      panel_bytes_(width_ * weight_.encoding().row_bytes(depth_)) {
+  for (std::size_t code = 0; coding_.has_table() && code < table_.size(); ++code)
+    table_[code] = table_of(coding_.levels)[code] + kZeroAt8Bits;
+}
 
 void PackedWeight::pack_batch(std::int64_t index, std::vector<std::byte>& scratch) const {
   const std::int64_t first = index * batch_rows();
@@ -48,54 +77,59 @@ void PackedWeight::pack_batch(std::int64_t index, std::vector<std::byte>& scratc
   (type == DType::f16 ? interleave<2> : interleave<4>)(scratch.data(), lanes, row_bytes, width_, panel(index));
 }
 
-PackedWeight::CodedLane PackedWeight::locate(std::int64_t row, std::int64_t group) const {
-  const Encoding& encoding = weight_.encoding();
+PackedWeight::CodedLane PackedWeight::locate(std::int64_t row, std::int64_t column) const {
   const std::int64_t lane = row % width_;
-  auto* scales = reinterpret_cast<std::uint16_t*>(panel(row / width_) + group * width_ * encoding.row_bytes(1));
-  auto* zeros = reinterpret_cast<std::uint8_t*>(scales + width_);
-  auto* words = reinterpret_cast<std::uint32_t*>(zeros + (encoding.bits == 4 ? width_ : 0));
-  return {scales + lane, encoding.bits == 4 ? zeros + lane : nullptr, words + lane};
+  const std::int64_t span_bytes = coding_.header_bytes() + coding_.span() * coding_.bits / 8;
+  std::byte* header = panel(row / width_) + column / coding_.span() * width_ * span_bytes;
+  auto* scales = reinterpret_cast<std::uint16_t*>(header);
+  std::uint16_t* zeros = scales + coding_.span() / coding_.group * width_;
+  return {scales + lane, reinterpret_cast<std::uint8_t*>(zeros) + lane, zeros + lane,
+          reinterpret_cast<std::uint32_t*>(header + coding_.header_bytes() * width_) + lane};
 }
 
 void PackedWeight::pack_codes(std::int64_t first, std::int64_t count) const {
   const CodedRows coded = weight_.read_codes(first, count);
-  const std::int64_t codes_in_word = 32 / weight_.encoding().bits;
-  const std::int64_t words = coded.group / codes_in_word;
+  const int halves = coding_.span() / coding_.group;
+  const std::int64_t span_words = width_ * (coding_.header_bytes() + coding_.span() * coding_.bits / 8) / 4;
   for (std::int64_t row = 0, index = 0; row < count; ++row) {
-    for (std::int64_t group = 0; group < coded.groups; ++group, ++index) {
-      const CodedLane lane = locate(first + row, group);
-      *lane.scale = coded.scales[index];
-      if (lane.zero != nullptr) *lane.zero = coded.zeros[index];
-      const std::uint8_t* codes = &coded.codes[index * coded.group];
-      for (std::int64_t word = 0; word < words; ++word, codes += codes_in_word) {
-        std::uint32_t low = 0;
-        std::uint32_t high = 0;
-        std::memcpy(&low, codes, sizeof low);
-        if (lane.zero != nullptr) std::memcpy(&high, codes + sizeof low, sizeof high);
-        lane.words[word * width_] = low | high << 4;
+    const CodedLane lane = locate(first + row, 0);
+    for (std::int64_t column = 0, at = 0; column < depth_; column += coding_.span(), at += span_words) {
+      for (int half = 0; half < halves; ++half, ++index) {
+        lane.scales[2 * at + half * width_] = coded.scales[index];
+        if (coding_.zeros == Zeros::whole) lane.zero[4 * at] = coded.zeros[index];
+        if (coding_.zeros == Zeros::fractional)
+          lane.fractional_zeros[2 * at + half * width_] = coded.fractional_zeros[index];
+      }
+      for (int block = 0; block < coding_.span() / kQuantisedGroup; ++block) {
+        pack_block(&coded.codes[row * depth_ + column + block * kQuantisedGroup], coding_.bits,
+                   lane.words + at + block * coding_.bits * width_, width_);
       }
     }
   }
 }
 
 void PackedWeight::unpack_codes(std::int64_t row, float* to) const {
-  const int bits = weight_.encoding().bits;
-  const int group = weight_.encoding().group;
-  for (std::int64_t first = 0; first < depth_; first += group) {
-    const CodedLane lane = locate(row, first / group);
-    const float scale = from_f16(*lane.scale);
-    const int zero = lane.zero != nullptr ? *lane.zero : kZeroAt8Bits;
-    for (int i = 0; i < group; ++i) {
-      const std::uint32_t shifted = lane.words[i * bits / 32 * width_] >> (i % 4 * 8 + (bits == 4 ? i & 4 : 0));
-      to[first + i] = scale * static_cast<float>(static_cast<int>(shifted & ((1U << bits) - 1)) - zero);
+  CodedRows coded(1, depth_, coding_);
+  for (std::int64_t column = 0, index = 0; column < depth_; column += coding_.span()) {
+    const CodedLane lane = locate(row, column);
+    for (int half = 0; half < coding_.span() / coding_.group; ++half, ++index) {
+      coded.scales[index] = lane.scales[half * width_];
+      if (coding_.zeros == Zeros::whole) coded.zeros[index] = *lane.zero;
+      if (coding_.zeros == Zeros::fractional) coded.fractional_zeros[index] = lane.fractional_zeros[half * width_];
+    }
+    for (int block = 0; block < coding_.span() / kQuantisedGroup; ++block) {
+      unpack_block(lane.words + block * coding_.bits * width_, width_, coding_.bits,
+                   &coded.codes[column + block * kQuantisedGroup]);
     }
   }
+  coded.decode_row(0, to);
 }
 
 Product PackedWeight::product(std::int64_t first_panel, std::int64_t count) const {
   return {.format = format_,
           .depth = depth_,
-          .group = weight_.encoding().group,
+          .coding = coding_,
+          .table = table_.data(),
           .panels = panel(first_panel),
           .panel_bytes = panel_bytes_,
           .panel_count = count};

@@ -4,8 +4,10 @@
 // lane, so sums never cross lanes. It is a single run of memory in the order it is read. f32 and f16 are
 // [depth][lane]; bf16 is [depth / 2][lane][2], so that a shift and a mask widen it. Zeros pad both dimensions.
 //
-// Coded weights are a run of groups: f16 scales [lane], at 4 bits zeros [lane], then codes, a 32-bit word to a lane. A
-// word holds four 8-bit codes, or eight 4-bit ones: the first four in its bytes' low halves.
+// Coded weights are a run of groups: f16 scales [lane], any zeros [lane], then blocks of 32 codes. Half-block groups
+// come in pairs, with both scales first. A block is 32-bit words [word][lane], whose byte b serves codes 4 * step + b.
+// At 8 bits, word s is step s. Otherwise the first four words hold the codes' low halves, an even step below an odd
+// one, and any further words hold their remaining bits, step after step from each byte's lowest bit.
 #pragma once
 
 #include "graph/weight.h"
@@ -15,7 +17,7 @@ namespace windlass::cpu {
 
 class PackedWeight {
  public:
-  // Only lays it out. Its bytes come with `place`, and their values with `pack_batch`.
+  // The weight has one encoding. Only lays it out. Its bytes come with `place`, and their values with `pack_batch`.
   PackedWeight(Weight weight, int panel_width);
 
   const Weight& weight() const { return weight_; }
@@ -38,18 +40,21 @@ class PackedWeight {
  private:
   std::byte* panel(std::int64_t index) const { return data_.get() + index * panel_bytes_; }
   std::int64_t batch_rows() const { return weight_.encoding().is_coded() ? weight_.coded_batch_rows() : width_; }
-  // One lane's place in one group of a panel.
+  // One lane's place in one group of a panel, or in a pair of them.
   struct CodedLane {
-    std::uint16_t* scale;
-    std::uint8_t* zero;  // null at 8 bits
+    std::uint16_t* scales;
+    std::uint8_t* zero;
+    std::uint16_t* fractional_zeros;
     std::uint32_t* words;
   };
-  CodedLane locate(std::int64_t row, std::int64_t group) const;
+  CodedLane locate(std::int64_t row, std::int64_t column) const;
   void pack_codes(std::int64_t first, std::int64_t count) const;
   void unpack_codes(std::int64_t row, float* to) const;
 
   Weight weight_;
   PanelFormat format_;
+  Coding coding_;
+  std::array<std::uint8_t, 16> table_{};
   std::int64_t width_;
   std::int64_t depth_;
   std::int64_t panel_bytes_;

@@ -41,6 +41,8 @@ void PagePool::write(const Kernels& kernels, CachePart part, std::int64_t slot, 
       kernels.narrow(values, keys + part_bytes() + (token * head_size + channel) * size_of(type), type, run);
     } else if (type == DType::f32) {
       write_column(values, run, column);
+    } else if (type == DType::fp8) {
+      for (std::int64_t i = 0; i < run; ++i) column[i * kPageTokens] = std::byte{to_fp8(values[i])};
     } else {
       std::array<std::uint16_t, kMaxHeadSize> halves;
       kernels.narrow(values, halves.data(), type, run);

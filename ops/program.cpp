@@ -16,7 +16,8 @@ namespace {
 std::vector<Weight> matrices_of(const Graph& graph) {
   std::vector<Weight> weights;
   for (const NodePtr& node : graph.nodes()) {
-    if (const op::Linear* product = product_of(*node)) weights.push_back(product->weight);
+    if (const op::Linear* product = product_of(*node))
+      std::ranges::move(product->weight.pieces(), back_inserter(weights));
     if (const auto* embed = node->as<op::Embed>()) weights.push_back(embed->table);
   }
   return weights;

@@ -66,6 +66,8 @@ typedef struct {
 } Product;
 
 enum { kMaxSections = 4, kNotCached = -1 };
+// A type of keys and values, in the place of I32 so that all four fit two bits.
+enum { kCachedFp8 = 3 };
 enum { kNoRope, kRotateHalf, kInterleaved };
 enum { kNoActivation, kSilu, kGelu, kGeluTanh, kQuickGelu, kSigmoid, kTanh };
 enum { kBias, kCos, kSin, kSlots, kNextGain, kNextOperand, kSquares, kHeadGain, kSources, kFirstOutput };

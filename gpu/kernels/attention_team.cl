@@ -23,6 +23,9 @@ typedef struct {
 } AttentionMemory;
 
 INLINE float8 load_chunk(const Attention* a, int type, global const void* from, ulong index, int chunk) {
+  if (PAGED && IS_FP8(type)) {  // a cached head is padded to whole chunks, with any bytes
+    return select(load_fp8(from, index), (float8)(0), chunk * 8 + (int8)(0, 1, 2, 3, 4, 5, 6, 7) >= HEAD);
+  }
   if (!RAGGED_HEAD) return load8(type, from, index);
   float values[8];
   for (int i = 0; i < 8; ++i) values[i] = chunk * 8 + i < HEAD ? load1(type, from, index + i) : 0;

@@ -17,3 +17,38 @@ INLINE ulong cache_index(int slot, int part, int kv_head, int channel, int kv_he
   const uint tile = ((uint)slot / PAGE_TOKENS * kv_heads + kv_head) * 2 + part;
   return (ulong)tile * (uint)(PAGE_TOKENS * width) + block_index((uint)slot % PAGE_TOKENS, channel, width);
 }
+
+// Only the portable tier takes a cache of E4M3. Its code is that of cached_code_of in gpu/cache_layout.h.
+#define IS_FP8(type) (TIER == TIER_PORTABLE && (type) == kCachedFp8)
+
+// As to_fp8 in graph/dtype.cpp.
+INLINE uchar4 to_fp8(float4 values) {
+  const float4 magnitude = fmin(fabs(values), 448.0f);
+  const uint4 bits = as_uint4(magnitude);
+  const uint4 normal = (bits - (120u << 23) + 0x7ffffu + (bits >> 20 & 1u)) >> 20;
+  const uint4 small = as_uint4(magnitude + 0x1p14f) - as_uint(0x1p14f);
+  return convert_uchar4(select(normal, small, magnitude < 0x1p-6f) | (as_uint4(values) >> 24 & 0x80u));
+}
+
+// The exponent 0 is read as if it were normal, and then corrected: devices may flush subnormals.
+INLINE float8 load_fp8(global const void* from, ulong index) {
+  const uint8 bits = convert_uint8(vload8(0, (global const uchar*)from + index));
+  const float8 normal = as_float8(((bits & 0x7fu) << 20) + (120u << 23));
+  return as_float8(as_uint8(fmin(normal, 2 * normal - 0x1p-6f)) | (bits & 0x80u) << 24);
+}
+
+INLINE void store_cached1(int type, global void* to, ulong index, float value) {
+  if (IS_FP8(type)) {
+    ((global uchar*)to)[index] = to_fp8((float4)(value)).x;
+  } else {
+    store1(type, to, index, value);
+  }
+}
+
+INLINE void store_cached4(int type, global void* to, ulong index, float4 values) {
+  if (IS_FP8(type)) {
+    vstore4(to_fp8(values), 0, (global uchar*)to + index);
+  } else {
+    store4(type, to, index, values);
+  }
+}

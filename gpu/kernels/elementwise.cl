@@ -58,7 +58,7 @@ KERNEL cache_write(REGION(x), int x_type, REGION(slots), REGION(layer), int cach
   ROW_AND_COLUMN(rows, kv_heads * head_size);
   const int slot = AT(const int, slots)[row];
   const ulong at = cache_index(slot, part, column / head_size, column % head_size, kv_heads, head_size);
-  store1(cache_type, AT(void, layer), at, load1(x_type, AT(const void, x), index));
+  store_cached1(cache_type, AT(void, layer), at, load1(x_type, AT(const void, x), index));
 }
 
 // If there are long frequencies, they follow the others.

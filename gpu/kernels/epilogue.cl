@@ -215,10 +215,10 @@ INLINE void store_half(const Epilogue* e, int row, int slot, Target target, Plac
     store_columns(e->ragged, e->tiled, section.type, target.to, row, column, section.width, values);
   } else if (MAY_BE_RAGGED && e->ragged) {
     NO_UNROLL for (int i = 0; i < min(4, section.width - column); i++) {
-      store1(section.type, target.to, cached_column(e, slot, section.cache_part, column + i), component(values, i));
+      store_cached1(section.type, target.to, cached_column(e, slot, section.cache_part, column + i), component(values, i));
     }
   } else if (column < section.width) {
-    store4(section.type, target.to, cache_index(slot, 0, 0, 0, e->kv_heads, e->kv_head_size) + place.in_page, values);
+    store_cached4(section.type, target.to, cache_index(slot, 0, 0, 0, e->kv_heads, e->kv_head_size) + place.in_page, values);
   }
 }
 

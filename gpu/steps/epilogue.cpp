@@ -29,7 +29,7 @@ void plan_head_norms(Planner& planner, const op::Linear& linear, const RowOrder&
 void bind_cache(EpiloguePhase& epilogue, const KvCache& cache, std::size_t section, int layer) {
   const PageShape& shape = cache.shape(layer);
   epilogue.at[args::kFirstOutput + section] = cache.layer_for_rows(layer, epilogue.record.sections[section].width);
-  epilogue.record.sections[section].type = code_of(shape.type);
+  epilogue.record.sections[section].type = cached_code_of(shape.type);
   epilogue.record.kv_heads = shape.kv_heads;
   epilogue.record.kv_head_size = shape.head_size;
   epilogue.record.ragged |= shape.head_size % 4 != 0;

@@ -58,7 +58,7 @@ ProductShape shape_of(const op::Linear& linear, const RowOrder& order) {
           .depth = static_cast<int>(ceil_div(linear.weight.columns(), kTileColumns)),
           .weights = linear.weight.encoding().type,
           .operand = linear.precision,
-          .code_bits = linear.weight.encoding().bits};
+          .code_bits = linear.weight.encoding().code_bits()};
 }
 
 std::vector<ProductVariant> plan_variants(Planner& planner, const ProductShape& shape, std::int64_t most_rows) {

@@ -105,7 +105,7 @@ Step plan_embed(Planner& planner, const NodePtr& node) {
   const int slots = last_tokens ? narrow(last_tokens.type().elements(planner.bounds())) : 0;
   return [node, &table, packed, slots, launch = Elementwise(planner, "embed")](Recorder& recorder) {
     const Matrix out(recorder, {node});
-    launch(recorder, out.elements(), packed, code_of(table.encoding().type), table.encoding().bits,
+    launch(recorder, out.elements(), packed, code_of(table.encoding().type), table.encoding().code_bits(),
            narrow(table.rows()), recorder.region(node->inputs[0]), recorder.region(node->inputs[1]), slots,
            node->as<op::Embed>()->scale, recorder.region({node}), type_of({node}), out.rows, out.width);
   };
@@ -138,7 +138,7 @@ Step plan_cache_write(Planner& planner, const NodePtr& node) {
     const std::int64_t rows = x.shape().front().at(recorder.extents());
     const PageShape& cache = recorder.cache().shape(layer);
     launch(recorder, elements, recorder.region(x), type_of(x), recorder.region(node->inputs[1]),
-           recorder.cache().layer_for_rows(layer, elements / rows), code_of(cache.type), static_cast<int>(part),
+           recorder.cache().layer_for_rows(layer, elements / rows), cached_code_of(cache.type), static_cast<int>(part),
            cache.kv_heads, cache.head_size, narrow(rows));
   };
 }

@@ -290,7 +290,8 @@ void add_expert_checks(Checks& checks) {
   };
   constexpr Mixture kWhole{.experts = 8, .top_k = 2, .hidden = 192, .inner = 128};
   constexpr Mixture kRagged{.experts = 5, .top_k = 3, .hidden = 147, .inner = 75};
-  for (Encoding encoding : {Encoding{DType::f32}, {DType::bf16}, {DType::f16}, {DType::bf16, 8}, {DType::bf16, 4}}) {
+  for (Encoding encoding :
+       {Encoding{DType::f32}, {DType::bf16}, {DType::f16}, {DType::bf16, coding::kQ8}, {DType::bf16, coding::kQ4}}) {
     add("block", check_block, kWhole, encoding);
     add("shared", check_block_with_shared_expert, encoding.is_coded() ? kRagged : kWhole, encoding);
     encoding.integer_products = encoding.is_coded();  // exact only for the inputs of a lone product
@@ -298,7 +299,7 @@ void add_expert_checks(Checks& checks) {
     add("product/ragged", check_products, kRagged, encoding);
   }
   add("product/biased", check_biased_products, kRagged, {DType::bf16});
-  add("product/biased", check_biased_products, kWhole, {DType::f16, 4});
+  add("product/biased", check_biased_products, kWhole, {DType::f16, coding::kQ4});
   add("product/biased/whole", check_biased_products, kWhole, {DType::bf16});
   add("shared/ragged", check_block_with_shared_expert, kRagged, {DType::bf16});
   add("block/many", check_block, {.experts = 128, .top_k = 8, .hidden = 64, .inner = 32}, {DType::bf16});

@@ -113,8 +113,7 @@ void add_norm_checks(Checks& checks) {
   add("partial", {128, halves(64), true}, {DType::bf16});
   add("interleaved", {128, op::Rope{Pairing::interleaved, 64, 32}, true}, {DType::bf16});
   add("unrotated", {64, {}, true}, {DType::bf16});
-  for (const int bits : {8, 4})
-    add("128", {128, halves(128)}, {.type = DType::bf16, .bits = bits, .integer_products = true});
+  for (const Coding& coding : {coding::kQ8, coding::kQ4}) add("128", {128, halves(128)}, {DType::bf16, coding, true});
 }
 
 }  // namespace windlass::conformance

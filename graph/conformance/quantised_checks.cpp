@@ -2,6 +2,7 @@
 #include <cmath>
 
 #include "graph/conformance/trial.h"
+#include "graph/recode.h"
 
 namespace windlass::conformance {
 namespace {
@@ -16,10 +17,13 @@ class ExtremeCodes final : public CodedSource {
       const std::int64_t source = first * to.groups + i;
       const std::int64_t index = place * to.groups + i;
       to.scales[index] = to_f16(std::ldexp(1.0F, -static_cast<int>(source % 3) - 5));
-      to.zeros[index] = source % 5 == 0 ? 15 : source % 5 - 1;
+      const int top = (1 << coding().bits) - (coding().levels == Levels::fp8 ? 2 : 1);
+      const int zero = source % 5 == 0 ? top : static_cast<int>(source % 5) - 1;
+      if (coding().zeros == Zeros::whole) to.zeros[index] = zero;
+      if (coding().zeros == Zeros::fractional) to.fractional_zeros[index] = to_f16(static_cast<float>(zero) + 0.25F);
       for (std::int64_t j = 0; j < to.group; ++j) {
         const bool varied = source % 4 == 3;
-        to.codes[index * to.group + j] = varied ? (source + j * j / 3) % 16 : 15 - to.zeros[index] / 15 * 15;
+        to.codes[index * to.group + j] = varied ? (source + j * j / 3) % (top + 1) : zero == top ? 0 : top;
       }
     }
   }
@@ -60,9 +64,10 @@ void check_extremes(Trial& trial, const Encoding& encoding) {
     }
     return values;
   };
-  const Weight weight = encoding.bits == 8 ? Weight::from_values("extreme", kRows, kColumns, encoding, pattern(kRows))
-                                           : Weight("extreme", kRows, kColumns, encoding,
-                                                    std::make_shared<ExtremeCodes>(kColumns, encoding.group));
+  const Weight weight =
+      encoding.coding.value_or(coding::kQ8) == coding::kQ8
+          ? Weight::from_values("extreme", kRows, kColumns, encoding, pattern(kRows))
+          : Weight("extreme", kRows, kColumns, encoding, std::make_shared<ExtremeCodes>(kColumns, *encoding.coding));
   const DType precision = precision_on(trial.tested(), encoding.type);
   for (const int rows : {1, 5, 40}) {
     const std::vector<float> x = pattern(rows);
@@ -73,21 +78,46 @@ void check_extremes(Trial& trial, const Encoding& encoding) {
   }
 }
 
+// As GGUF files have them: sections, and a gate's two halves, in different encodings.
+void check_mixed(Trial& trial, const Encoding& encoding) {
+  const auto stack = [&](std::initializer_list<Coding> codings, std::int64_t rows) {
+    std::vector<Weight> parts;
+    for (const Coding& coding : codings)
+      parts.push_back(random_matrix(trial, rows, 160, {encoding.type, coding, encoding.integer_products}));
+    return held_by(trial.tested(), Weight::stack(parts));
+  };
+  op::Linear sections = trial.projection(stack({coding::kQ4Offset, coding::kQ6Halves, coding::kQ5Offset}, 40));
+  sections.sections = {{40}, {40}, {40}};
+  op::Linear gated = trial.projection(stack({coding::kQ5Offset, coding::kQ4Offset}, 72));
+  gated.activation = Activation::silu;
+  gated.gated = true;
+  for (const int rows : {1, 21}) {
+    const Value x = trial.exact_activations(trial.size(Symbol::tokens, rows), 160);
+    std::vector<Value> outputs = fused_linear(sections, {x});
+    outputs.push_back(fused_linear(gated, {x}).front());
+    trial.check(outputs, gated.precision);
+  }
+}
+
 }  // namespace
 
 void add_quantised_checks(Checks& checks) {
   const auto add = [&](const std::string& name, void (*body)(Trial&, const Encoding&), const Encoding& encoding) {
-    checks.push_back({named("quantised/" + name, encoding), [=](Trial& trial) { body(trial, encoding); }});
+    checks.push_back(
+        {named("quantised/" + name, encoding), [=](Trial& trial) { body(trial, trial.tested().holds_as(encoding)); }});
   };
   for (const bool integers : {false, true}) {
-    for (const int bits : {8, 4}) {
-      const Encoding encoding{.type = integers ? DType::bf16 : DType::f32, .bits = bits, .integer_products = integers};
-      add("product", check_random, encoding);
-      add("embedding", check_embedding, encoding);
-      add("extremes", check_extremes, encoding);
+    const DType type = integers ? DType::bf16 : DType::f32;
+    for (const Coding& coding : coding::kAll) {
+      if (integers && !coding.suits_integers()) continue;
+      add("product", check_random, {type, coding, integers});
+      add("embedding", check_embedding, {type, coding, integers});
+      add("extremes", check_extremes, {type, coding, integers});
     }
-    add("extremes", check_extremes, {.type = DType::f16, .bits = 4, .group = 128, .integer_products = integers});
+    add("extremes", check_extremes, {DType::f16, coding::grouped(coding::kQ4, 128), integers});
+    add("mixed", check_mixed, {type, coding::kQ8, integers});
   }
+  add("product", check_random, {DType::bf16, coding::kFp8In128});
 }
 
 }  // namespace windlass::conformance

@@ -82,7 +82,7 @@ Value with_bias_folded(const Value& sum, Rewriter& rewriter) {
 bool can_stack(const LinearParts& a, const LinearParts& b) {
   return a.operands.x == b.operands.x && a.choices == b.choices && a.experts == b.experts && !a.op.norm && !b.op.norm &&
          a.op.precision == b.op.precision && a.op.scale == b.op.scale &&
-         a.op.weight.encoding() == b.op.weight.encoding() &&
+         a.op.weight.encoding().shares_activations(b.op.weight.encoding()) &&
          static_cast<bool>(a.op.bias) == static_cast<bool>(b.op.bias) && a.op.bias.encoding() == b.op.bias.encoding();
 }
 

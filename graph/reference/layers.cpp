@@ -74,7 +74,8 @@ std::vector<float> multiplied_weights(const op::Linear& op, bool rounds_codes) {
   for (std::int64_t row = 0; row < weight.rows(); ++row) {
     for (std::int64_t column = 0; column < weight.columns(); ++column) {
       const std::int64_t group = row * coded.groups + column / coded.group;
-      const int steps = coded.codes[group * coded.group + column % coded.group] - coded.zeros[group];
+      const float level = level_of(coded.coding, coded.codes[group * coded.group + column % coded.group]);
+      const float steps = level - coded.zero(group);
       values.push_back(rounded(op.precision, steps * rounded(op.precision, from_f16(coded.scales[group]))));
     }
   }

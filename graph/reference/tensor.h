@@ -76,7 +76,7 @@ struct Call {
 };
 
 inline double rounded(DType type, double value) {
-  return is_float(type) ? round_to(type, static_cast<float>(value)) : value;
+  return is_float(type) || type == DType::fp8 ? round_to(type, static_cast<float>(value)) : value;
 }
 
 double activated(Activation function, double x);

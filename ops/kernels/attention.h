@@ -155,6 +155,7 @@ class Attention {
 inline void attend(const PagedHead& head, const Queries& queries) {
   if (head.type == DType::bf16) return Attention<DType::bf16>(head, queries).run();
   if (head.type == DType::f16) return Attention<DType::f16>(head, queries).run();
+  if (head.type == DType::fp8) return Attention<DType::fp8>(head, queries).run();
   Attention<DType::f32>(head, queries).run();
 }
 

@@ -52,6 +52,32 @@ inline Ints finish_nibble_sum(Ints sum) { return join_halves(sum); }
 
 #endif
 
+// Sixteen bytes, as `look_up` wants them.
+inline Ints load_table(const std::uint8_t* table) {
+  std::uint8_t repeated[kVectorBytes];
+  WINDLASS_UNROLL
+  for (int first = 0; first < kVectorBytes; first += 16) std::memcpy(repeated + first, table, 16);
+  return load_ints(repeated);
+}
+
+// Replaces each byte, which is below 16, with that entry.
+inline Ints look_up(Ints table, Ints indices) {
+#if defined(__AVX512BW__)
+  return _mm512_shuffle_epi8(table, indices);
+#elif defined(__AVX2__)
+  return _mm256_shuffle_epi8(table, indices);
+#elif defined(__aarch64__)
+  return vreinterpretq_s32_u8(vqtbl1q_u8(vreinterpretq_u8_s32(table), vreinterpretq_u8_s32(indices)));
+#else
+  std::uint8_t entries[kVectorBytes];
+  std::uint8_t bytes[kVectorBytes];
+  std::memcpy(entries, &table, sizeof entries);
+  std::memcpy(bytes, &indices, sizeof bytes);
+  for (std::uint8_t& byte : bytes) byte = entries[byte];
+  return load_ints(bytes);
+#endif
+}
+
 // Arm multiplies signed by signed, so there an 8-bit code loses its zero as it is loaded.
 #if defined(__aarch64__)
 inline constexpr bool kSignedCodes = true;

@@ -5,8 +5,9 @@
 #include "ops/kernels/kernels.h"
 
 #include "ops/kernels/attention.h"
-#include "ops/kernels/coded_product.h"
+#include "ops/kernels/decoded_product.h"
 #include "ops/kernels/delta_rule.h"
+#include "ops/kernels/integer_product.h"
 #include "ops/kernels/limits.h"
 #include "ops/kernels/product.h"
 #include "ops/kernels/rows.h"
@@ -23,8 +24,7 @@ void product(const Product& product) {
     case PanelFormat::bf16:
       if (floats || !kMultipliesBf16) return multiply_panels<FloatTiles<PairedBf16Weights>>(product);
       return multiply_panels<Bf16Tiles>(product);
-    case PanelFormat::q8: return floats ? multiply_decoded<8>(product) : multiply_panels<IntegerTiles<8>>(product);
-    case PanelFormat::q4: return floats ? multiply_decoded<4>(product) : multiply_panels<IntegerTiles<4>>(product);
+    case PanelFormat::coded: return floats ? multiply_decoded(product) : multiply_in_integers(product);
   }
 }
 

@@ -20,7 +20,7 @@ inline constexpr int kMostStreamedRows = 2;
 inline constexpr int kMostStreams = 6;
 
 // How a packed weight holds its values (ops/packed_weight.h).
-enum class PanelFormat : std::uint8_t { f32, f16, bf16, q8, q4 };
+enum class PanelFormat : std::uint8_t { f32, f16, bf16, coded };
 // How a product's activations are held: as floats, as bf16 for an instruction that multiplies pairs of them, or in
 // blocks.
 enum class RowFormat : std::uint8_t { f32, bf16, blocks };
@@ -30,7 +30,8 @@ struct ActivationBlock {
   std::int8_t codes[kQuantisedGroup];
   float scale;
   float negated_sum;
-  std::int32_t offset_at_8_bits;
+  std::int32_t offset;  // for codes centred on kZeroAt8Bits
+  std::int32_t half_offsets[2];
 };
 
 // Where a product's rows go if each tile is to be finished while it is in the first-level cache, as
@@ -51,13 +52,14 @@ struct Product {
   std::int64_t x_stride = 0;  // in bytes
   std::int64_t rows = 0;
   std::int64_t depth = 0;  // padded
-  int group = 0;
+  Coding coding;
+  const std::uint8_t* table = nullptr;  // of a coding that has one: its levels, centred on kZeroAt8Bits
   const std::byte* panels = nullptr;
   std::int64_t panel_bytes = 0;
   std::int64_t panel_count = 0;
   float* out = nullptr;
   std::int64_t out_stride = 0;
-  float* scratch = nullptr;  // a panel of floats, for coded weights and f32 rows
+  float* scratch = nullptr;  // a panel of floats, for coded weights
   Destination destination;   // if set, in place of `out`: only for uncoded weights, and rows that are not streamed
 };
 
@@ -162,7 +164,8 @@ struct Kernels {
   void (*normalise)(const NormParameters& norm, const float* x, float* out, std::int64_t count);
   void (*rotate)(const Rotation& rotation, float* x);
 
-  void (*quantise)(const float* x, PanelFormat weights, ActivationBlock* to, std::int64_t blocks);
+  // Centred codes are those with no stored zero.
+  void (*quantise)(const float* x, bool for_centred_codes, ActivationBlock* to, std::int64_t blocks);
   void (*product)(const Product& product);
   void (*attend)(const PagedHead& head, const Queries& queries);
   // Replaces the first of `tap_count` adjacent rows with the SiLU of their sum, weighted by `taps` [tap][width].

@@ -111,6 +111,23 @@ inline Floats load_f16(const void* from) {
 #endif
 }
 
+// By way of f16, whose conversion takes subnormals at full speed.
+inline Floats load_fp8(const void* from) {
+  using Bytes = std::int8_t __attribute__((vector_size(kLanes)));
+  using Halves = std::int16_t __attribute__((vector_size(2 * kLanes)));
+  Bytes bytes;
+  std::memcpy(&bytes, from, sizeof bytes);
+#if defined(__AVX512F__)
+  const auto wide = std::bit_cast<Halves>(_mm256_cvtepi8_epi16(std::bit_cast<__m128i>(bytes)));
+#elif defined(__AVX2__)
+  const auto wide = std::bit_cast<Halves>(_mm_cvtepi8_epi16(_mm_cvtsi64_si128(std::bit_cast<long long>(bytes))));
+#else
+  const auto wide = __builtin_convertvector(bytes, Halves);
+#endif
+  const Halves halves = wide << 7 & static_cast<std::int16_t>(0xbf80);
+  return load_f16(&halves) * Floats(kFp8OverF16);
+}
+
 inline Ints load_bytes(const void* from) {
 #if defined(__AVX512F__)
   return _mm512_cvtepu8_epi32(_mm_loadu_si128(static_cast<const __m128i*>(from)));
@@ -139,6 +156,7 @@ template <DType kType>
 Floats load_as(const void* from) {
   if constexpr (kType == DType::bf16) return load_bf16(from);
   if constexpr (kType == DType::f16) return load_f16(from);
+  if constexpr (kType == DType::fp8) return load_fp8(from);
   return Floats::load_unaligned(static_cast<const float*>(from));
 }
 

@@ -12,9 +12,10 @@ constexpr std::int64_t kMostBlockRows = 144;
 constexpr std::int64_t kTasksPerThread = 12;
 constexpr std::int64_t kCacheLine = 64;
 
-RowFormat row_format(const op::Linear& linear, const PackedWeight& weight, const Kernels& kernels) {
-  if (linear.weight.encoding().is_coded() && linear.weight.encoding().integer_products) return RowFormat::blocks;
-  const bool pairs = kernels.multiplies_bf16 && weight.format() == PanelFormat::bf16 && linear.precision == DType::bf16;
+RowFormat row_format(const op::Linear& linear, const Kernels& kernels) {
+  const Encoding& encoding = linear.weight.encoding();
+  if (encoding.is_coded()) return encoding.rounds_activations() ? RowFormat::blocks : RowFormat::f32;
+  const bool pairs = kernels.multiplies_bf16 && encoding.type == DType::bf16 && linear.precision == DType::bf16;
   return pairs ? RowFormat::bf16 : RowFormat::f32;
 }
 
@@ -41,12 +42,15 @@ Projection::Projection(const op::Linear& linear, const Site& site)
       device_(site.device),
       kernels_(site.device.kernels),
       input_(site.inputs.front()),
-      weight_(site.device.find_packed(linear.weight)),
       bias_(linear.bias ? linear.bias.read_floats() : std::vector<float>()),
-      x_format_(row_format(linear, *weight_, kernels_)),
-      reads_in_place_(can_read_in_place(linear, input_.type, x_format_, weight_->depth())),
-      x_stride_(reads_in_place_ ? weight_->depth() * std::int64_t{sizeof(float)}
-                                : row_stride(x_format_, weight_->depth())) {
+      x_format_(row_format(linear, kernels_)) {
+  for (const Weight& piece : linear.weight.pieces()) {
+    pieces_.push_back(device_.find_packed(piece));
+    depth_ = std::max(depth_, pieces_.back()->depth());
+    has_centred_codes_ |= piece.encoding().coding && piece.encoding().coding->zeros == Zeros::none;
+  }
+  reads_in_place_ = can_read_in_place(linear, input_.type, x_format_, depth_);
+  x_stride_ = reads_in_place_ ? depth_ * std::int64_t{sizeof(float)} : row_stride(x_format_, depth_);
   if (linear.norm) norm_.emplace(*linear.norm);
   for (float& bias : bias_) bias /= linear.scale;
   if (!reads_in_place_) site.device.reserve_shared_scratch(site.input_type(0).rows(site.bounds) * x_stride_);
@@ -55,7 +59,7 @@ Projection::Projection(const op::Linear& linear, const Site& site)
 
 std::int64_t Projection::scratch_size() const {
   const auto blocks = [&](std::int64_t rows) { return (2 * rows + 1) * stride_for(rows); };
-  return std::max(blocks(kMostBlockRows), blocks(kMostStreamedRows)) + weight_->depth() * kernels_.panel_width;
+  return std::max(blocks(kMostBlockRows), blocks(kMostStreamedRows)) + depth_ * kernels_.panel_width;
 }
 
 // In floats. A strip may be rounded up to whole heads, and begin and end inside a panel.
@@ -83,7 +87,7 @@ std::int64_t Projection::strip_panels(std::int64_t panels) const {
 
 void Projection::prepare(Range rows) const {
   if (reads_in_place_) return;
-  device_.pool.for_rows(rows.count, weight_->depth(),
+  device_.pool.for_rows(rows.count, depth_,
                         [&](std::int64_t row, int thread) { prepare_row(rows.first + row, thread); });
 }
 
@@ -98,19 +102,24 @@ void Projection::prepare_row(std::int64_t row, int thread) const {
   }
   if (linear_.scale != 1) kernels_.scale(x, 1 / linear_.scale, x, width);
   if (x_format_ == RowFormat::f32) kernels_.round_to(linear_.precision, x, width);
-  std::fill(x + width, x + weight_->depth(), 0.0F);
-  if (x_format_ == RowFormat::bf16) kernels_.narrow(x, prepared, DType::bf16, weight_->depth());
+  std::fill(x + width, x + depth_, 0.0F);
+  if (x_format_ == RowFormat::bf16) kernels_.narrow(x, prepared, DType::bf16, depth_);
   if (x_format_ == RowFormat::blocks) {
-    kernels_.quantise(x, weight_->format(), reinterpret_cast<ActivationBlock*>(prepared),
-                      weight_->depth() / kQuantisedGroup);
+    kernels_.quantise(x, has_centred_codes_, reinterpret_cast<ActivationBlock*>(prepared), depth_ / kQuantisedGroup);
   }
+}
+
+std::pair<const PackedWeight*, Range> Projection::locate(Range columns) const {
+  auto piece = pieces_.begin();
+  for (; columns.first >= (*piece)->weight().rows(); ++piece) columns.first -= (*piece)->weight().rows();
+  return {piece->get(), columns};
 }
 
 // Of the panels that cover `columns`.
 Product Projection::product_for(PreparedRows rows, Range columns) const {
   const std::int64_t width = kernels_.panel_width;
-  const std::int64_t first_panel = columns.first / width;
-  Product product = weight_->product(first_panel, ceil_div(columns.first + columns.count, width) - first_panel);
+  const auto [piece, own] = locate(columns);
+  Product product = piece->product(own.first / width, ceil_div(own.first + own.count, width) - own.first / width);
   product.x_format = x_format_;
   product.x = rows.x;
   product.x_stride = x_stride_;
@@ -140,7 +149,7 @@ float* Projection::multiply(PreparedRows rows, Range columns, float* block) cons
   product.out_stride = stride_for(rows.count);
   product.scratch = block + rows.count * product.out_stride;
   kernels_.product(product);
-  return block + columns.first % kernels_.panel_width;
+  return block + locate(columns).second.first % kernels_.panel_width;
 }
 
 void Projection::add_bias_and_scale(float* y, Range columns) const {

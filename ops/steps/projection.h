@@ -41,7 +41,7 @@ class Projection {
   int shortest_run() const { return 2 * kernels_.streams; }
 
   // Computes a block, and calls finish(row, y, spare) with each of its rows while that is in cache. `columns` are rows
-  // of the weight; `spare` has room for as many floats.
+  // of the weight, in one encoding; `spare` has room for as many floats.
   template <class Finish>
   void run(PreparedRows rows, Range columns, int thread, const Finish& finish) const {
     const std::int64_t stride = stride_for(rows.count);
@@ -60,6 +60,8 @@ class Projection {
   void run_into(PreparedRows rows, Range columns, Destination destination) const;
 
  private:
+  // The piece that has these columns, and where they are in it.
+  std::pair<const PackedWeight*, Range> locate(Range columns) const;
   Product product_for(PreparedRows rows, Range columns) const;
   void prepare_row(std::int64_t row, int thread) const;
   std::int64_t stride_for(std::int64_t rows) const;
@@ -73,12 +75,14 @@ class Projection {
   Device& device_;
   const Kernels& kernels_;
   Buffer input_;
-  std::shared_ptr<const PackedWeight> weight_;
+  std::vector<std::shared_ptr<const PackedWeight>> pieces_;  // of the weight, each in one encoding
+  std::int64_t depth_ = 0;
+  bool has_centred_codes_ = false;
   std::optional<LoadedNorm> norm_;
   std::vector<float> bias_;
   RowFormat x_format_;
-  bool reads_in_place_;    // the prologue would only copy
-  std::int64_t x_stride_;  // in bytes
+  bool reads_in_place_ = false;  // the prologue would only copy
+  std::int64_t x_stride_ = 0;    // in bytes
 };
 
 }  // namespace windlass::cpu

@@ -19,7 +19,7 @@ constexpr DType kType = DType::bf16;
 struct Widths {
   std::int64_t hidden, inner;
   int heads, kv_heads, head_size;
-  int code_bits = 0;
+  std::optional<Coding> coding{};
   bool head_norms = false;
   bool post_norms = false;
   int rotated = 0;  // channels of each head, if not all
@@ -137,11 +137,11 @@ Graph decoder(const Widths& w) {
   const auto matrix = [&](std::int64_t rows, std::int64_t columns, bool is_residual) {
     const float size = 1 / std::sqrt(static_cast<float>(columns));
     std::shared_ptr<const WeightSource> source = std::make_shared<NoiseSource>(++seed, 0, size);
-    if (w.code_bits != 0) source = std::make_shared<GridSource>(seed, w.code_bits, size);
+    if (w.coding) source = std::make_shared<GridSource>(seed, w.coding->bits, size);
     if (is_residual && w.experts > 0) {
       source = std::make_shared<SparingVotes>(source, w.experts * columns, w.hidden * columns);
     }
-    return Weight("w", rows, columns, {kType, w.code_bits}, source);
+    return Weight("w", rows, columns, {kType, w.coding}, source);
   };
   const auto project = [&](const Value& x, std::int64_t rows) {
     return linear(x, matrix(rows, x.type().width(), false), kType);
@@ -360,7 +360,7 @@ struct RealLayer {
 };
 
 constexpr Widths with_codes(Widths widths, int bits) {
-  widths.code_bits = bits;
+  if (bits != 0) widths.coding = bits == 8 ? coding::kQ8 : coding::kQ4;
   return widths;
 }
 

@@ -17,7 +17,8 @@ std::vector<float> normal_values(std::size_t count, float deviation) {
 }
 
 std::vector<float> round_trip(const std::vector<float>& values, int bits) {
-  return Weight::from_values("w", 1, std::ssize(values), {.bits = bits}, values).read_floats();
+  return Weight::from_values("w", 1, std::ssize(values), {.coding = bits == 8 ? coding::kQ8 : coding::kQ4}, values)
+      .read_floats();
 }
 
 double relative_error(const std::vector<float>& values, int bits) {
@@ -58,8 +59,42 @@ TEST(Quantise, DoesNotHideABrokenWeight) {
   }
 }
 
+TEST(Quantise, EveryCodingIsAsCloseAsItsBitsAllow) {
+  const std::vector<float> values = normal_values(4001, 0.1F);
+  for (const Coding& coding : coding::kAll) {
+    const std::vector<float> decoded = Weight::from_values("w", 1, 4001, {.coding = coding}, values).read_floats();
+    double error = 0;
+    for (std::size_t i = 0; i < values.size(); ++i) error += std::pow((decoded[i] - values[i]) / 0.1, 2);
+    const int bits = coding.levels == Levels::fp8 ? 6 : coding.bits;
+    EXPECT_LT(std::sqrt(error / 4001), 2.0 / (1 << bits)) << to_string(coding);
+  }
+}
+
+TEST(Fp8, RoundsToTheNearestAndSaturates) {
+  for (int code = 0; code < 0x7e; ++code) {
+    const float value = from_fp8(code);
+    const float halfway = (value + from_fp8(code + 1)) / 2;
+    EXPECT_EQ(to_fp8(-value), code | 0x80);
+    EXPECT_EQ(to_fp8(halfway), code + code % 2);
+    EXPECT_EQ(to_fp8(std::nextafter(halfway, 0.0F)), code);
+  }
+  EXPECT_EQ(from_fp8(1), 0x1p-9F);
+  EXPECT_EQ(from_fp8(to_fp8(1e9F)), 448);
+}
+
+TEST(Coding, AGroupWithNoScaleKeepsItsOffset) {
+  CodedRows rows(1, 64, coding::kQ4Offset);
+  std::ranges::fill(rows.codes, 9);
+  rows.set_scale_and_offset(0, 0, 0.25F);
+  rows.set_scale_and_offset(1, 0.5F, 0.25F);
+  std::array<float, 64> values;
+  rows.decode_row(0, values.data());
+  EXPECT_EQ(values.front(), -0.25F);
+  EXPECT_EQ(values.back(), 4.25F);
+}
+
 TEST(Quantise, GivesARowTheSameCodesInAnyStackOrSlice) {
-  const Weight weight = Weight::from_values("w", 40, 50, {.bits = 4}, normal_values(2000, 1));
+  const Weight weight = Weight::from_values("w", 40, 50, {.coding = coding::kQ4}, normal_values(2000, 1));
   const std::array parts{weight.slice_rows(0, 19), weight.slice_rows(19, 21)};
   EXPECT_EQ(Weight::stack(parts).read_floats(), weight.read_floats());
 }

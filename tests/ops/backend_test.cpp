@@ -27,12 +27,18 @@ constexpr int kKeySize = 32;
 constexpr int kValueSize = 84;  // whole strips of vectors, a vector, and part of one
 constexpr int kStatePages = 5;
 
-const std::array<Encoding, 6> kEncodings{{{DType::f32},
-                                          {DType::f16},
-                                          {DType::bf16},
-                                          {.type = DType::bf16, .bits = 8, .integer_products = true},
-                                          {.type = DType::bf16, .bits = 4, .integer_products = true},
-                                          {.type = DType::f16, .bits = 4}}};
+const std::array<Encoding, 12> kEncodings{{{DType::f32},
+                                           {DType::f16},
+                                           {DType::bf16},
+                                           {.type = DType::bf16, .coding = coding::kQ8, .integer_products = true},
+                                           {.type = DType::bf16, .coding = coding::kQ4, .integer_products = true},
+                                           {.type = DType::f16, .coding = coding::kQ4},
+                                           {DType::bf16, coding::kQ4Offset, true},
+                                           {DType::bf16, coding::kQ5, true},
+                                           {DType::bf16, coding::kQ5Offset, true},
+                                           {DType::bf16, coding::kQ6Halves, true},
+                                           {DType::bf16, coding::table(Levels::fp4), true},
+                                           {DType::bf16, coding::kFp8}}};
 
 std::vector<float> random_values(std::int64_t count, unsigned seed, float deviation = 1) {
   std::mt19937 random(seed);
@@ -255,8 +261,11 @@ std::vector<float> product_of(Backend& backend, const Weight& weight, const std:
 TEST_P(EachInstructionSet, RoundsActivationsToWithinOnePercent) {
   const std::vector<float> x = random_values(9 * 512, 1);
   for (const int bits : {8, 4}) {
-    const auto exact = product_of(*backend(1), random_weight(64, 512, {.bits = bits}), x);
-    const auto rounded = product_of(*backend(1), random_weight(64, 512, {.bits = bits, .integer_products = true}), x);
+    const auto exact =
+        product_of(*backend(1), random_weight(64, 512, {.coding = bits == 8 ? coding::kQ8 : coding::kQ4}), x);
+    const auto rounded = product_of(
+        *backend(1),
+        random_weight(64, 512, {.coding = bits == 8 ? coding::kQ8 : coding::kQ4, .integer_products = true}), x);
     double error = 0;
     for (std::size_t i = 0; i < exact.size(); ++i) error += (rounded[i] - exact[i]) * (rounded[i] - exact[i]);
     EXPECT_GT(error, 0);
@@ -269,7 +278,9 @@ TEST_P(EachInstructionSet, KeepsZerosAndNonFiniteActivationsThroughIntegerProduc
   x[64 + 40] = NAN;
   x[128 + 3] = -INFINITY;
   for (const int bits : {8, 4}) {
-    const auto y = product_of(*backend(1), random_weight(20, 64, {.bits = bits, .integer_products = true}), x);
+    const auto y = product_of(
+        *backend(1), random_weight(20, 64, {.coding = bits == 8 ? coding::kQ8 : coding::kQ4, .integer_products = true}),
+        x);
     for (std::size_t i = 0; i < y.size(); ++i) EXPECT_TRUE(i < 20 ? y[i] == 0 : !std::isfinite(y[i])) << i;
   }
 }

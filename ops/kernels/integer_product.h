@@ -1,0 +1,160 @@
+// Activations times coded weights, in integers. Each block of 32, or half of one, is summed without rounding, and the
+// sums are then scaled and added in order.
+#pragma once
+
+#include <algorithm>
+
+#include "ops/kernels/code_layout.h"
+
+namespace windlass::cpu::WINDLASS_KERNELS {
+
+// Plain loops of fixed length, which the compiler vectorises at any width. Magnitudes are compared as integers, where
+// NaN is the largest, so a non-finite activation makes the scale, and so the products, non-finite.
+inline void quantise_block(const float* x, bool limit_pairs, ActivationBlock& block) {
+  constexpr float kSmallest = 1e-30F;
+  const auto magnitude = [](float value) { return std::bit_cast<std::int32_t>(value) & 0x7fffffff; };
+  std::int32_t top = 0;
+  for (int i = 0; i < kQuantisedGroup; ++i) top = std::max(top, magnitude(x[i]));
+  if (limit_pairs) {
+    for (int i = 0; i < kQuantisedGroup / 2; ++i) top = std::max(top, magnitude(x[2 * i] + x[2 * i + 1]));
+  }
+  const auto largest = std::bit_cast<float>(top);
+  const float factor = largest > kSmallest ? 127 / largest : 0;
+  std::int32_t rounded[kQuantisedGroup];
+  for (int i = 0; i < kQuantisedGroup; ++i) rounded[i] = std::bit_cast<std::int32_t>(x[i] * factor + kRounder) & 0xff;
+  for (int i = 0; i < kQuantisedGroup; ++i) block.codes[i] = static_cast<std::int8_t>(rounded[i]);
+  std::int32_t sums[2] = {};
+  WINDLASS_UNROLL
+  for (int half = 0; half < 2; ++half) {
+    for (int i = 0; i < kQuantisedGroup / 2; ++i) sums[half] += (rounded[half * kQuantisedGroup / 2 + i] ^ 0x80) - 0x80;
+    block.half_offsets[half] = kSignedCodes ? 0 : -kZeroAt8Bits * sums[half];
+  }
+  block.scale = largest * (1.0F / 127);
+  block.negated_sum = static_cast<float>(-sums[0] - sums[1]);
+  block.offset = block.half_offsets[0] + block.half_offsets[1];
+}
+
+inline void quantise(const float* x, bool for_centred_codes, ActivationBlock* to, std::int64_t blocks) {
+  for (std::int64_t block = 0; block < blocks; ++block)
+    quantise_block(x + block * kQuantisedGroup, kPairsSaturate && for_centred_codes, to[block]);
+}
+
+template <Coding kCoding>
+struct IntegerTiles {
+  using Layout = CodeLayout<kCoding>;
+  static constexpr int kMostRows = kIntegerTileRows;
+  static constexpr int kBlockBytes = Layout::kBlockBytes;
+  static constexpr bool kHasNibbles = kCoding.bits == 4 && !kCoding.has_table();
+
+  // The panels take turns a cache line at a time, which keeps all their streams moving. `header` is from each block.
+  template <int kRows, int kVectors>
+  static void add_half(Tile<kRows, kVectors>& totals, const Layout& layout, const std::byte* x, std::int64_t stride,
+                       const Cursors<kVectors / 2>& blocks, std::int64_t header, int half) {
+    constexpr int kSteps = kBlockSteps / Layout::kHalves;
+    const auto activations = [&](int row) { return reinterpret_cast<const ActivationBlock*>(x + row * stride); };
+    Tile<kRows, kVectors, Ints> dots;
+    if constexpr (Layout::kIsCentred) {
+      dots.each([&](Ints& dot, int row, int) {
+        dot = broadcast_word(Layout::kHalves == 1 ? &activations(row)->offset : &activations(row)->half_offsets[half]);
+      });
+    }
+    WINDLASS_UNROLL
+    for (int step = half * kSteps; step < (half + 1) * kSteps; ++step) {
+      constexpr int kStepBytes = kBlockBytes / kBlockSteps;
+      lead_stream<kRows, kStepBytes>(blocks.at[0] + step * kStepBytes);
+      dots.each([&](Ints& dot, int row, int vector) {
+        const Ints codes = layout.bytes(blocks.at[vector / 2], step, vector % 2) ^
+                           Ints(kSignedCodes && Layout::kIsCentred ? ~0x7f7f7f7f : 0);
+        const Ints four = broadcast_word(activations(row)->codes + 4 * step);
+        dot = kHasNibbles ? add_nibble_products(dot, codes, four) : add_products(dot, codes, four);
+        pin(dot);
+      });
+    }
+    totals.each([&](Floats& total, int row, int vector) {
+      const std::byte* group = blocks.at[vector / 2] + header;
+      const Ints sum(dots.sums[row][vector]);
+      Floats dot = xsimd::to_float(kHasNibbles ? finish_nibble_sum(sum) : sum);
+      if constexpr (!Layout::kIsCentred)
+        dot = fma(Layout::zero(group, half, vector % 2), Floats(activations(row)->negated_sum), dot);
+      total = fma(dot, Layout::scale(group, half, vector % 2) * Floats(activations(row)->scale), total);
+    });
+  }
+
+  template <int kRows, int kPanels>
+  [[gnu::noinline, gnu::flatten]] static void run(const Product& product, const TileSite& site) {
+    const Layout layout(product);
+    const std::int64_t ahead_step = ceil_div(kBlockBytes + Layout::kHeaderBytes, site.ahead_share);
+    const std::byte* ahead = site.ahead;
+    const std::byte* x = site.x;
+    Tile<kRows, 2 * kPanels> totals;
+    Cursors<kPanels> blocks(product, site);
+    std::int64_t header = 0;
+    int left_in_group = 0;
+    // One loop: with a second for each group, GCC decodes all the headers first and spills them.
+    for (; blocks.at[0] < site.panel + product.panel_bytes; blocks.advance(kBlockBytes), header -= kBlockBytes) {
+      if (left_in_group <= 0) {
+        header = -Layout::kHeaderBytes;
+        lead_stream<kRows, Layout::kHeaderBytes>(blocks.at[0]);
+        blocks.advance(Layout::kHeaderBytes);
+        left_in_group = product.coding.group;
+      }
+      if constexpr (kRequestsNextPanel<kRows, kPanels>) {
+        for (int line = 0; line < ahead_step; line += kCacheLine) __builtin_prefetch(ahead + line, 0, 2);
+      }
+      WINDLASS_UNROLL
+      for (int half = 0; half < Layout::kHalves; ++half)
+        add_half(totals, layout, x, product.x_stride, blocks, header, half);
+      left_in_group -= kQuantisedGroup;
+      ahead += ahead_step;
+      x += sizeof(ActivationBlock);
+    }
+    store_panels(totals, product, site);
+  }
+};
+
+// For codings whose groups are one block at most.
+template <Coding kCoding>
+[[gnu::noinline, gnu::flatten]] void widen_panel(const Product& product, const std::byte* from, std::byte* to) {
+  using Layout = CodeLayout<kCoding>;
+  const Layout layout(product);
+  for (const std::byte* const end = from + product.panel_bytes; from < end; from += Layout::kBlockBytes) {
+    std::memcpy(to, from, Layout::kHeaderBytes);
+    from += Layout::kHeaderBytes;
+    to += Layout::kHeaderBytes;
+    WINDLASS_UNROLL
+    for (int i = 0; i < 2 * kBlockSteps; ++i, to += kVectorBytes)
+      layout.bytes(from, i / 2, i % 2).store_unaligned(reinterpret_cast<std::int32_t*>(to));
+  }
+}
+
+// Codes that take several instructions to unpack are unpacked once for all the tiles of a panel. The sums are the same.
+template <Coding kCoding>
+void multiply_widened(const Product& product) {
+  using Tiles = IntegerTiles<widened(kCoding)>;
+  auto* const bytes = reinterpret_cast<std::byte*>(product.scratch);
+  Product wide = product;
+  wide.panel_bytes = product.depth / kQuantisedGroup * (Tiles::Layout::kHeaderBytes + Tiles::kBlockBytes);
+  for_tiles<Tiles>(product, [&](std::int64_t row, std::int64_t column, auto rows, TileSite site) {
+    if (row == 0) widen_panel<kCoding>(product, site.panel, bytes);
+    site.panel = bytes;
+    site.out = product.out + row * product.out_stride + column;
+    Tiles::template run<rows(), 1>(wide, site);
+  });
+}
+
+inline void multiply_in_integers(const Product& product) {
+  with_coding(product, [&]<Coding kCoding>() {
+    using Tiles = IntegerTiles<kCoding>;
+    if constexpr (kCoding.suits_integers()) {
+      if constexpr (kCoding.bits == 8 || Tiles::kHasNibbles) {
+        multiply_panels<Tiles>(product);
+      } else if (product.rows > kMostStreamedRows) {
+        multiply_widened<kCoding>(product);
+      } else {
+        with_rows<kMostStreamedRows>(product.rows, [&](auto rows) { multiply_streams<Tiles, rows()>(product); });
+      }
+    }
+  });
+}
+
+}  // namespace windlass::cpu::WINDLASS_KERNELS
