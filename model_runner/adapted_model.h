@@ -6,7 +6,7 @@
 namespace windlass {
 
 struct ModelFolders {
-  std::filesystem::path base;
+  std::filesystem::path base;       // or a GGUF file
   std::filesystem::path adapter{};  // empty for none
 };
 

@@ -4,6 +4,9 @@
 
 #include "model_runner/adapted_model.h"
 #include "model_runner/checkpoint/lora.h"
+#include "model_runner/checkpoint/recipes.h"
+#include "model_runner/gguf/container.h"
+#include "model_runner/model_source.h"
 #include "model_runner/models/families.h"
 #include "model_runner/models/vocabulary.h"
 #include "model_runner/pooling/task.h"
@@ -11,20 +14,14 @@
 namespace windlass {
 namespace {
 
-// transformers 5 nests both processors' settings in processor_config.json. Earlier, each had a file, and videos
-// without one took the images'.
-Settings read_settings(const std::filesystem::path& folder, const ModelOptions& options) {
-  Settings settings{.config = Config::read(folder / "config.json"), .max_media_tokens = options.max_media_tokens};
+Settings read_settings(const ModelSource& source, const ModelOptions& options) {
+  Settings settings{.config = source.config,
+                    .image_processor = source.image_processor,
+                    .video_processor = source.video_processor,
+                    .max_media_tokens = options.max_media_tokens};
   if (!options.config_overrides.empty()) {
     settings.config = settings.config.patched(Config::parse(options.config_overrides, "--hf-overrides"));
   }
-  const Config nested = Config::read_if_present(folder / "processor_config.json");
-  const auto processor = [&](const char* key, const char* file) {
-    return nested.has(key) ? nested.child(key) : Config::read_if_present(folder / file);
-  };
-  settings.image_processor = processor("image_processor", "preprocessor_config.json");
-  settings.video_processor = processor("video_processor", "video_preprocessor_config.json");
-  if (settings.video_processor.empty()) settings.video_processor = settings.image_processor;
   if (!options.processor_kwargs.empty()) {
     settings.processor_kwargs = Config::parse(options.processor_kwargs, "--mm-processor-kwargs");
   }
@@ -41,31 +38,26 @@ DType declared_type(const Config& config) {
   text.refuse(key, "is not supported: choose one with --dtype");
 }
 
-int quantised_bits(const ModelOptions& options) {
-  return options.quantization == "q8" ? 8 : options.quantization == "q4" ? 4 : 0;
+// What the decoder's matrices are to be converted to.
+std::optional<Coding> asked_coding(const ModelOptions& options, const std::string& stored) {
+  if (options.quantization == "q8") return coding::kQ8;
+  if (options.quantization == "q4") return coding::kQ4;
+  if (options.quantization == "fp8" && stored.empty()) return coding::kFp8In128;
+  const bool is_recipe = options.quantization == "q4_k_m" && options.dummy_weights;
+  if (options.quantization.empty() || options.quantization == stored || is_recipe) return {};
+  throw CheckpointError("--quantization " + options.quantization +
+                        " needs a checkpoint stored that way; q8 and q4 convert any");
 }
 
-Config stored_quantization(const Config& config) { return text_settings(config).child("quantization_config"); }
-
-std::unique_ptr<Checkpoint> open_checkpoint(const std::filesystem::path& folder, const Config& config,
-                                            const ModelOptions& options, const Decoder& decoder) {
+std::unique_ptr<Checkpoint> dummy_checkpoint(const Config& config, const ModelOptions& options,
+                                             const Decoder& decoder) {
+  auto dummy = make_dummy_checkpoint(options.dtype ? *options.dtype : declared_type(config), decoder.has_experts);
+  if (options.quantization == "q4_k_m")
+    return follow_recipe(std::move(dummy), q4_k_m_recipe(decoder.config.layers, decoder.config.tied));
   const Config quantization = stored_quantization(config);
-  if (!options.dummy_weights)
-    return quantization.empty() ? open_safetensors(folder) : open_quantised(folder, quantization);
-  if (!quantization.empty() && quantised_bits(options) == 0) {
-    quantization.refuse("quant_method", "has no dummy weights: add --quantization q4");
-  }
-  return make_dummy_checkpoint(options.dtype ? *options.dtype : declared_type(config), decoder.has_experts);
-}
-
-std::string name_quantization(const Config& config, const ModelOptions& options) {
-  if (quantised_bits(options) != 0) return options.quantization;
-  auto stored = stored_quantization(config).get<std::string>("quant_method", "");
-  if (!options.quantization.empty() && options.quantization != stored) {
-    throw CheckpointError("--quantization " + options.quantization +
-                          " needs a checkpoint stored that way; q8 and q4 convert any");
-  }
-  return stored;
+  const bool is_converted = options.quantization == "q8" || options.quantization == "q4";
+  return quantization.empty() || is_converted ? std::move(dummy)
+                                              : follow_recipe(std::move(dummy), recipe_of(quantization));
 }
 
 std::vector<TokenId> read_eos_tokens(const Config& config, const Config& generation, int vocabulary) {
@@ -102,28 +94,33 @@ std::int64_t linear_parameters(const Graph& graph) {
 
 class CheckpointModel final : public Model {
  public:
-  CheckpointModel(const ModelFolders& folders, const Settings& settings, const ModelOptions& options)
-      : architecture_(read_architecture(settings)), quantised_bits_(quantised_bits(options)) {
-    const std::filesystem::path& folder = folders.base;
-    checkpoint_ = open_checkpoint(folder, settings.config, options, architecture_.decoder);
+  CheckpointModel(const ModelFolders& folders, const ModelSource& source, const ModelOptions& options) {
+    const Settings settings = read_settings(source, options);
+    const auto stored = stored_quantization(settings.config).get("quant_method", source.format);
+    architecture_ = read_architecture(settings);
+    architecture_.decoder.cache_type = options.cache_type;
+    coding_ = asked_coding(options, stored);
+    // AWQ and GPTQ are exact unless asked otherwise.
+    integer_products_ = coding_ || (options.dtype != DType::f32 && stored != "awq" && stored != "gptq");
+    checkpoint_ = options.dummy_weights ? dummy_checkpoint(settings.config, options, architecture_.decoder)
+                                        : source.open_checkpoint(settings.config);
     if (!folders.adapter.empty())
       checkpoint_ = std::make_unique<LoraCheckpoint>(std::move(checkpoint_), folders.adapter);
     DecoderConfig& config = architecture_.decoder.config;
-    const Config generation = Config::read_if_present(folder / "generation_config.json");
     const DType type = options.dtype.value_or(checkpoint_->type());
     info_ = {.family = settings.config.get<std::string>("model_type"),
              .vocabulary = config.vocabulary,
              .max_positions = config.max_positions,
              .position_axes = config.position_axes,
              .weight_type = type,
-             .quantization = name_quantization(settings.config, options),
+             .quantization = options.quantization.empty() ? stored : options.quantization,
              .cache = plan_cache(architecture_.decoder, type),
              .long_rope_from = long_rope_from(architecture_.decoder),
              .two_way_images = has_two_way_images(architecture_.decoder),
-             .eos_tokens = read_eos_tokens(settings.config, generation, config.vocabulary),
-             .sampling = read_sampling_defaults(generation)};
+             .eos_tokens = read_eos_tokens(settings.config, source.generation, config.vocabulary),
+             .sampling = read_sampling_defaults(source.generation)};
     if (config.tied) config.tied = !has_its_own_head(root(type), config);
-    info_.pooling = read_pooling(folder, settings.config, options, architecture_, root(type));
+    info_.pooling = read_pooling(folders.base, settings.config, options, architecture_, root(type));
     if (info_.pooling) architecture_.tower.reset();
 
     // Building a graph looks up each of its tensors, so a broken checkpoint fails here.
@@ -143,13 +140,15 @@ class CheckpointModel final : public Model {
   }
 
   Graph text_graph(DType precision) const override {
-    if (info_.pooling) return build_pooling_graph(architecture_, *info_.pooling, root(precision, quantised_bits_));
+    if (info_.pooling) return build_pooling_graph(architecture_, *info_.pooling, root(precision, coding_));
     const int levels = architecture_.tower ? architecture_.tower->levels : 0;
-    return build_text_graph(architecture_.decoder, root(precision, quantised_bits_), levels);
+    return build_text_graph(architecture_.decoder, root(precision, coding_), levels);
   }
 
   Graph vision_graph(DType precision) const override {
-    const std::vector<Value> levels = architecture_.tower.value().embeddings(root(precision));
+    // A tower is small, so fewer bits would save little.
+    const Module w = root(precision, coding_ ? std::optional(coding::kQ8) : std::nullopt);
+    const std::vector<Value> levels = architecture_.tower.value().embeddings(w);
     const Value rows = input(port::kEmbeddingRows, {DType::i32, {Symbol::cells}});
     std::vector<Output> outputs;
     for (int level = 0; level < std::ssize(levels); ++level) {
@@ -163,35 +162,36 @@ class CheckpointModel final : public Model {
   }
 
  private:
-  Module root(DType precision, int bits = 0) const {
-    return {*checkpoint_, {.type = info_.weight_type, .bits = bits, .integer_products = bits != 0}, precision};
+  Module root(DType precision, const std::optional<Coding>& coding = {}) const {
+    return {*checkpoint_, {info_.weight_type, coding, integer_products_}, precision};
   }
 
   Architecture architecture_;
-  int quantised_bits_;
+  std::optional<Coding> coding_;
+  bool integer_products_ = false;
   std::unique_ptr<Checkpoint> checkpoint_;
   ModelInfo info_;
 };
 
 }  // namespace
 
-std::unique_ptr<Model> load_model(const std::filesystem::path& folder, const ModelOptions& options) {
-  return load_adapted_model({folder}, options);
+std::unique_ptr<Model> load_model(const std::filesystem::path& path, const ModelOptions& options) {
+  return load_adapted_model({path}, options);
 }
 
 std::unique_ptr<Model> load_adapted_model(const ModelFolders& folders, const ModelOptions& options) {
-  return std::make_unique<CheckpointModel>(folders, read_settings(folders.base, options), options);
+  if (gguf::is_gguf(folders.base))
+    return std::make_unique<CheckpointModel>(folders, open_gguf(folders.base, options.projector), options);
+  if (!options.projector.empty()) throw CheckpointError("--mmproj is for GGUF files, and this model is a folder");
+  return std::make_unique<CheckpointModel>(folders, open_folder(folders.base), options);
 }
 
 std::unique_ptr<Model> outline_model(const std::filesystem::path& folder, ModelOptions options) {
-  const Settings settings = read_settings(folder, options);
-  options.quantization = name_quantization(settings.config, options);
-  if (const Config stored = stored_quantization(settings.config); !stored.empty()) {
-    check_quantization(stored);
-    options.quantization = "q4";
-  }
+  const ModelSource source = open_folder(folder);
+  if (const Config stored = stored_quantization(read_settings(source, options).config); !stored.empty())
+    recipe_of(stored);
   options.dummy_weights = true;
-  return std::make_unique<CheckpointModel>(ModelFolders{folder}, settings, options);
+  return std::make_unique<CheckpointModel>(ModelFolders{folder}, source, options);
 }
 
 }  // namespace windlass

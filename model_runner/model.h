@@ -59,7 +59,7 @@ struct ModelInfo {
   int max_positions = 0;
   int position_axes = 1;
   DType weight_type = DType::f32;
-  std::string quantization;  // q8, q4, awq or gptq; empty for none
+  std::string quantization;  // as --quantization or the checkpoint names it; empty for none
   CachePlan cache;
   int long_rope_from = 0;           // if not 0, a sequence with more tokens takes other RoPE frequencies throughout
   bool two_way_images = false;      // an image's tokens see each other, so one step must compute them all
@@ -73,13 +73,15 @@ struct ModelOptions {
   std::optional<DType> dtype;    // empty keeps weights as stored
   bool dummy_weights = false;    // seeded random weights; only config.json is needed
   std::string processor_kwargs;  // a JSON object, or empty
-  // q8 or q4 quantises the decoder's matrices and allows integer products. awq or gptq must be what is stored.
+  // q8, q4 or fp8 quantises while loading, and q4_k_m is for dummy weights. Any other must be what is stored.
   std::string quantization{};
-  int max_media_tokens = 0;        // if not 0, the Processor refuses media that needs more
-  std::string config_overrides{};  // a JSON object to merge into config.json, or empty
-  std::string runner = "auto";     // or generate, or pooling
-  std::string convert = "auto";    // or none, embed or classify
-  std::string pooler_config{};     // a JSON object that overrides how the checkpoint pools, or empty
+  int max_media_tokens = 0;           // if not 0, the Processor refuses media that needs more
+  std::string config_overrides{};     // a JSON object to merge into config.json, or empty
+  std::string runner = "auto";        // or generate, or pooling
+  std::string convert = "auto";       // or none, embed or classify
+  std::string pooler_config{};        // a JSON object that overrides how the checkpoint pools, or empty
+  std::string projector{};            // a GGUF model's mmproj file, or "none"; if empty, the one beside it
+  std::optional<DType> cache_type{};  // empty for that of the weights
 };
 
 class Model {
@@ -94,8 +96,9 @@ class Model {
   virtual Graph vision_graph(DType precision) const = 0;
 };
 
-// Reads configs and tensor headers, but no weights. Throws, naming the file, tensor or setting at fault.
-std::unique_ptr<Model> load_model(const std::filesystem::path& folder, const ModelOptions& options = {});
+// Reads the configs and tensor headers of a folder or a GGUF file, but no weights. Throws, naming the file, tensor or
+// setting at fault.
+std::unique_ptr<Model> load_model(const std::filesystem::path& path, const ModelOptions& options = {});
 
 // What load_model would give, as far as the configs can say, for a folder that has no weights yet.
 std::unique_ptr<Model> outline_model(const std::filesystem::path& folder, ModelOptions options);

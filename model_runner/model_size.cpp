@@ -3,10 +3,10 @@
 #include <algorithm>
 #include <vector>
 
+#include "graph/recode.h"
+
 namespace windlass {
 namespace {
-
-std::size_t held_bytes(const Weight& weight) { return weight.rows() * weight.encoding().row_bytes(weight.columns()); }
 
 // `rows` are multiplied by a matrix of `elements`.
 void add_products(ModelSize& size, std::int64_t elements, const Dim& rows) {
@@ -18,14 +18,14 @@ void add_products(ModelSize& size, std::int64_t elements, const Dim& rows) {
 
 void add_linear(ModelSize& size, const Weight& weight, const Dim& rows) {
   add_products(size, weight.rows() * weight.columns(), rows);
-  if (rows.symbol == Symbol::tokens || rows.symbol == Symbol::rows) size.step_bytes += held_bytes(weight);
+  if (rows.symbol == Symbol::tokens || rows.symbol == Symbol::rows) size.step_bytes += weight.held_bytes();
 }
 
 // `rows` has one for each choice of each token.
 void add_experts(ModelSize& size, const op::ExpertLinear& linear, const Dim& rows) {
   const Weight& weight = linear.product.weight;
   add_products(size, weight.rows() / linear.experts * weight.columns(), rows);
-  size.expert_bytes += held_bytes(weight) / linear.experts;
+  size.expert_bytes += weight.held_bytes() / linear.experts;
   size.experts = linear.experts;
 }
 
@@ -34,7 +34,7 @@ void add_graph(ModelSize& size, const Graph& graph) {
   const auto hold = [&](const Weight& weight) {
     if (std::ranges::find(weights, weight) != weights.end()) return;
     weights.push_back(weight);
-    size.weight_bytes += held_bytes(weight);
+    size.weight_bytes += weight.held_bytes();
   };
   for (const NodePtr& node : graph.nodes()) {
     if (const auto* embed = node->as<op::Embed>()) {
@@ -53,10 +53,10 @@ void add_graph(ModelSize& size, const Graph& graph) {
 
 }  // namespace
 
-ModelSize measure(const Model& model) {
+ModelSize measure(const Model& model, const Backend& backend) {
   ModelSize size;
-  add_graph(size, model.text_graph(DType::f32));
-  if (model.info().vision) add_graph(size, model.vision_graph(DType::f32));
+  add_graph(size, recode_weights(model.text_graph(DType::f32), backend));
+  if (model.info().vision) add_graph(size, recode_weights(model.vision_graph(DType::f32), backend));
   return size;
 }
 

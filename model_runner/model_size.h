@@ -21,6 +21,6 @@ struct ModelSize {
   std::map<int, std::int64_t> attention_products;
 };
 
-ModelSize measure(const Model& model);
+ModelSize measure(const Model& model, const Backend& backend);
 
 }  // namespace windlass

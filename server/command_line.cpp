@@ -118,7 +118,7 @@ void check(const Option& option, const std::string& text) {
   if (!option.choices.empty() && std::ranges::count(option.choices, text) == 0) {
     throw std::invalid_argument("'" + text + "' is not one of " + CLI::detail::join(option.choices, ", "));
   }
-  if (option.type == "JSON" && !text.empty() && !option.is_hidden && !option.takes_pairs &&
+  if (option.type == "JSON" && !text.empty() && !option.is_hidden && !option.takes_text &&
       !parse_json(text).is_object()) {
     throw std::invalid_argument("'" + text + "' is not a JSON object");
   }

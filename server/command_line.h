@@ -43,7 +43,7 @@ struct Option {
   bool is_required = false;
   bool is_greedy = false;
   bool is_hidden = false;
-  bool takes_pairs = false;    // a=1,b=2 as well as JSON
+  bool takes_text = false;     // such as a=1,b=2, as well as JSON
   bool holds_secrets = false;  // a comma may be part of an item, so the whole counts as well as its parts
   std::vector<std::string> aliases;
   std::map<std::string, std::string> synonyms;  // of values, in lower case; an empty one leaves the flag unset

@@ -17,14 +17,21 @@ void add_loading_flags(Command& command, ModelOptions& loading) {
   command.option<std::string>("--dtype", set_type, "Convert the weights; auto keeps them as stored")
       .one_of({"auto", "float32", "bfloat16", "float16"});
   command
-      .option("--quantization", loading.quantization, "q8 or q4 quantises while loading; a stored format needs no flag")
-      .one_of({"q8", "q4", "awq", "gptq", "compressed-tensors"});
+      .option("--quantization", loading.quantization,
+              "q8, q4 or fp8 converts while loading; a stored format needs no flag")
+      .one_of({"q8", "q4", "fp8", "q4_k_m", "awq", "gptq", "compressed-tensors", "modelopt", "mxfp4"});
+  const auto set_cache = [&loading](const std::string& name) {
+    loading.cache_type = name == "fp8" ? std::optional(DType::fp8) : std::nullopt;
+  };
+  command.option<std::string>("--kv-cache-dtype", set_cache, "fp8 holds twice the tokens; auto is the weights' type")
+      .one_of({"auto", "fp8"});
   command.option<std::string>("--load-format", set_format, "dummy makes seeded random weights from config.json")
       .one_of({"auto", "safetensors", "dummy"});
   command
       .option("--mm-processor-kwargs", loading.processor_kwargs,
               "A JSON object with min_pixels, max_pixels, do_image_splitting or max_soft_tokens")
       .json();
+  command.option("--mmproj", loading.projector, "A GGUF model's vision tower, or none; by default, the one beside it");
   command.option("--hf-overrides", loading.config_overrides, "Settings to merge into config.json").json();
   command.option("--runner", loading.runner, "Whether the model generates text, or pools it into vectors and scores")
       .one_of({"auto", "generate", "pooling"});
@@ -67,7 +74,8 @@ void add_device_flags(Command& command, DeviceOptions& device) {
 }
 
 void add_model_flags(Command& command, ModelFlags& flags) {
-  Option& model = command.option("MODEL", flags.model, "A folder, or a Hugging Face name; also --model").required();
+  Option& model =
+      command.option("MODEL", flags.model, "A folder, a GGUF file, or a Hugging Face name; also --model").required();
   model.default_variable = "WINDLASS_DEFAULT_MODEL";
   add_hub_flags(command, flags.hub);
   add_loading_flags(command, flags.loading);
@@ -80,11 +88,13 @@ void add_model_flags(Command& command, ModelFlags& flags) {
 std::filesystem::path resolve_model(const ModelFlags& flags) {
   HubQuery query = flags.hub;
   query.weights = !flags.loading.dummy_weights;
+  query.projector = flags.loading.projector.empty();
   query.before_weights = [&](const std::filesystem::path& folder) {
     const std::unique_ptr<Model> model = outline_model(folder, flags.loading);
     DeviceOptions device = flags.device;
     device.build_ahead = false;
-    size_steps(model->info(), measure(*model), *make_backend(device), flags.engine);
+    const std::unique_ptr<Backend> backend = make_backend(device);
+    size_steps(model->info(), measure(*model, *backend), *backend, flags.engine);
   };
   return find_model(flags.model, query);
 }

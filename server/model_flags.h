@@ -20,7 +20,7 @@ struct DeviceOptions {
 };
 
 struct ModelFlags {
-  std::string model;  // a folder or a Hugging Face name
+  std::string model;  // a folder, a GGUF file or a Hugging Face name
   HubQuery hub;
   ModelOptions loading;
   DeviceOptions device;
@@ -31,7 +31,7 @@ void add_device_flags(Command& command, DeviceOptions& device);
 // Adds MODEL and the shared flags.
 void add_model_flags(Command& command, ModelFlags& flags);
 
-// The model's folder, downloaded first if it is a hub name. No weights are fetched if they are dummy, or if
+// The model's folder or file, downloaded first if it is a hub name. No weights are fetched if they are dummy, or if
 // the configs show that the model cannot run.
 std::filesystem::path resolve_model(const ModelFlags& flags);
 

@@ -49,7 +49,8 @@ Format read_format(const Config& config, bool awq) {
 class PackedMatrix final : public CodedSource {
  public:
   PackedMatrix(const Checkpoint& stored, const std::string& module, const TensorShape& shape, const Format& format)
-      : CodedSource(shape[1], static_cast<int>(format.group == -1 ? shape[1] : format.group)),
+      : CodedSource(shape[1],
+                    coding::grouped(coding::kQ4, static_cast<int>(format.group == -1 ? shape[1] : format.group))),
         format_(format),
         outputs_(shape[0]) {
     if (outputs_ % kCodesPerWord != 0 || columns() % kQuantisedGroup != 0) {
@@ -129,9 +130,14 @@ class TransposedFormat final : public PackedFormat {
  public:
   explicit TransposedFormat(const Format& format) : format_(format) {}
 
-  const char* codes_suffix() const override { return ".qweight"; }
+  std::optional<Coding> coding_of(const std::string& module) const override {
+    if (module == "lm_head") return {};
+    return coding::grouped(coding::kQ4, format_.group == -1 ? kQuantisedGroup : static_cast<int>(format_.group));
+  }
 
-  TensorShape unpacked_shape(const TensorShape& words) const override {
+  std::optional<TensorShape> unpacked_shape(const Checkpoint& stored, const std::string& module) const override {
+    const TensorShape words = stored.stored_shape(module + ".qweight").value_or(TensorShape{});
+    if (words.size() != 2) return {};
     return format_.awq ? TensorShape{words[1] * kCodesPerWord, words[0]}
                        : TensorShape{words[1], words[0] * kCodesPerWord};
   }

@@ -23,6 +23,16 @@ struct Bands {
   bool interleaved = false;  // stored with a row of each band in turn, not one band after another
 };
 
+// A tensor as safetensors has it. Types of one byte are read as u8.
+struct RawTensor {
+  std::string name;
+  std::string type;
+  TensorShape shape;
+  std::shared_ptr<const WeightSource> source;
+
+  std::int64_t elements() const;
+};
+
 // Thread-safe.
 class Checkpoint {
  public:
@@ -47,16 +57,18 @@ class Checkpoint {
                                                        const TensorShape& /*shape*/) const {
     return nullptr;
   }
+  // Likewise for the other types of codes and scales. Empty if it is not stored.
+  virtual std::optional<RawTensor> raw(const std::string& /*name*/) const { return {}; }
 };
 
 // Reads the headers of model.safetensors, or of the shards that its index names. Throws CheckpointError.
 std::unique_ptr<Checkpoint> open_safetensors(const std::filesystem::path& folder);
 
-// The same for an AWQ or GPTQ checkpoint, given its `quantization_config`. Packed matrices appear under their usual
+// The same for a quantised checkpoint, given its `quantization_config`. Packed matrices appear under their usual
 // names, as CodedSources.
 std::unique_ptr<Checkpoint> open_quantised(const std::filesystem::path& folder, const Config& quantization);
-// Throws as open_quantised would for these settings.
-void check_quantization(const Config& quantization);
+// Of config.json. Empty if it has none.
+Config stored_quantization(const Config& config);
 
 // Has whatever tensor is asked for: random values, seeded by its name, of a size that keeps activations near 1.
 // With `keep_tokens_apart`, hidden states stay unlike each other at any depth, so that routers spread them evenly.

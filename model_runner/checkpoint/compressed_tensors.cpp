@@ -1,12 +1,13 @@
-// compressed-tensors' `pack-quantized` matrices, in 4 bits. A word has eight values, from its lowest bits up, and both
-// codes and zeros are stored plus 8:
+// compressed-tensors, and ModelOpt, whose config has the same groups. Most of their matrices are a ScaledMatrix. The
+// rest are 4-bit integers: a word has eight, from its lowest bits up, and both codes and zeros are stored plus 8.
 //
 //   weight_packed           weight_zero_point, if asymmetric   weight_scale
 //   [outputs, inputs / 8]   [outputs / 8, groups]              [outputs, groups]
 #include <algorithm>
 
-#include "model_runner/checkpoint/config.h"
+#include "model_runner/checkpoint/module_patterns.h"
 #include "model_runner/checkpoint/packed_format.h"
+#include "model_runner/checkpoint/scaled_matrix.h"
 
 namespace windlass {
 namespace {
@@ -26,7 +27,7 @@ int group_of(const Checkpoint& stored, const std::string& module, std::int64_t c
 class PackedRows final : public CodedSource {
  public:
   PackedRows(const Checkpoint& stored, const std::string& module, const TensorShape& shape)
-      : CodedSource(shape[1], group_of(stored, module, shape[1])),
+      : CodedSource(shape[1], coding::grouped(coding::kQ4, group_of(stored, module, shape[1]))),
         codes_(stored.integers(module + ".weight_packed", {shape[0], columns() / kCodesPerWord})),
         scales_(stored.tensor(module + ".weight_scale", {shape[0], groups()})) {
     if (const std::string name = module + ".weight_zero_point"; stored.has_tensor(name)) {
@@ -67,41 +68,102 @@ class PackedRows final : public CodedSource {
   std::shared_ptr<const WeightSource> zeros_;
 };
 
-class PackQuantized final : public PackedFormat {
+Coding read_coding(const Config& weights) {
+  const bool is_integer = read_word(weights, "type", "int") == "int";
+  if (!is_integer) weights.require<std::string>("type", "float");
+  const auto bits = weights.get<std::int64_t>("num_bits", 8);
+  if (bits != 4 && bits != 8) weights.refuse("num_bits", "is not supported: only 4 and 8 are");
+  if (!is_integer || bits == 8) weights.require("symmetric", true);
+  const int group = weights.get<std::int64_t>("group_size", -1) == -1 ? kQuantisedGroup : weights.size("group_size");
+  if (!is_integer && bits == 4) {
+    if (group != 16 && group != 32) weights.refuse("group_size", "is not supported: it must be 16 or 32");
+    return coding::table(Levels::fp4, group);
+  }
+  if (group % kQuantisedGroup != 0) weights.refuse("group_size", "is not supported: it must be a multiple of 32");
+  if (bits == 8) return is_integer ? coding::kQ8 : coding::kFp8In128;
+  const std::string strategy = read_word(weights, "strategy", "group");
+  if (strategy != "group" && strategy != "channel")
+    weights.refuse("strategy", "is not supported in 4 bits: only group and channel are");
+  return coding::grouped(coding::kQ4, group);
+}
+
+class Schemes final : public PackedFormat {
  public:
-  const char* codes_suffix() const override { return ".weight_packed"; }
-  TensorShape unpacked_shape(const TensorShape& words) const override { return {words[0], words[1] * kCodesPerWord}; }
+  explicit Schemes(const Config& config) : is_ignored_(read_module_patterns(config, "ignore")) {
+    const Config groups = config.child("config_groups");
+    for (const std::string& name : groups.keys()) {
+      const Config weights = groups.child(name).child("weights");
+      if (weights.empty()) continue;
+      schemes_.push_back({read_module_patterns(groups.child(name), "targets"), read_coding(weights)});
+      block_ = weights.get("block_structure", block_);
+    }
+  }
+
+  std::optional<TensorShape> unpacked_shape(const Checkpoint& stored, const std::string& module) const override {
+    const std::optional<ScaledMatrix> matrix = find_scaled(stored, module);
+    if (!matrix) return {};
+    return TensorShape{matrix->rows, matrix->columns * (has_nibbles(*matrix, module) ? 2 : 1)};
+  }
 
   std::shared_ptr<const CodedSource> open(const Checkpoint& stored, const std::string& module,
                                           const TensorShape& shape) const override {
-    return std::make_shared<PackedRows>(stored, module, shape);
+    ScaledMatrix matrix = find_scaled(stored, module).value();
+    if (has_nibbles(matrix, module)) return std::make_shared<PackedRows>(stored, module, shape);
+    for (const char* part : {".pre_quant_scale", ".weight_g_idx"}) {  // these would change the inputs
+      if (stored.has_tensor(module + part)) throw CheckpointError(module + part + " is not supported");
+    }
+    fit_blocks(matrix, block_);
+    return open_scaled(matrix);
   }
+
+  std::optional<Coding> coding_of(const std::string& module) const override {
+    const auto found = std::ranges::find_if(schemes_, [&](const Scheme& scheme) { return scheme.targets(module); });
+    return found == schemes_.end() || is_ignored_(module) ? std::nullopt : std::optional(found->coding);
+  }
+
+ private:
+  struct Scheme {
+    std::function<bool(const std::string&)> targets;
+    Coding coding;
+  };
+
+  // Words hold integers of 4 bits or of 8. Where the config has both, the module's group says which.
+  bool has_nibbles(const ScaledMatrix& matrix, const std::string& module) const {
+    const auto has = [&](auto is_it) { return std::ranges::any_of(schemes_, is_it, &Scheme::coding); };
+    if (matrix.kind != ScaledMatrix::Codes::offset_int8) return false;
+    if (!has([](const Coding& coding) { return coding == coding::kQ8; })) return true;
+    return has([](const Coding& coding) { return coding.zeros == Zeros::whole; }) && coding_of(module) != coding::kQ8;
+  }
+
+  std::function<bool(const std::string&)> is_ignored_;
+  std::vector<Scheme> schemes_;
+  std::vector<std::int64_t> block_;
 };
 
-void check_scheme(const Config& scheme) {
-  scheme.require<std::string>("format", "pack-quantized");
-  const Config weights = scheme.child("weights");
-  weights.require<std::string>("type", "int");
-  if (weights.get<std::int64_t>("num_bits", 8) != 4) weights.refuse("num_bits", "is not supported: only 4 is");
-  const std::string strategy = read_word(weights, "strategy", "group");
-  if (strategy != "group" && strategy != "channel")
-    weights.refuse("strategy", "is not supported: only group and channel are");
-  if (strategy == "group" && weights.size("group_size", kQuantisedGroup) % kQuantisedGroup != 0) {
-    weights.refuse("group_size", "is not supported: it must be a multiple of 32");
-  }
+void check_format(const Config& config) {
+  constexpr std::array kKnown{"pack-quantized",       "int-quantized",        "float-quantized", "naive-quantized",
+                              "nvfp4-pack-quantized", "mxfp4-pack-quantized", "mixed-precision"};
+  if (std::ranges::count(kKnown, read_word(config, "format", kKnown[0])) == 0)
+    config.refuse("format", "is not supported");
 }
 
 }  // namespace
 
-// Activations and the KV cache keep their 16 bits, whatever the config would round them to.
+// Activations and the KV cache are as for any other model, whatever the config would round them to.
 std::unique_ptr<PackedFormat> compressed_tensors_format(const Config& config) {
-  if (read_word(config, "format", "") != "pack-quantized")
-    config.refuse("format", "is not supported: only pack-quantized is");
+  check_format(config);
   if (!config.child("transform_config").empty()) config.refuse("transform_config", "is not supported");
   config.child("sparsity_config").require<std::string>("format", "dense");
-  const Config schemes = config.child("config_groups");
-  for (const std::string& name : schemes.keys()) check_scheme(schemes.child(name));
-  return std::make_unique<PackQuantized>();
+  const Config groups = config.child("config_groups");
+  for (const std::string& name : groups.keys()) check_format(groups.child(name));
+  return std::make_unique<Schemes>(config);
+}
+
+std::unique_ptr<PackedFormat> modelopt_format(const Config& config) {
+  const std::string algorithm = read_word(config, "quant_algo", "fp8");
+  if (algorithm.find("awq") != std::string::npos || algorithm.find("int") != std::string::npos)
+    config.refuse("quant_algo", "is not supported: only FP8 and NVFP4 are");
+  return std::make_unique<Schemes>(config);
 }
 
 }  // namespace windlass

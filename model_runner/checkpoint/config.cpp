@@ -51,8 +51,13 @@ bool decode(const Json& json, std::string& value) {
 
 template <class T>
 bool decode(const Json& json, std::vector<T>& values) {
-  if (!json.is_array()) return decode(json, values.emplace_back());
-  return std::all_of(json.begin(), json.end(), [&](const Json& item) { return decode(item, values.emplace_back()); });
+  const auto add = [&](const Json& item) {
+    T value{};
+    const bool fits = decode(item, value);
+    values.push_back(std::move(value));
+    return fits;
+  };
+  return json.is_array() ? std::all_of(json.begin(), json.end(), add) : add(json);
 }
 
 std::string kind_of(bool) { return "true or false"; }
@@ -173,6 +178,7 @@ template std::int64_t Config::get(const std::string&) const;
 template double Config::get(const std::string&) const;
 template std::string Config::get(const std::string&) const;
 template std::vector<std::int64_t> Config::get(const std::string&) const;
+template std::vector<bool> Config::get(const std::string&) const;
 template std::vector<double> Config::get(const std::string&) const;
 template std::vector<std::string> Config::get(const std::string&) const;
 

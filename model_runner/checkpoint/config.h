@@ -37,7 +37,7 @@ class Config {
   // A file's settings with `changes` merged in at every depth. Null removes a key.
   Config patched(const Config& changes) const;
 
-  // T is bool, std::int64_t, double, std::string or a vector of one of the last three, which also takes a lone value.
+  // T is bool, std::int64_t, double, std::string or a vector of one of them, which also takes a lone value.
   template <class T>
   T get(const std::string& key) const;
   template <class T>

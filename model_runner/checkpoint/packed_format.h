@@ -8,18 +8,31 @@ namespace windlass {
 class PackedFormat {
  public:
   virtual ~PackedFormat() = default;
-  // The tensor of a module that is there exactly if the module is packed, such as ".qweight".
-  virtual const char* codes_suffix() const = 0;
-  // From the shape of that tensor, a matrix, to [outputs, inputs].
-  virtual TensorShape unpacked_shape(const TensorShape& codes) const = 0;
+  // [outputs, inputs]. Empty unless the module is stored packed.
+  virtual std::optional<TensorShape> unpacked_shape(const Checkpoint& stored, const std::string& module) const = 0;
   virtual std::shared_ptr<const CodedSource> open(const Checkpoint& stored, const std::string& module,
                                                   const TensorShape& shape) const = 0;
+  // What the config alone says that a decoder's projection is stored as. Empty for floats.
+  virtual std::optional<Coding> coding_of(const std::string& module) const = 0;
+
+  // For experts that are packed as one tensor: as Checkpoint's `stored_shape` and `transposed`.
+  virtual std::optional<TensorShape> stack_shape(const Checkpoint& /*stored*/, const std::string& /*name*/) const {
+    return {};
+  }
+  virtual std::shared_ptr<const CodedSource> open_stack(const Checkpoint& /*stored*/, const std::string& /*name*/,
+                                                        const TensorShape& /*shape*/, const Bands& /*bands*/) const {
+    return nullptr;
+  }
 };
 
 // Each takes `quantization_config`, and refuses by name what it does not read.
+std::unique_ptr<PackedFormat> read_packed_format(const Config& config);
 std::unique_ptr<PackedFormat> awq_format(const Config& config);
 std::unique_ptr<PackedFormat> gptq_format(const Config& config);
+std::unique_ptr<PackedFormat> fp8_format(const Config& config);
+std::unique_ptr<PackedFormat> mxfp4_format(const Config& config);
 std::unique_ptr<PackedFormat> compressed_tensors_format(const Config& config);
+std::unique_ptr<PackedFormat> modelopt_format(const Config& config);
 
 inline constexpr std::int64_t kCodesPerWord = 8;
 

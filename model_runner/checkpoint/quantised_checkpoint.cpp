@@ -14,14 +14,6 @@ constexpr std::string_view kWeightSuffix = ".weight";
 
 using Source = std::shared_ptr<const WeightSource>;
 
-std::unique_ptr<PackedFormat> read_format(const Config& config) {
-  const std::string method = read_word(config, "quant_method", "");
-  if (method == "awq") return awq_format(config);
-  if (method == "gptq") return gptq_format(config);
-  if (method == "compressed-tensors") return compressed_tensors_format(config);
-  config.refuse("quant_method", "is not supported: only awq, gptq and compressed-tensors are");
-}
-
 class QuantisedCheckpoint final : public Checkpoint {
  public:
   QuantisedCheckpoint(std::unique_ptr<Checkpoint> stored, std::unique_ptr<PackedFormat> format)
@@ -31,32 +23,41 @@ class QuantisedCheckpoint final : public Checkpoint {
   bool has_module(const std::string& name) const override { return stored_->has_module(name); }
 
   Source tensor(const std::string& name, const TensorShape& shape) const override {
-    const std::string module = packed_module(name);
-    if (shape.size() != 2 || module.empty()) return stored_->tensor(name, shape);
-    const std::scoped_lock lock(mutex_);
-    Source& source = matrices_[module];
-    if (!source) source = format_->open(*stored_, module, shape);
-    return source;
+    const std::optional<TensorShape> unpacked = unpacked_shape(name);
+    if (!unpacked) return stored_->tensor(name, shape);
+    return once(name, *unpacked, shape, [&] { return format_->open(*stored_, module_of(name), shape); });
   }
 
   std::optional<TensorShape> stored_shape(const std::string& name) const override {
-    const std::string module = packed_module(name);
-    if (module.empty()) return stored_->stored_shape(name);
-    const TensorShape words = stored_->stored_shape(module + format_->codes_suffix()).value_or(TensorShape{});
-    if (words.size() != 2) return {};
-    return format_->unpacked_shape(words);
+    for (const auto& shape : {unpacked_shape(name), format_->stack_shape(*stored_, name)}) {
+      if (shape) return shape;
+    }
+    return stored_->stored_shape(name);
   }
 
   Source transposed(const std::string& name, const TensorShape& shape, const Bands& bands) const override {
-    return stored_->transposed(name, shape, bands);
+    const std::optional<TensorShape> unpacked = format_->stack_shape(*stored_, name);
+    if (!unpacked) return stored_->transposed(name, shape, bands);
+    return once(name, *unpacked, shape, [&] { return format_->open_stack(*stored_, name, shape, bands); });
   }
 
  private:
-  // Empty unless `name` is the weight of a module that is stored packed.
-  std::string packed_module(const std::string& name) const {
-    if (!name.ends_with(kWeightSuffix)) return {};
-    const std::string module = name.substr(0, name.size() - kWeightSuffix.size());
-    return stored_->has_tensor(module + format_->codes_suffix()) ? module : "";
+  static std::string module_of(const std::string& name) { return name.substr(0, name.size() - kWeightSuffix.size()); }
+
+  std::optional<TensorShape> unpacked_shape(const std::string& name) const {
+    return name.ends_with(kWeightSuffix) ? format_->unpacked_shape(*stored_, module_of(name)) : std::nullopt;
+  }
+
+  Source once(const std::string& name, const TensorShape& unpacked, const TensorShape& wanted,
+              const std::function<Source()>& open) const {
+    const std::scoped_lock lock(mutex_);
+    Source& source = matrices_[name];
+    if (!source) source = open();
+    if (unpacked != wanted) {
+      throw CheckpointError(name + " unpacks to " + to_string(unpacked) + ", but should be " + to_string(wanted) +
+                            ", by config.json");
+    }
+    return source;
   }
 
   std::unique_ptr<Checkpoint> stored_;
@@ -84,10 +85,23 @@ void check_groups_in_order(const Checkpoint& stored, const std::string& name, co
   }
 }
 
-void check_quantization(const Config& quantization) { read_format(quantization); }
+std::unique_ptr<PackedFormat> read_packed_format(const Config& config) {
+  const std::string method = read_word(config, "quant_method", "");
+  if (method == "awq") return awq_format(config);
+  if (method == "gptq") return gptq_format(config);
+  if (method == "fp8") return fp8_format(config);
+  if (method == "mxfp4") return mxfp4_format(config);
+  if (method == "compressed-tensors") return compressed_tensors_format(config);
+  if (method == "modelopt") return modelopt_format(config);
+  config.refuse("quant_method", "is not supported: only awq, compressed-tensors, fp8, gptq, modelopt and mxfp4 are");
+}
+
+Config stored_quantization(const Config& config) {
+  return config.child("text_config").over(config).child("quantization_config");
+}
 
 std::unique_ptr<Checkpoint> open_quantised(const std::filesystem::path& folder, const Config& quantization) {
-  std::unique_ptr<PackedFormat> format = read_format(quantization);
+  std::unique_ptr<PackedFormat> format = read_packed_format(quantization);
   return std::make_unique<QuantisedCheckpoint>(open_safetensors(folder), std::move(format));
 }
 

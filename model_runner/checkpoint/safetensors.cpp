@@ -1,71 +1,20 @@
 #include "model_runner/checkpoint/safetensors.h"
 
-#include <fcntl.h>
-#include <unistd.h>
-
 #include <algorithm>
-#include <cerrno>
+#include <cmath>
 #include <map>
 #include <mutex>
+#include <numeric>
 #include <optional>
-#include <system_error>
 
 #include "model_runner/checkpoint/config.h"
+#include "model_runner/checkpoint/file.h"
 #include "model_runner/checkpoint/transposed_source.h"
 
 namespace windlass {
 namespace {
 
 constexpr std::uint64_t kMaxHeaderBytes = 100'000'000;  // the format's own limit
-
-// Read with pread, not mapped: nothing stays resident, and a file that shrinks is an error instead of a SIGBUS.
-class File {
- public:
-  explicit File(const std::filesystem::path& path)
-      : name_(path), descriptor_(open(path.c_str(), O_RDONLY | O_CLOEXEC)) {
-    if (descriptor_ < 0) fail();
-  }
-  File(const File&) = delete;
-  File& operator=(const File&) = delete;
-  ~File() { close(descriptor_); }
-
-  const std::string& name() const { return name_; }
-  std::int64_t size() const { return lseek(descriptor_, 0, SEEK_END); }
-
-  void read(std::int64_t offset, std::size_t bytes, void* to) const {
-    for (std::size_t done = 0; done < bytes;) {
-      const ssize_t count = pread(descriptor_, static_cast<char*>(to) + done, bytes - done, offset + done);
-      if (count == 0) throw CheckpointError(name_ + " is truncated");
-      if (count < 0 && errno != EINTR) fail();
-      done += std::max<ssize_t>(count, 0);
-    }
-  }
-
- private:
-  [[noreturn]] void fail() const {
-    const std::string reason = std::generic_category().message(errno);
-    throw CheckpointError("cannot read " + name_ + ": " + reason);
-  }
-
-  std::string name_;
-  int descriptor_;
-};
-
-class FileRange final : public WeightSource {
- public:
-  FileRange(std::shared_ptr<const File> file, std::int64_t offset, DType type)
-      : file_(std::move(file)), offset_(offset), type_(type) {}
-
-  DType stored_type() const override { return type_; }
-  void read(std::int64_t first, std::int64_t count, void* to) const override {
-    file_->read(offset_ + first * size_of(type_), count * size_of(type_), to);
-  }
-
- private:
-  std::shared_ptr<const File> file_;
-  std::int64_t offset_;
-  DType type_;
-};
 
 struct StoredTensor {
   Config entry;
@@ -80,6 +29,7 @@ std::optional<DType> element_type(const std::string& name) {
   if (name == "F16") return DType::f16;
   if (name == "F32") return DType::f32;
   if (name == "I32") return DType::i32;
+  if (name == "U8" || name == "I8" || name == "F8_E4M3" || name == "F8_E8M0") return DType::u8;
   return {};
 }
 
@@ -103,7 +53,7 @@ StoredTensor locate(const Config& entry, const std::shared_ptr<const File>& file
 
   if (const std::optional<DType> type = element_type(entry.get<std::string>("dtype"))) {
     double bytes = size_of(*type);  // a double cannot wrap round
-    for (const std::int64_t size : tensor.shape) bytes *= static_cast<double>(size);
+    for (const std::int64_t size : tensor.shape) bytes *= size < 0 ? NAN : static_cast<double>(size);
     if (bytes != static_cast<double>(range[1] - range[0])) entry.refuse("shape", "does not match its data_offsets");
     tensor.elements = (range[1] - range[0]) / size_of(*type);
     tensor.source = std::make_shared<FileRange>(file, data_offset + range[0], *type);
@@ -175,12 +125,21 @@ class Safetensors final : public Checkpoint {
     return find(name, shape, true);
   }
 
+  std::optional<RawTensor> raw(const std::string& name) const override {
+    const auto found = tensors_.find(name);
+    if (found == tensors_.end()) return {};
+    const StoredTensor& tensor = found->second;
+    if (!tensor.source) tensor.entry.refuse("dtype", "is not supported");
+    return RawTensor{name, tensor.entry.get<std::string>("dtype"), tensor.shape, tensor.source};
+  }
+
  private:
   std::shared_ptr<const WeightSource> find(const std::string& name, const TensorShape& shape, bool integers) const {
     const auto found = tensors_.find(name);
     if (found == tensors_.end()) throw CheckpointError(name_ + " lacks the tensor " + name);
     const StoredTensor& tensor = found->second;
-    if (!tensor.source || is_float(tensor.source->stored_type()) == integers) {
+    if (!tensor.source ||
+        (integers ? tensor.source->stored_type() != DType::i32 : !is_float(tensor.source->stored_type()))) {
       tensor.entry.refuse("dtype", integers ? "should be I32" : "is not supported: weights must be BF16, F16 or F32");
     }
     if (tensor.shape != shape) tensor.entry.refuse("shape", "should be " + to_string(shape) + ", by config.json");
@@ -199,6 +158,10 @@ std::string to_string(const TensorShape& shape) {
   std::string text;
   for (const std::int64_t size : shape) text += (text.empty() ? "" : ", ") + std::to_string(size);
   return "[" + text + "]";
+}
+
+std::int64_t RawTensor::elements() const {
+  return std::accumulate(shape.begin(), shape.end(), std::int64_t{1}, std::multiplies());
 }
 
 std::map<std::string, FloatTensor> read_float_tensors(const std::filesystem::path& file) {

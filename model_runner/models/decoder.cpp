@@ -60,7 +60,8 @@ CachePlan plan_cache(const Decoder& decoder, DType type) {
     if (const auto* recurrence = std::get_if<Recurrence>(&layer.mixer)) {
       memory = recurrence->memory();
     } else if (const auto& attention = std::get<Attention>(layer.mixer); !attention.kv_source) {
-      memory = {.page = {attention.kv_heads, attention.head_size, type}, .window = attention.window};
+      memory = {.page = {attention.kv_heads, attention.head_size, decoder.cache_type.value_or(type)},
+                .window = attention.window};
     }
   }
   return plan_cache(memories);

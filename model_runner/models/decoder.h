@@ -44,6 +44,7 @@ struct Decoder {
   std::function<std::vector<Value>(const Value& embeddings, const Lookup& look_up, const Module& w)> layer_inputs{};
   std::function<Value(const Value& logits)> after_head{};  // if set
   bool has_experts = false;
+  std::optional<DType> cache_type{};  // of keys and values, if not that of the weights
 };
 
 TokenFunction rms_norm_named(const char* name, float epsilon);
@@ -56,7 +57,7 @@ std::shared_ptr<const Rotary> make_rotary(const RopeConfig& rope);
 // Identical layers with Llama's norms and the config's heads and RoPE. A family then edits those that differ.
 Decoder uniform_decoder(const DecoderConfig& config, Attention::Equations attention, TokenFunction feed_forward);
 
-// `type` is that of the keys and values.
+// `type` is that of the weights.
 CachePlan plan_cache(const Decoder& decoder, DType type);
 // As ModelInfo has them.
 int long_rope_from(const Decoder& decoder);

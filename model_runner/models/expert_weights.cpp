@@ -72,10 +72,16 @@ ExpertWeights read_expert_weights(const Module& w, const SizeSetting& count, con
 
 ExpertWeights read_interleaved_experts(const Module& w, const SizeSetting& count, const SizeSetting& width,
                                        std::int64_t hidden) {
-  ExpertWeights weights = read_fused(w["gate_up_proj"], w["down_proj"], count, width, hidden, true);
-  const Weight both = w["gate_up_proj_bias"].flattened({count.value, std::int64_t{2} * width.value});
-  weights.gate_bias = alternate_elements(both, 0);
-  weights.up_bias = alternate_elements(both, 1);
+  ExpertWeights weights = w[0].exists() ? read_separate(w, count, width, hidden)
+                                        : read_fused(w["gate_up_proj"], w["down_proj"], count, width, hidden, true);
+  if (w["gate_proj_bias"].stored_shape()) {
+    weights.gate_bias = w["gate_proj_bias"].flattened({count.value, width.value});
+    weights.up_bias = w["up_proj_bias"].flattened({count.value, width.value});
+  } else {
+    const Weight both = w["gate_up_proj_bias"].flattened({count.value, std::int64_t{2} * width.value});
+    weights.gate_bias = alternate_elements(both, 0);
+    weights.up_bias = alternate_elements(both, 1);
+  }
   weights.down_bias = w["down_proj_bias"].flattened({count.value, hidden});
   return weights;
 }

@@ -61,20 +61,29 @@ Module Module::first_of(std::initializer_list<const char*> names) const {
   return (*this)[*std::rbegin(names)];
 }
 
+Weight Module::held(const std::string& name, std::int64_t rows, std::int64_t columns,
+                    std::shared_ptr<const WeightSource> source) const {
+  Encoding encoding = encoding_;
+  if (const auto* coded = dynamic_cast<const CodedSource*>(source.get())) {
+    const Coding& stored = coded->coding();
+    const bool will_do =
+        !encoding.coding || (encoding.coding->bits == stored.bits &&
+                             (encoding.coding->levels == Levels::fp8) == (stored.levels == Levels::fp8));
+    const bool must_be_exact = encoding.type == DType::f32 && !encoding.integer_products;
+    if (will_do && !(must_be_exact && coded->has_finer_scales())) encoding.coding = stored;
+  }
+  encoding.integer_products = encoding.rounds_activations();
+  return {name, rows, columns, encoding, std::move(source)};
+}
+
 Weight Module::matrix(const TensorShape& shape) const {
   const std::string name = name_ + ".weight";
-  std::shared_ptr<const WeightSource> source = checkpoint_->tensor(name, shape);
-  Encoding encoding = encoding_;
-  if (const auto* coded = dynamic_cast<const CodedSource*>(source.get()); coded != nullptr && encoding.bits != 8) {
-    encoding.bits = 4;
-    encoding.group = coded->group();
-  }
-  return {name, shape.front(), row_size(shape), encoding, std::move(source)};
+  return held(name, shape.front(), row_size(shape), checkpoint_->tensor(name, shape));
 }
 
 Weight Module::vocabulary_matrix(const TensorShape& shape) const {
   Module wider = *this;
-  if (encoding_.is_coded()) wider.encoding_.bits = 8;
+  if (encoding_.is_coded()) wider.encoding_.coding = coding::kQ8;
   return wider.matrix(shape);
 }
 
@@ -84,16 +93,16 @@ Weight Module::float_matrix(const TensorShape& shape) const {
 }
 
 Weight Module::matrices(const TensorShape& shape) const {
-  return {name_, shape[0] * shape[1], shape[2], encoding_, checkpoint_->tensor(name_, shape)};
+  return held(name_, shape[0] * shape[1], shape[2], checkpoint_->tensor(name_, shape));
 }
 
 Weight Module::transposed_matrices(const TensorShape& shape, const Bands& bands) const {
-  return {name_, shape[0] * shape[2], shape[1], encoding_, checkpoint_->transposed(name_, shape, bands)};
+  return held(name_, shape[0] * shape[2], shape[1], checkpoint_->transposed(name_, shape, bands));
 }
 
 Weight Module::transposed_matrix(const TensorShape& shape) const {
-  return {name_, shape[1], shape[0], encoding_,
-          make_transposed_source(checkpoint_->tensor(name_, shape), shape[1], shape[0], {shape[1]})};
+  return held(name_, shape[1], shape[0],
+              make_transposed_source(checkpoint_->tensor(name_, shape), shape[1], shape[0], {shape[1]}));
 }
 
 float Module::number(const std::string& name) const {

@@ -27,7 +27,7 @@ class Module {
   bool exists() const { return checkpoint_->has_module(name_); }
   std::optional<TensorShape> stored_shape() const { return checkpoint_->stored_shape(name_); }
 
-  // Its `weight`, with all axes after the first joined. Stored codes are kept, unless 8 bits were asked for.
+  // Its `weight`, with all axes after the first joined. Stored codes are kept, unless other bits were asked for.
   Weight matrix(const TensorShape& shape) const;
   // The embedding table or output head. Quantised, it keeps 8 bits: at 4 it would cost more quality than any other.
   Weight vocabulary_matrix(const TensorShape& shape) const;
@@ -53,6 +53,9 @@ class Module {
   DType precision() const { return precision_; }
 
  private:
+  Weight held(const std::string& name, std::int64_t rows, std::int64_t columns,
+              std::shared_ptr<const WeightSource> source) const;
+
   const Checkpoint* checkpoint_;
   Encoding encoding_;
   DType precision_;

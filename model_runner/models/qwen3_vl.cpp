@@ -24,7 +24,7 @@ QwenTower tower_defaults(const Qwen3TowerDefaults& defaults) {
 
 // Adds the position table, sampled bilinearly.
 Value add_positions(Value x, const Module& w, const PatchLayout& layout) {
-  const Weight table = w.matrix({layout.table_side * layout.table_side, x.type().width()});
+  const Weight table = w.float_matrix({layout.table_side * layout.table_side, x.type().width()});
   for (int corner = 0; corner < std::ssize(port::kTableWeights); ++corner) {
     const Value weights = input(port::kTableWeights[corner], {DType::f32, {patch_count(layout), 1}});
     x = x + table_corner(table, layout, corner) * weights;

@@ -82,7 +82,9 @@ Value QwenTower::embed(const Module& w, Bias bias) const {
 Angles QwenTower::angles() const { return patch_angles(grid.layout, rope_theta, width / heads); }
 
 Value QwenTower::attention(const Value& x, const Module& w, const Angles& angles, const Value& segments) const {
-  std::vector<Value> qkv = linear_parts(x, w["qkv"], 3, width, Bias::yes);
+  const auto apart = [&](const char* name) { return linear(x, w[name], width, Bias::yes); };
+  std::vector<Value> qkv = w["q"].exists() ? std::vector{apart("q"), apart("k"), apart("v")}
+                                           : linear_parts(x, w["qkv"], 3, width, Bias::yes);
   for (Value& part : qkv) part = split_heads(part, width / heads);
   const Value seen = attend_within(segments, {rope(qkv[0], angles), rope(qkv[1], angles), qkv[2]}, w.precision());
   return linear(seen, w["proj"], width, Bias::yes);

@@ -119,18 +119,20 @@ void stretch_as_yarn(RopeConfig& rope, double theta) {
   rope.max_positions = std::max(rope.max_positions, static_cast<int>(reach));
 }
 
+// Each frequency over its own number in the list.
+std::vector<float> divided(const RopeConfig& rope, const char* key) {
+  std::vector<float> frequencies = rope.tables.frequencies;
+  const auto factors = rope.settings.get<std::vector<double>>(key);
+  if (factors.size() != frequencies.size() || std::ranges::min(factors) <= 0) {
+    rope.settings.refuse(key, "must be " + std::to_string(frequencies.size()) + " positive numbers");
+  }
+  for (std::size_t j = 0; j < factors.size(); ++j) slow(frequencies[j], factors[j]);
+  return frequencies;
+}
+
 void stretch_as_longrope(RopeConfig& rope) {
-  const auto slowed = [&](const char* key) {
-    std::vector<float> frequencies = rope.tables.frequencies;
-    const auto factors = rope.settings.get<std::vector<double>>(key);
-    if (factors.size() != frequencies.size() || std::ranges::min(factors) <= 0) {
-      rope.settings.refuse(key, "must be " + std::to_string(frequencies.size()) + " positive numbers");
-    }
-    for (std::size_t j = 0; j < factors.size(); ++j) slow(frequencies[j], factors[j]);
-    return frequencies;
-  };
-  rope.tables.long_frequencies = slowed("long_factor");
-  rope.tables.frequencies = slowed("short_factor");
+  rope.tables.long_frequencies = divided(rope, "long_factor");
+  rope.tables.frequencies = divided(rope, "short_factor");
   const double growth = std::log(std::max(stretch_factor(rope), 1.0)) / std::log(rope.original_context);
   rope.tables.amplitude = static_cast<float>(rope.settings.positive("attention_factor", std::sqrt(1 + growth)));
 }
@@ -174,6 +176,8 @@ RopeConfig read_rope(const Config& config, const RopeDefaults& defaults, int hea
   } else if (proportional) {
     for (float& frequency : frequencies) slow(frequency, settings.positive("factor", 1));
     std::fill(frequencies.begin() + static_cast<int>(share * pairs), frequencies.end(), 0.0F);
+  } else if (kind == "divided") {  // how GGUF stores the kinds before and after this
+    frequencies = divided(rope, "divisors");
   } else if (kind == "llama3") {
     stretch_as_llama3(rope);
   } else if (kind == "longrope" || kind == "su" || (kind == "yarn" && settings.has("long_factor"))) {

@@ -29,7 +29,7 @@ Siglip read_siglip(const Config& vision, int width, int heads) {
 }
 
 Value Siglip::encode(const Module& w, const PatchLayout& layout, const PixelScale& scale) const {
-  const Weight table = w["embeddings.position_embedding"].matrix({layout.table_side * layout.table_side, width});
+  const Weight table = w["embeddings.position_embedding"].float_matrix({layout.table_side * layout.table_side, width});
   const Value views = whole_frames();
   Value x =
       embed_patches(w["embeddings.patch_embedding"], width, Bias::yes, layout, scale) + table_corner(table, layout, 0);

@@ -79,7 +79,7 @@ Value embed_patches(const Module& w, std::int64_t width, Bias bias, const PatchL
                     const PixelScale& scale) {
   TensorShape kernel{width, 3, layout.patch, layout.patch};
   if (layout.frames > 1) kernel.insert(kernel.begin() + 2, layout.frames);
-  const Value product = linear(patch_pixels(layout, scale), w.matrix(kernel), w.precision());
+  const Value product = linear(patch_pixels(layout, scale), w.float_matrix(kernel), w.precision());
   return bias == Bias::yes ? product + parameter(w.bias(width)) : product;
 }
 

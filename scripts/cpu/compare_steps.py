@@ -1,5 +1,6 @@
 #!/usr/bin/env python3
-"""Times prefill and decode steps against llama.cpp and ik_llama.cpp, on a shape with random weights or a real model.
+"""Times prefill and decode steps against llama.cpp and ik_llama.cpp, on a shape with random weights, a real model,
+or GGUF files that all three read.
 
 A mixture of experts needs varied tokens. Windlass and llama.cpp draw them at random, but ik_llama.cpp's batched-bench
 feeds token 0 unless it is changed to do the same (docs/performance.md).
@@ -22,7 +23,7 @@ CASES = [f"Prefill of {PROMPT}", "Decode ×1", "Decode ×16"]
 
 def bench_step(options: argparse.Namespace, weights: str, *flags: object) -> list[dict[str, Any]]:
     model = [options.model] if options.model else [options.shape, "--load-format", "dummy"]
-    command = [options.windlass, "bench", "step", *model, *format_flags(weights)]
+    command = [options.windlass, "bench", "step", *([weights] if options.gguf else [*model, *format_flags(weights)])]
     command += ["--device", "cpu", "--threads", options.threads, "--format", "json", "--context", CONTEXT]
     return json.loads(output_of(*command, *flags))["results"]
 
@@ -55,6 +56,8 @@ def time_peer(folder: Path, file: Path, threads: int, flags: list[str]) -> list[
 
 
 def gguf_file(options: argparse.Namespace, weights: str) -> Path:
+    if options.gguf:
+        return Path(weights).resolve()
     file: Path = options.files / f"{(options.model or options.shape).name}-{weights}.gguf"
     if not file.exists():
         if options.model:
@@ -71,6 +74,7 @@ def main() -> None:
     parser.add_argument("--ik", type=Path, help="ik_llama.cpp's build/bin")
     parser.add_argument("--shape", type=Path, default="configs/shapes/qwen2.5-0.5b")
     parser.add_argument("--model", type=Path, help="real weights instead; --files must hold NAME-FORMAT.gguf")
+    parser.add_argument("--gguf", nargs="+", help="files for every engine, in place of a shape and its formats")
     parser.add_argument("--files", type=Path, default="build/gguf", help="where the peers' weights are kept")
     parser.add_argument("--formats", nargs="+", choices=FORMATS, default=FORMATS)
     parser.add_argument("--threads", type=int, default=2)
@@ -80,7 +84,7 @@ def main() -> None:
     peers = [peer for peer in [("llama.cpp", options.llama, []), ("ik_llama.cpp", options.ik, ["-rtr"])] if peer[1]]
 
     print_header(["Weights", "Tokens per second", "Windlass", *(name for name, _, _ in peers), "Share of bandwidth"])
-    for weights in options.formats:
+    for weights in options.gguf or options.formats:
         rounds, shares = [], []
         for _ in range(options.rounds):
             rates = time_windlass(options, weights)
@@ -94,7 +98,7 @@ def main() -> None:
             own, *others = (statistics.median(rates[index] for rates in engine) for engine in zip(*rounds, strict=True))
             ratios = (f"{rate:.1f} ({own / rate:.2f}×)" for rate in others)
             share = f"{statistics.median(shares):.0%} ({min(shares):.0%} to {max(shares):.0%})" if shares else ""
-            print_row(weights, case, f"{own:.1f}", *ratios, share if index == 1 else "")
+            print_row(Path(weights).stem, case, f"{own:.1f}", *ratios, share if index == 1 else "")
 
 
 if __name__ == "__main__":

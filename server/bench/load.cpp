@@ -89,7 +89,7 @@ std::string api_root(std::string url) {
     throw std::invalid_argument("--url must begin with http:// or https://, not '" + url + "'");
   }
   for (const std::string_view ending : {"/", "/chat/completions", "/completions"}) {
-    if (url.ends_with(ending)) url.resize(url.size() - ending.size());
+    if (url.ends_with(ending)) url.erase(url.size() - ending.size());
   }
   return url.ends_with("/v1") ? url : url + "/v1";
 }

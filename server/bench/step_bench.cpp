@@ -78,7 +78,7 @@ class StepBench {
  public:
   StepBench(const Model& model, Backend& backend, EngineOptions engine, const StepOptions& options,
             const Pictures& pictures)
-      : model_(model), info_(model.info()), size_(measure(model)), backend_(backend), options_(options) {
+      : model_(model), info_(model.info()), size_(measure(model, backend)), backend_(backend), options_(options) {
     const int batch = largest(options.decode_batches);
     const int decoded = batch > 0 ? largest(options.contexts) + options.decode_steps : 0;
     const int prefilled = largest(options.prefill_lengths);

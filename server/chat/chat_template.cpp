@@ -4,6 +4,7 @@
 #include <cstring>
 #include <ctime>
 
+#include "model_runner/gguf/container.h"
 #include "server/chat/template_source.h"
 #include "server/chat/tool_format.h"
 #include "server/chat/tool_prompts.h"
@@ -99,6 +100,13 @@ TemplateSources read_chat_templates(const Json& value) {
 
 TemplateSources find_chat_templates(const std::filesystem::path& folder) {
   TemplateSources sources;
+  if (gguf::is_gguf(folder)) {
+    const Config metadata = gguf::Container(folder).metadata();
+    const auto read = [&](const std::string& key) {
+      return metadata.has(key) ? std::optional(metadata.get<std::string>(key)) : std::nullopt;
+    };
+    return {read("tokenizer.chat_template"), read("tokenizer.chat_template.tool_use")};
+  }
   if (exists(folder / "chat_template.jinja")) sources.usual = read_file(folder / "chat_template.jinja");
   for (const char* file : {"chat_template.json", "tokenizer_config.json"}) {
     if (!sources.usual) sources = read_chat_templates(read_json_file(folder / file).value("chat_template", Json()));

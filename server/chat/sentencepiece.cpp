@@ -3,6 +3,7 @@
 #include <openssl/evp.h>
 
 #include <algorithm>
+#include <cmath>
 #include <cstring>
 #include <unordered_set>
 
@@ -78,8 +79,14 @@ SentencePieces read_model(std::string_view message) {
   return model;
 }
 
-// SentencePiece joins any two pieces that spell a third, and the third's place ranks the merge.
-Json merges_of(const std::vector<SentencePieces::Piece>& pieces) {
+// SentencePiece joins any two pieces that spell a third, and the third ranks the merge.
+Json merges_of(const SentencePieces& model) {
+  if (!model.merges.empty()) return merge_pairs(model.merges);
+  std::vector<SentencePieces::Piece> pieces = model.pieces;
+  if (model.merges_by_score) {
+    std::erase_if(pieces, [](const SentencePieces::Piece& piece) { return std::isnan(piece.score); });
+    std::ranges::stable_sort(pieces, std::greater(), &SentencePieces::Piece::score);
+  }
   std::unordered_set<std::string_view> known;
   for (const SentencePieces::Piece& piece : pieces) known.insert(piece.text);
   Json merges = Json::array();
@@ -129,7 +136,7 @@ std::string sentencepiece_json(const SentencePieces& model) {
     added.back()["id"] = id;
   }
   vocabulary["vocab"] = model.is_unigram ? std::move(scored) : Json(std::move(ids));
-  if (!model.is_unigram) vocabulary["merges"] = merges_of(model.pieces);
+  if (!model.is_unigram) vocabulary["merges"] = merges_of(model);
 
   Json normalizers = Json::array();
   if (!model.character_map.empty()) {
@@ -140,6 +147,15 @@ std::string sentencepiece_json(const SentencePieces& model) {
                {"normalizer", {{"type", "Sequence"}, {"normalizers", std::move(normalizers)}}},
                {"decoder", sentencepiece_decoder(false)},
                {"model", std::move(vocabulary)}});
+}
+
+Json merge_pairs(const std::vector<std::string>& merges) {
+  Json pairs = Json::array();
+  for (const std::string_view merge : merges) {
+    const std::size_t space = std::min(merge.find(' ', 1), merge.size());
+    pairs.push_back(Json::array({merge.substr(0, space), merge.substr(std::min(space + 1, merge.size()))}));
+  }
+  return pairs;
 }
 
 Json sentencepiece_decoder(bool opens_with_space) {

@@ -24,14 +24,18 @@ struct SentencePieces {
   };
 
   std::vector<Piece> pieces;
-  bool is_unigram = true;     // or else byte pairs
-  std::string character_map;  // the normalizer, compiled
+  bool is_unigram = true;           // or else byte pairs
+  bool merges_by_score = false;     // or else by place
+  std::vector<std::string> merges;  // "left right"; if empty, they follow from the pieces
+  std::string character_map;        // the normalizer, compiled
 };
 
 // From a tokenizer.model. Throws, naming the file, if it is not one.
 SentencePieces read_sentencepiece(const std::filesystem::path& file);
 // As a tokenizer.json.
 std::string sentencepiece_json(const SentencePieces& model);
+// The `merges` of one, from lines of two pieces and a space.
+Json merge_pairs(const std::vector<std::string>& merges);
 // The `decoder` of one.
 Json sentencepiece_decoder(bool opens_with_space);
 

@@ -13,6 +13,7 @@ namespace {
 
 // U+FDD0 U+FDD1, two noncharacters. Being reserved itself, the pair survives even if a user types it.
 constexpr std::string_view kMark = "\xEF\xB7\x90\xEF\xB7\x91";
+constexpr std::size_t kAmpleBytesPerToken = 8;
 
 std::size_t next_character(std::string_view text, std::size_t at) {
   while (at < text.size() && continues_character(text[at])) ++at;
@@ -27,19 +28,21 @@ void keep_tokens(std::vector<TokenId>& tokens, std::size_t count, bool from_end)
 
 }  // namespace
 
-Tokenizer::Tokenizer(const std::filesystem::path& folder) {
+Tokenizer::Tokenizer(const std::filesystem::path& model) {
+  TokenizerFiles files;
   try {
-    load(folder);
+    files = read_tokenizer_files(model);
+    load(files);
   } catch (const ffi::Error& error) {
-    throw std::runtime_error((folder / *vocabulary_file(folder)).string() + ": " + error.what());
+    throw std::runtime_error(files.name + ": " + error.what());
   } catch (const Json::exception& error) {
-    throw std::runtime_error("the tokenizer's settings in " + folder.string() + " are malformed: " + error.what());
+    throw std::runtime_error("the tokenizer's settings in " + model.string() + " are malformed: " + error.what());
   }
 }
 
-void Tokenizer::load(const std::filesystem::path& folder) {
-  handle_.reset(ffi::call(ffi::wl_tokenizer_new, ffi::in(read_tokenizer_json(folder))));
-  const TokenizerConfig config(folder, stages());
+void Tokenizer::load(const TokenizerFiles& files) {
+  handle_.reset(ffi::call(ffi::wl_tokenizer_new, ffi::in(files.vocabulary)));
+  const TokenizerConfig config(files, stages());
   amend(config.amendments());
   read_vocabulary();
   amend(config.framing(added_));
@@ -163,7 +166,6 @@ EncodedInput Tokenizer::with_special_tokens(std::span<const TokenId> first, cons
 // Of a long text, only the end that truncation keeps. The first `count` tokens from that end are those of the whole.
 std::vector<TokenId> Tokenizer::encode_at_least(std::string_view text, std::size_t count) const {
   constexpr std::size_t kTokensChangedByCut = 128;  // WordPiece spells out up to 100 letters of a word
-  constexpr std::size_t kAmpleBytesPerToken = 8;
   const std::size_t wanted = std::min(count, text.size()) + kTokensChangedByCut;
   for (std::size_t size = wanted * kAmpleBytesPerToken; size < text.size(); size *= 2) {
     const std::size_t cut = next_character(text, truncates_left_ ? text.size() - size : size);
@@ -171,6 +173,13 @@ std::vector<TokenId> Tokenizer::encode_at_least(std::string_view text, std::size
     if (tokens.size() >= wanted) return tokens;
   }
   return encode_all(text, TextKind::raw);
+}
+
+std::vector<TokenId> Tokenizer::encode_start(std::string_view text, std::size_t count) const {
+  std::vector<TokenId> tokens =
+      encode_all(text.substr(0, next_character(text, count * kAmpleBytesPerToken)), TextKind::raw);
+  keep_tokens(tokens, count, false);
+  return tokens;
 }
 
 EncodedInput Tokenizer::encode_input(std::string_view text, std::optional<std::string_view> second,

@@ -27,11 +27,14 @@ struct EncodedInput {
   std::vector<int> types;
 };
 
+struct TokenizerFiles;
+
 class Tokenizer {
  public:
   // Stands in where a model has no tokenizer: it encodes nothing, and a token's text is its number.
   Tokenizer() = default;
-  explicit Tokenizer(const std::filesystem::path& folder);
+  // From a folder or a GGUF file.
+  explicit Tokenizer(const std::filesystem::path& model);
 
   bool exists() const { return handle_ != nullptr; }
   int size() const { return static_cast<int>(bytes_.size()); }
@@ -61,13 +64,15 @@ class Tokenizer {
 
   // Gives up early, with nothing, on a long text that is sure to have more than `limit` tokens.
   std::optional<std::vector<TokenId>> encode(std::string_view text, TextKind kind, std::size_t limit) const;
+  // Up to `count` tokens, without reading all of a long text.
+  std::vector<TokenId> encode_start(std::string_view text, std::size_t count) const;
   // One text or a pair, with the special tokens that the tokenizer adds. The longer text is cut first, until the whole
   // has `max_length` tokens, as by transformers' `truncation=True`.
   EncodedInput encode_input(std::string_view text, std::optional<std::string_view> second,
                             std::size_t max_length) const;
 
  private:
-  void load(const std::filesystem::path& folder);
+  void load(const TokenizerFiles& files);
   Json stages() const;
   void amend(const Json& changes);
   void read_vocabulary();

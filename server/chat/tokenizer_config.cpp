@@ -50,11 +50,8 @@ Json gpt2_stages(const Json& settings, const Json& /*own*/) {
 }
 
 Json qwen2_stages(const Json& settings, const Json& /*own*/) {
-  constexpr const char* kWords = R"((?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}|)"
-                                 R"( ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+)";
-  const Json words = {{"type", "Split"}, {"pattern", {{"Regex", kWords}}}, {"behavior", "Isolated"}, {"invert", false}};
   return {{"normalizer", {{"type", "NFC"}}},
-          {"pre_tokenizer", {{"type", "Sequence"}, {"pretokenizers", {words, byte_level(settings, false)}}}}};
+          {"pre_tokenizer", split_then_bytes({kQwenWords}, flag(settings, "add_prefix_space", false))}};
 }
 
 Json bert_stages(const Json& settings, const Json& /*own*/) {
@@ -168,17 +165,22 @@ Json added_token(const std::string& text, bool is_special) {
           {"rstrip", false}, {"normalized", false},  {"special", is_special}};
 }
 
-TokenizerConfig::TokenizerConfig(const std::filesystem::path& folder, Json stages)
+Json split_then_bytes(const std::vector<std::string>& patterns, bool prepends_space) {
+  Json stages = Json::array();
+  for (const std::string& pattern : patterns)
+    stages.push_back(
+        {{"type", "Split"}, {"pattern", {{"Regex", pattern}}}, {"behavior", "Isolated"}, {"invert", false}});
+  stages.push_back(byte_level({{"add_prefix_space", prepends_space}}, false));
+  return {{"type", "Sequence"}, {"pretokenizers", std::move(stages)}};
+}
+
+TokenizerConfig::TokenizerConfig(const TokenizerFiles& files, Json stages)
     : stages_(std::move(stages)),
-      settings_(read_json_file(folder / "special_tokens_map.json")),
-      listed_tokens_(read_json_file(folder / "added_tokens.json")),
-      has_whole_file_(exists(folder / "tokenizer.json")) {
-  Json settings = read_json_file(folder / "tokenizer_config.json");
-  for (auto& [name, value] : settings.get_ref<Json::object_t&>()) {
-    if (!value.is_null() || !settings_.contains(name)) settings_[name] = std::move(value);
-  }
+      settings_(files.settings),
+      listed_tokens_(files.listed_tokens),
+      has_whole_file_(files.is_whole) {
   if (const Json extra = settings_.value("extra_special_tokens", Json()); extra.is_object()) settings_.update(extra);
-  class_ = find_class(settings_, read_json_file(folder / "config.json"), stages_);
+  class_ = find_class(settings_, files.model_config, stages_);
   if (class_ != nullptr && has_whole_file_ && !class_->overrides_file) class_ = nullptr;
   const Json defaults = parse_json(class_ != nullptr ? class_->named_tokens : "{}");
   for (const auto& [name, text] : defaults.items()) settings_.emplace(name, Json(text));

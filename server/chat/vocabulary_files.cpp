@@ -1,7 +1,8 @@
 #include "server/chat/vocabulary_files.h"
 
+#include "model_runner/gguf/container.h"
+#include "server/chat/gguf_vocabulary.h"
 #include "server/chat/sentencepiece.h"
-#include "server/json.h"
 #include "server/text.h"
 
 namespace windlass {
@@ -33,6 +34,13 @@ std::string word_pieces_json(const std::filesystem::path& file) {
          vocabulary + "}}}";
 }
 
+std::string read_tokenizer_json(const std::filesystem::path& folder, const std::string& file) {
+  if (file == "vocab.json") return byte_pairs_json(folder);
+  if (file == "vocab.txt") return word_pieces_json(folder / file);
+  if (file == "tokenizer.model") return sentencepiece_json(read_sentencepiece(folder / file));
+  return as_unix_text(read_file(folder / file));
+}
+
 }  // namespace
 
 std::optional<std::string> vocabulary_file(const std::filesystem::path& folder) {
@@ -42,12 +50,22 @@ std::optional<std::string> vocabulary_file(const std::filesystem::path& folder) 
   return std::nullopt;
 }
 
-std::string read_tokenizer_json(const std::filesystem::path& folder) {
-  const std::string file = vocabulary_file(folder).value_or(kVocabularyFiles[0]);
-  if (file == "vocab.json") return byte_pairs_json(folder);
-  if (file == "vocab.txt") return word_pieces_json(folder / file);
-  if (file == "tokenizer.model") return sentencepiece_json(read_sentencepiece(folder / file));
-  return as_unix_text(read_file(folder / file));
+bool has_vocabulary(const std::filesystem::path& model) { return gguf::is_gguf(model) || vocabulary_file(model); }
+
+TokenizerFiles read_tokenizer_files(const std::filesystem::path& model) {
+  if (gguf::is_gguf(model)) return read_gguf_vocabulary(model);
+  const std::string file = vocabulary_file(model).value_or(kVocabularyFiles[0]);
+  TokenizerFiles files{.name = model / file,
+                       .vocabulary = read_tokenizer_json(model, file),
+                       .is_whole = file == kVocabularyFiles[0],
+                       .settings = read_json_file(model / "special_tokens_map.json"),
+                       .listed_tokens = read_json_file(model / "added_tokens.json"),
+                       .model_config = read_json_file(model / "config.json")};
+  Json settings = read_json_file(model / "tokenizer_config.json");
+  for (auto& [name, value] : settings.get_ref<Json::object_t&>()) {
+    if (!value.is_null() || !files.settings.contains(name)) files.settings[name] = std::move(value);
+  }
+  return files;
 }
 
 }  // namespace windlass

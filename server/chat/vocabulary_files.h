@@ -6,13 +6,27 @@
 #include <optional>
 #include <string>
 
+#include "server/json.h"
+
 namespace windlass {
 
 // The first that is there is used. vocab.json needs merges.txt.
 inline constexpr std::array kVocabularyFiles = {"tokenizer.json", "vocab.json", "tokenizer.model", "vocab.txt"};
 
 std::optional<std::string> vocabulary_file(const std::filesystem::path& folder);
-// The folder's tokenizer.json, or one made from its older files. Throws if it has none of them.
-std::string read_tokenizer_json(const std::filesystem::path& folder);
+bool has_vocabulary(const std::filesystem::path& model);
+
+// What transformers would find in a folder.
+struct TokenizerFiles {
+  std::string name;        // of the vocabulary's file, for messages
+  std::string vocabulary;  // a tokenizer.json
+  bool is_whole = false;   // or else it was made from other files, and adds no special tokens to a text
+  Json settings = Json::object();
+  Json listed_tokens = Json::object();  // added_tokens.json
+  Json model_config = Json::object();
+};
+
+// From a folder or a GGUF file. Throws if there is no vocabulary.
+TokenizerFiles read_tokenizer_files(const std::filesystem::path& model);
 
 }  // namespace windlass

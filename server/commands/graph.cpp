@@ -24,7 +24,9 @@ struct Compiled {
 
 Compiled compile(ModelFlags flags) {
   flags.loading.dummy_weights = true;
-  const auto model = load_adapted_model(resolve_folders(flags), flags.loading);
+  const ModelFolders folders = resolve_folders(flags);
+  flags.loading.dummy_weights = is_directory(folders.base);  // only its tensors say what a GGUF file's encodings are
+  const auto model = load_adapted_model(folders, flags.loading);
   const auto backend = make_backend(flags.device);
   const DType precision = precision_on(*backend, model->info());
   Compiled compiled{model->info().family, backend->device(), {}};

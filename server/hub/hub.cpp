@@ -9,10 +9,12 @@
 #include <set>
 
 #include "model_runner/checkpoint/adapter_files.h"
+#include "model_runner/gguf/container.h"
 #include "model_runner/pooling/sentence_files.h"
 #include "model_runner/sha256.h"
 #include "server/chat/vocabulary_files.h"
 #include "server/hub/client.h"
+#include "server/hub/gguf_choice.h"
 #include "server/json.h"
 #include "server/log.h"
 #include "server/text.h"
@@ -24,6 +26,7 @@ namespace fs = std::filesystem;
 
 constexpr const char* kWeights = "model.safetensors";
 constexpr const char* kWeightIndex = "model.safetensors.index.json";
+constexpr const char* kAnyProjector = "mmproj.gguf";
 constexpr std::array kSmallFiles = {"config.json",
                                     "generation_config.json",
                                     "tokenizer.json",
@@ -91,8 +94,8 @@ std::unique_ptr<FILE, int (*)(FILE*)> take_turn(const fs::path& path) {
 // One model's part of the cache.
 class Repository {
  public:
-  Repository(const std::string& name, const HubQuery& query, const HubSettings& settings)
-      : name_(name), query_(query), makes_links_(settings.makes_links) {
+  Repository(const std::string& name, std::string tag, const HubQuery& query, const HubSettings& settings)
+      : name_(name), tag_(std::move(tag)), query_(query), makes_links_(settings.makes_links) {
     const std::string folder = "models--" + replace_all(name, "/", "--");
     root_ = settings.cache / folder;
     locks_ = settings.cache / ".locks" / folder;
@@ -102,21 +105,26 @@ class Repository {
 
   fs::path snapshot() const { return root_ / "snapshots" / commit_; }
 
-  bool is_usable() const {
-    return query_.only_tokenizer ? vocabulary_file(snapshot()).has_value()
-                                 : (has("config.json") || is_adapter(snapshot())) && has_all(weight_files());
+  // Empty unless the cache has enough to run.
+  fs::path usable() const {
+    if (has_usable_folder()) return snapshot();
+    const std::optional<GgufChoice> choice = cached_gguf();
+    return choice ? snapshot() / choice->parts.front() : "";
   }
 
   // Another program may have cached only the files that it needed.
   bool is_complete() const {
+    if (!has_usable_folder()) {
+      const std::optional<GgufChoice> choice = cached_gguf();
+      return choice && (choice->projector || !query_.projector || fs::exists(absence(kAnyProjector)));
+    }
     // `hf download` keeps the commit's list of files. Other programs mark each file that they found missing.
     const std::optional<Json> tree = try_parse_json(read_line(root_ / "trees" / (commit_ + ".json")));
     const bool is_listed = tree && tree->contains("files");
     const auto is_settled = [&](const std::string& file) {
       return has(file) || fs::exists(absence(file)) || (is_listed && !tree->at("files").contains(file));
     };
-    return is_usable() && std::ranges::all_of(kSmallFiles, is_settled) &&
-           std::ranges::all_of(pooling_files(), is_settled) &&
+    return std::ranges::all_of(kSmallFiles, is_settled) && std::ranges::all_of(pooling_files(), is_settled) &&
            (has("tokenizer.json") || std::ranges::all_of(kOlderVocabulary, is_settled));
   }
 
@@ -125,11 +133,16 @@ class Repository {
     const std::set<std::string>& files = listing.files;
     const bool has_weights = files.contains(kWeights) || files.contains(kWeightIndex);
     const bool adapts = !has_weights && files.contains(kAdapterConfig);
+    const bool has_enough =
+        query_.only_tokenizer
+            ? std::ranges::any_of(kVocabularyFiles, [&](const char* file) { return files.contains(file); })
+            : has_weights || adapts || (!query_.weights && files.contains("config.json"));
+    if (!tag_.empty() || (!has_enough && has_gguf(files))) return update_gguf(hub, listing);
     if (!query_.only_tokenizer && !adapts && !files.contains("config.json"))
       throw std::runtime_error(name_ + " has no config.json");
     if (query_.weights && !(adapts ? files.contains(kAdapterWeights) : has_weights)) {
       throw std::runtime_error(name_ + " has no " + (adapts ? kAdapterWeights : kWeights) +
-                               "; Windlass reads only safetensors");
+                               "; Windlass reads only safetensors and GGUF");
     }
 
     commit_ = checked(listing.commit, "a commit");
@@ -145,10 +158,38 @@ class Repository {
         query_.weights && files.contains(kWeights) ? std::set<std::string>{kWeights} : weight_files();
     if (query_.before_weights && !adapts && !has_all(weights)) query_.before_weights(snapshot());
     for (const std::string& file : weights) fetch(hub, file);
-    if (commit_ != query_.revision && read_line(reference()) != commit_) write_file(reference(), commit_);
+    remember_commit();
   }
 
  private:
+  bool has_usable_folder() const {
+    if (!tag_.empty()) return false;
+    return query_.only_tokenizer ? vocabulary_file(snapshot()).has_value()
+                                 : (has("config.json") || is_adapter(snapshot())) && has_all(weight_files());
+  }
+
+  std::optional<GgufChoice> cached_gguf() const {
+    std::optional<GgufChoice> choice = choose_gguf(list_gguf(snapshot()), tag_);
+    return choice && has_all({choice->parts.begin(), choice->parts.end()}) ? choice : std::nullopt;
+  }
+
+  void update_gguf(HubClient& hub, const Listing& listing) {
+    const GgufChoice choice = require_gguf(listing.files, tag_, name_);
+    commit_ = checked(listing.commit, "a commit");
+    const auto fetch_checked = [&](const std::string& file) {
+      for (const std::string& step : split(file, '/')) checked(step, "part of a file's name");
+      fetch(hub, file);
+    };
+    std::ranges::for_each(choice.parts, fetch_checked);
+    if (!choice.projector) write_file(absence(kAnyProjector), "");
+    if (choice.projector && query_.projector && !query_.only_tokenizer) fetch_checked(*choice.projector);
+    remember_commit();
+  }
+
+  void remember_commit() const {
+    if (commit_ != query_.revision && read_line(reference()) != commit_) write_file(reference(), commit_);
+  }
+
   bool has(const std::string& file) const { return fs::exists(snapshot() / file); }
   bool has_all(const std::set<std::string>& files) const {
     return std::ranges::all_of(files, [this](const std::string& file) { return has(file); });
@@ -205,6 +246,7 @@ class Repository {
   }
 
   std::string name_;
+  std::string tag_;
   const HubQuery& query_;
   bool makes_links_;
   fs::path root_;
@@ -212,27 +254,45 @@ class Repository {
   std::string commit_;
 };
 
+fs::path find_in_folder(const fs::path& folder, const std::string& tag, const HubQuery& query) {
+  const bool has_others =
+      exists(folder / kWeights) || exists(folder / kWeightIndex) || is_adapter(folder) ||
+      (query.only_tokenizer ? vocabulary_file(folder).has_value() : !query.weights && exists(folder / "config.json"));
+  if (tag.empty() && has_others) return folder;
+  const std::set<std::string> files = list_gguf(folder);
+  return tag.empty() && !has_gguf(files) ? folder : folder / require_gguf(files, tag, folder).parts.front();
+}
+
 }  // namespace
 
-fs::path find_model(const std::string& name, const HubQuery& query) {
-  if (fs::is_directory(name)) return name;
-  if (fs::exists(name)) throw std::runtime_error(name + " is a file; name the folder that holds config.json");
-  if (!is_hub_name(name)) throw std::runtime_error("there is no folder " + name);
+fs::path find_model(const std::string& given, const HubQuery& query) {
+  if (gguf::is_gguf(given)) return given;
+  const std::size_t colon = fs::exists(given) ? std::string::npos : given.rfind(':');
+  const std::string name = given.substr(0, colon);
+  const std::string tag = colon == std::string::npos ? "" : given.substr(colon + 1);
+  if (fs::is_directory(name)) return find_in_folder(name, tag, query);
+  if (fs::exists(name))
+    throw std::runtime_error(name + " is a file, and not GGUF; name the folder that holds config.json");
+  if (name.ends_with(".gguf") &&
+      (!is_hub_name(name) || !contains(name, "/") || fs::exists(fs::path(name).parent_path())))
+    throw std::runtime_error("there is no file " + name);
+  if (!is_hub_name(name)) throw std::runtime_error("there is no folder " + given);
 
   const HubSettings settings = read_hub_settings(query);
-  Repository repository(name, query, settings);
-  if (repository.is_complete()) return repository.snapshot();
-  fs::path cached = repository.is_usable() ? repository.snapshot() : "";
+  Repository repository(name, tag, query, settings);
+  fs::path cached = repository.usable();
+  if (repository.is_complete()) return cached;
   if (settings.offline) {
     if (!cached.empty()) return cached;
-    throw std::runtime_error("'" + name + "' is not in the cache, " + settings.cache.string() +
+    throw std::runtime_error("'" + given + "' is not in the cache, " + settings.cache.string() +
                              ", and HF_HUB_OFFLINE or TRANSFORMERS_OFFLINE is set");
   }
   try {
     log_info("Fetching " + name);
     HubClient hub(settings, name, query.revision, cached.empty());
     repository.update(hub);
-    return repository.snapshot();
+    const fs::path fetched = repository.usable();
+    return fetched.empty() ? repository.snapshot() : fetched;
   } catch (const std::exception& error) {
     if (cached.empty()) throw;
     log_warning(std::string("Using the cached files: ") + error.what());

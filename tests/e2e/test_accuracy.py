@@ -1,6 +1,8 @@
 """Logprobs over HTTP against transformers', for every family on both back ends."""
 
 import json
+import re
+import statistics
 from pathlib import Path
 
 import pytest
@@ -68,3 +70,21 @@ def test_an_image_is_refused_where_the_tower_is_not_loaded():
 def test_real_smollm(device):
     with Server(SMOLLM, "--device", device, "--max-model-len", 256, "--max-num-seqs", 4, *FLAGS) as server:
         check_all(server, Path(__file__).with_name("smollm_cases.json"))
+
+
+@pytest.mark.parametrize(
+    ("family", "device"), [("llama", "cpu"), ("gemma4", "cpu"), ("gpt_oss", "cpu"), ("llama", "opencl")]
+)
+def test_an_fp8_cache_holds_twice_the_tokens_and_answers_nearly_alike(family, device):
+    case = json.loads((FIXTURES / family / "cases.json").read_text())["conversation"]
+
+    def measure(kind):
+        with Server(family, "--device", device, "--kv-cache-dtype", kind, "--kv-cache-memory-bytes", "16M") as server:
+            reply = server.complete(case["prompt_token_ids"], max_tokens=0, echo=True, logprobs=0)
+            pairs = zip(reply["choices"][0]["logprobs"]["token_logprobs"][1:], case["prompt_logprobs"], strict=True)
+            tokens = int(re.search(r"KV cache of ([\d,]+)", server.log())[1].replace(",", ""))
+            return tokens, statistics.fmean(abs(own - theirs) for own, theirs in pairs)
+
+    (usual_tokens, usual_error), (tokens, error) = measure("auto"), measure("fp8")
+    assert tokens >= 2 * usual_tokens
+    assert usual_error < error < 0.1

@@ -12,6 +12,8 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 from harness import BINARY, FIXTURES, HELLO, Server, run, wait_for
+from random_models import write_gguf
+from test_gguf import floats, unpack
 
 NAME = "someone/tiny"
 COMMIT = "c0ffee" * 6 + "c0de"
@@ -318,3 +320,42 @@ def test_sigterm_while_loading_exits_cleanly(hub):
         wait_for(lambda: hub.requests)
         process.terminate()
         assert process.wait(30) == 0
+
+
+@pytest.fixture
+def gguf_hub(hub, tmp_path):
+    """As publishers lay it out: a config.json with no safetensors, towers in several types, and recipes in folders."""
+    model = unpack("smolvlm", tmp_path).read_bytes()
+    tower = (tmp_path / "mmproj-smolvlm.gguf").read_bytes()
+    (tmp_path / "Q8_0").mkdir()
+    write_gguf(tmp_path / "Q8_0" / "tiny-Q8_0.gguf", floats(), split_max_tensors=12)
+    hub.files = {f"tiny-{recipe}.gguf": model for recipe in ["Q4_K_M", "UD-Q4_K_M", "Q6_K"]}
+    hub.files |= {"config.json": b"{}", "mmproj-F32.gguf": b"unwanted", "mmproj-BF16.gguf": tower}
+    hub.files |= {f"Q8_0/{path.name}": path.read_bytes() for path in (tmp_path / "Q8_0").iterdir()}
+    hub.digests = {name: hashlib.sha256(name.encode()).hexdigest() for name in hub.files}
+    return hub
+
+
+@pytest.mark.parametrize(
+    ("tag", "flags", "wanted"),
+    [
+        ("", [], {"tiny-Q4_K_M.gguf", "mmproj-BF16.gguf"}),
+        (":q6_k", ["--mmproj", "none"], {"tiny-Q6_K.gguf"}),
+        (":UD-Q4_K_M", [], {"tiny-UD-Q4_K_M.gguf", "mmproj-BF16.gguf"}),
+        (":Q8_0", [], {"tiny-Q8_0-00001-of-00002.gguf", "tiny-Q8_0-00002-of-00002.gguf", "mmproj-BF16.gguf"}),
+    ],
+)
+def test_only_the_gguf_files_needed_are_fetched_and_only_once(gguf_hub, tag, flags, wanted):
+    for fetched in [wanted, set()]:
+        gguf_hub.requests.clear()
+        with Server(NAME + tag, *flags, env=gguf_hub.env) as server:
+            assert server.chat(max_tokens=1)["usage"]["completion_tokens"] == 1
+        assert {path.rsplit("/", 1)[1] for _, path, _ in gguf_hub.requests if "/resolve/" in path} == fetched
+    assert not gguf_hub.requests
+
+
+def test_a_missing_recipe_lists_those_there_are(gguf_hub):
+    assert "tiny-Q8_0, tiny-Q4_K_M, tiny-Q6_K, tiny-UD-Q4_K_M" in failure(gguf_hub, f"{NAME}:Q5_K_M")
+    del gguf_hub.files["tiny-Q4_K_M.gguf"], gguf_hub.files["tiny-UD-Q4_K_M.gguf"]
+    message = failure(gguf_hub)
+    assert "Q4_K_M" in message and "tiny-Q8_0, tiny-Q6_K" in message

@@ -1,6 +1,7 @@
 #include <gtest/gtest.h>
 
 #include <filesystem>
+#include <random>
 
 #include "server/json.h"
 #include "tests/fuzz/targets/targets.h"
@@ -22,6 +23,16 @@ TEST_P(Corpus, KeepsEveryPromise) {
 TEST(Safetensors, ADeepHeaderIsRefused) {
   const std::size_t depth = 200'000;
   EXPECT_NO_THROW(safetensors(R"({"w": {"shape": )" + std::string(depth, '[') + std::string(depth, ']') + "}}"));
+}
+
+TEST(Gguf, AnyChangeToAHeaderIsReadOrRefused) {
+  const std::string whole = read_file("tests/fuzz/corpus/gguf/llama.gguf");
+  std::mt19937 random(1);
+  for (int trial = 0; trial < 1000; ++trial) {
+    std::string changed = whole;
+    changed[random() % (whole.find("ffn_down") + 64)] = static_cast<char>(random() % 2 == 0 ? random() : random() % 4);
+    EXPECT_NO_THROW(gguf_file(changed)) << "trial " << trial;
+  }
 }
 
 INSTANTIATE_TEST_SUITE_P(Fuzz, Corpus, testing::ValuesIn(kTargets),

@@ -164,7 +164,7 @@ TEST(Checkpoint, StoredCodesReadTheSameInAnySlice) {
   for (const std::string method : {"awq", "gptq"}) {
     const Config config = Config::read(fixture_folder(method) / "config.json").child("quantization_config");
     const auto checkpoint = open_quantised(fixture_folder(method), config);
-    const Weight weight("w", 192, 128, {.bits = 4, .group = config.size("group_size")},
+    const Weight weight("w", 192, 128, {.coding = coding::grouped(coding::kQ4, config.size("group_size"))},
                         checkpoint->tensor("model.layers.0.mlp.up_proj.weight", {192, 128}));
     const std::array parts{weight.slice_rows(0, 3), weight.slice_rows(3, 98), weight.slice_rows(101, 91)};
     EXPECT_EQ(Weight::stack(parts).read_floats(), weight.read_floats()) << method;

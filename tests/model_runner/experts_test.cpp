@@ -98,7 +98,8 @@ TEST(ExpertLayouts, AllGiveTheSameWeightsEvenWhereATensorIsSquare) {
     file.write(folder.path());
     const auto checkpoint = open_safetensors(folder.path());
 
-    for (const Encoding encoding : {Encoding{}, Encoding{DType::bf16}, Encoding{.bits = 8}, Encoding{.bits = 4}}) {
+    for (const Encoding encoding :
+         {Encoding{}, Encoding{DType::bf16}, Encoding{.coding = coding::kQ8}, Encoding{.coding = coding::kQ4}}) {
       for (const char* layout : {"separate", "fused", "granite", "transposed"}) {
         SCOPED_TRACE(std::string(layout) + " " + to_string(encoding) + " " + std::to_string(hidden));
         const Module w = Module(*checkpoint, encoding, DType::f32)[layout];
@@ -162,7 +163,7 @@ TEST(Routers, AreNeverQuantised) {
     int routers = 0;
     for (const NodePtr& node : graph.nodes()) {
       if (const auto* experts = node->as<op::ExpertLinear>()) {
-        EXPECT_EQ(experts->product.weight.encoding().bits, 4) << fixture;
+        EXPECT_EQ(experts->product.weight.encoding().code_bits(), 4) << fixture;
       } else if (node->as<op::Route>() != nullptr) {
         EXPECT_EQ(node->inputs.front().node->as<op::Linear>()->weight.encoding(), Encoding{DType::bf16}) << fixture;
         ++routers;
@@ -173,7 +174,8 @@ TEST(Routers, AreNeverQuantised) {
 }
 
 TEST(ModelSize, TellsActiveWeightsFromHeldOnes) {
-  const ModelSize size = measure(*load_model("configs/shapes/qwen3-30b-a3b", {.dummy_weights = true}));
+  const ModelSize size =
+      measure(*load_model("configs/shapes/qwen3-30b-a3b", {.dummy_weights = true}), *make_cpu_backend({}));
   constexpr std::int64_t kLayers = 48;
   constexpr std::int64_t kHidden = 2048;
   constexpr std::int64_t kExpert = kHidden * 3 * 768;

@@ -32,8 +32,11 @@ TEST(CompressedTensors, AnswersAsItsDequantisedWeights) {
 TEST(CompressedTensors, ReadsTheSameInAnySlice) {
   const std::filesystem::path folder = fixture_folder("compressed");
   const auto checkpoint = open_quantised(folder, Config::read(folder / "config.json").child("quantization_config"));
-  expect_same_in_slices(
-      {"w", 192, 128, {.bits = 4, .group = 128}, checkpoint->tensor("model.layers.0.mlp.up_proj.weight", {192, 128})});
+  expect_same_in_slices({"w",
+                         192,
+                         128,
+                         {.coding = coding::grouped(coding::kQ4, 128)},
+                         checkpoint->tensor("model.layers.0.mlp.up_proj.weight", {192, 128})});
 }
 
 TEST(CompressedTensors, RefusesByName) {
@@ -41,11 +44,11 @@ TEST(CompressedTensors, RefusesByName) {
     return R"({"config_groups": {"mlp": {"weights": )" + json + "}}}";
   };
   const std::vector<std::array<std::string, 2>> cases{
-      {R"({"format": "float-quantized"})", "float-quantized"},
+      {R"({"format": "marlin-24"})", "marlin-24"},
       {R"({"transform_config": {"config_groups": {}}})", "transform_config"},
       {R"({"sparsity_config": {"format": "sparse-24-bitmask"}})", "sparse-24-bitmask"},
-      {weights(R"({"num_bits": 8})"), "num_bits"},
-      {weights(R"({"type": "float"})"), "float"},
+      {weights(R"({"num_bits": 3})"), "num_bits"},
+      {weights(R"({"num_bits": 8, "symmetric": false})"), "symmetric"},
       {weights(R"({"strategy": "tensor"})"), "strategy"},
       {weights(R"({"strategy": "group", "group_size": 16})"), "group_size"}};
   for (const auto& [changes, name] : cases) {

@@ -12,6 +12,8 @@ namespace windlass::fuzz {
 void requests(std::string_view input);
 // A header, if it opens with a brace; otherwise a whole file.
 void safetensors(std::string_view input);
+// A whole file, which is opened as a model and as a tokenizer.
+void gguf_file(std::string_view input);
 // A letter that picks the syntax, then a reply.
 void tool_calls(std::string_view input);
 // Stop strings between bars, a newline, then a reply.
@@ -24,7 +26,7 @@ struct Target {
 };
 
 inline constexpr std::array kTargets{Target{"requests", requests, true}, Target{"safetensors", safetensors, true},
-                                     Target{"tool_calls", tool_calls, false},
+                                     Target{"gguf", gguf_file, false}, Target{"tool_calls", tool_calls, false},
                                      Target{"stop_strings", stop_strings, false}};
 
 inline void require(bool holds, const std::string& promise) {
