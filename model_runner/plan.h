@@ -21,6 +21,7 @@ struct PlanBounds {
   int logit_rows = 0;  // scored and drawn tokens together
   int context = 0;     // tokens in one sequence
   int embedding_rows = 0;
+  int draft_rows = 0;  // each has a spare slot, after those of the sequences
 };
 
 // How to choose the token that follows a chunk.
@@ -45,8 +46,12 @@ struct Chunk {
   const PoolingParams* pooling = nullptr;       // in place of a draw, if the chunk ends an input that is pooled
   std::span<const MediaSpan> two_way_images{};  // of the sequence; the chunk ends inside none
   bool long_rope = false;
+  // Guesses that follow `tokens`, and are part of `count`. A token is drawn after each too, in a slot of its own, so
+  // that a wrong guess leaves nothing in the sequence's.
+  std::span<const TokenId> drafts{};
+  int first_spare_slot = 0;
 
-  int logit_rows() const { return static_cast<int>(scored.size()) + (draw.params != nullptr ? 1 : 0); }
+  int logit_rows() const { return static_cast<int>(scored.size() + drafts.size()) + (draw.params != nullptr ? 1 : 0); }
 };
 
 // Tokens of a step that stand for rows of the embedding cache.
@@ -60,6 +65,7 @@ struct History {
   int slot = 0;
   std::span<const TokenId> prompt;
   std::span<const TokenId> generated;
+  std::span<const TokenId> drafts{};  // count as generated
 };
 
 // Stages of one run of the vision tower. A run's slices come in order, with no other run's in between.

@@ -16,7 +16,8 @@ int usable_tokens(const ModelInfo& model, const RunnerOptions& options) {
 Extents extents_of(const PlanBounds& bounds, const ModelInfo& model, int page_size) {
   Extents extents;
   extents[Symbol::tokens] = bounds.tokens;
-  extents[Symbol::sequences] = extents[Symbol::slots] = bounds.sequences;
+  extents[Symbol::sequences] = bounds.sequences;
+  extents[Symbol::slots] = bounds.sequences + bounds.draft_rows;
   extents[Symbol::pages] = PageTables::most_pages(model.cache.groups, bounds, page_size);
   extents[Symbol::rows] = bounds.logit_rows;
   if (model.vision) {

@@ -35,7 +35,7 @@ class Runner {
 
   // Starts a step.
   void submit(const Plan& plan);
-  // Waits for the oldest step. For each of its chunks come the scored tokens and then the draw, whose token may be
+  // Waits for the oldest step. For each of its chunks come the scored tokens and then the draws, whose token may be
   // kConstraintFailed or kMaskTooLate. Valid until the next call.
   std::span<const SampleResult> collect();
   // Of a model that pools: the vectors of the step last collected, one for each chunk that asked.

@@ -86,6 +86,7 @@ void Sampler::set_history(const History& history) {
   };
   for (const TokenId token : history.prompt) seen(token) |= kInPrompt;
   for (const TokenId token : history.generated) ++seen(token);
+  for (const TokenId token : history.drafts) ++seen(token);
   for (HistoryEntry& entry : entries_) entry.value = std::exchange(seen_[entry.token], 0);
 
   const std::array<NamedBytes, 2> inputs{
@@ -114,6 +115,7 @@ void Sampler::submit(const Plan& plan) {
 void Sampler::add_draw(const Chunk& chunk) {
   const Draw& draw = chunk.draw;
   const SamplingParams& params = *draw.params;
+  const int position = chunk.past + chunk.count - static_cast<int>(chunk.drafts.size());
   const int first_bias = static_cast<int>(biases_.size());
   for (const TokenBias& bias : params.logit_bias) {
     if (!std::ranges::binary_search(draw.banned, bias.token)) biases_.push_back(bias);
@@ -127,7 +129,7 @@ void Sampler::add_draw(const Chunk& chunk) {
                    .top_k = params.top_k < vocabulary_ ? params.top_k : 0,
                    .top_p = params.top_p,
                    .min_p = params.min_p,
-                   .uniform = keyed_uniform(params.seed, draw.choice, chunk.past + chunk.count),
+                   .uniform = keyed_uniform(params.seed, draw.choice, position),
                    .penalised = is_penalised(params) ? 1 : 0,
                    .repetition_penalty = params.repetition_penalty,
                    .frequency_penalty = params.frequency_penalty,
@@ -135,6 +137,11 @@ void Sampler::add_draw(const Chunk& chunk) {
                    .first_bias = first_bias,
                    .bias_count = static_cast<int>(biases_.size()) - first_bias,
                    .top_logprobs = params.top_logprobs.value_or(-1)});
+  for (int draft = 0; draft < std::ssize(chunk.drafts); ++draft) {
+    SampleRow& row = rows_.emplace_back(SampleRow(rows_.back()));
+    row.slot = chunk.first_spare_slot + draft;
+    row.uniform = keyed_uniform(params.seed, draw.choice, position + 1 + draft);
+  }
 }
 
 void Sampler::flush() {

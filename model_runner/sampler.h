@@ -31,7 +31,7 @@ class Sampler {
   void submit(const Plan& plan);
   // Waits briefly for the masks of a step that was held back, and enqueues it. Must precede the next forward run.
   void flush();
-  // The oldest step's results: for each chunk, its scored tokens and then its draw. Valid until the next call.
+  // The oldest step's results: for each chunk, its scored tokens and then its draws. Valid until the next call.
   std::span<const SampleResult> collect();
 
   int in_flight() const { return static_cast<int>(steps_.size()); }

@@ -42,12 +42,15 @@ void StepInputs::append(const Chunk& chunk) {
   tables_.append(chunk, first);
   if (chunk.tokens.empty()) tokens_.push_back(-1 - chunk.slot);
   tokens_.insert(tokens_.end(), chunk.tokens.begin(), chunk.tokens.end());
+  tokens_.insert(tokens_.end(), chunk.drafts.begin(), chunk.drafts.end());
   chunk.positions->write(chunk.past, chunk.count, positions_, first);
   long_rope_.resize(tokens_.size(), chunk.long_rope ? 1 : 0);
   for (int token = chunk.past; token < end; ++token) key_ends_.push_back(past_media(chunk.two_way_images, token + 1));
 
   for (int row = 0; row < std::ssize(chunk.scored); ++row) logit_rows_.push_back(first + row);
-  if (chunk.draw.params != nullptr) logit_rows_.push_back(first + chunk.count - 1);
+  if (chunk.draw.params == nullptr) return;
+  for (auto row = chunk.count - 1 - std::ssize(chunk.drafts); row < chunk.count; ++row)
+    logit_rows_.push_back(first + row);
 }
 
 }  // namespace windlass

@@ -123,7 +123,8 @@ std::int64_t CacheManager::missing_entries(const Sequence& sequence, int group, 
   const CacheGroup& kind = groups_[group];
   const HeldBlocks& held = sequence.cache[group];
   const std::int64_t wanted =
-      kind.is_state ? 1 : ceil_div(keeps_context(kind) ? sequence.known : end, page_size_) - held.first_page;
+      kind.is_state ? 1
+                    : ceil_div(keeps_context(kind) ? std::max(sequence.known, end) : end, page_size_) - held.first_page;
   return std::max<std::int64_t>(0, wanted - std::ssize(held.blocks) / kind.blocks);
 }
 
@@ -149,6 +150,26 @@ int CacheManager::reach(const Sequence& sequence, int end) const {
   }
   while (missing(sequence, end) > available()) end = (end - 1) / page_size_ * page_size_;
   return end;
+}
+
+std::int64_t CacheManager::missing_for_drafts(const Sequence& sequence, int count) const {
+  const bool has_snapshot =
+      std::ranges::any_of(sequence.cache, [](const HeldBlocks& held) { return !held.snapshot.empty(); });
+  return missing(sequence, sequence.computed + count) + (has_snapshot ? 0 : state_blocks_);
+}
+
+void CacheManager::reserve_for_drafts(Sequence& sequence, int count) {
+  for (int index = 0; index < group_count(); ++index) {
+    HeldBlocks& held = sequence.cache[index];
+    if (!groups_[index].is_state) continue;
+    if (held.snapshot.empty()) held.snapshot = std::exchange(held.blocks, {});
+    sequence.snapshot_tokens = sequence.computed - 1;
+  }
+  reserve(sequence, sequence.computed + count);
+}
+
+void CacheManager::rewind(Sequence& sequence) const {
+  if (state_blocks_ > 0) sequence.computed = sequence.snapshot_tokens;
 }
 
 void CacheManager::trim(Sequence& sequence) {

@@ -47,6 +47,13 @@ class CacheManager {
   // Where its next chunk ends, at `end` or sooner: within the blocks available, and at a state that is to be kept.
   int reach(const Sequence& sequence, int end) const;
 
+  // For a planned chunk of one token, which is to be `count` longer. A state then moves to new blocks, so that `rewind`
+  // can go back to it.
+  std::int64_t missing_for_drafts(const Sequence& sequence, int count) const;
+  void reserve_for_drafts(Sequence& sequence, int count);
+  // After a wrong guess. Pages are just written over, but a state has seen it, so that chunk is to be computed again.
+  void rewind(Sequence& sequence) const;
+
   // Between steps: lets go of what its next token does not read.
   void trim(Sequence& sequence);
   // Between steps: if a later sequence may resume from its state, keeps that as a snapshot, and gives it a new one.

@@ -93,6 +93,7 @@ void check_request(const Request& request, const ModelInfo& model, const PlanBou
                                                            " tokens, but the maximum context length is " +
                                                            to_string(bounds.context) + " tokens, the reply included");
   check_tokens("the prompt", request.prompt, model.vocabulary);
+  check_tokens("the prediction", request.prediction, model.vocabulary);
   require(request.media.empty() || model.vision, "this model takes no images or videos");
   check_media(request, bounds);
 

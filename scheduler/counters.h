@@ -1,9 +1,13 @@
 // A snapshot of what the engine holds and has done.
 #pragma once
 
+#include <array>
 #include <cstdint>
 
 namespace windlass {
+
+// In one step, of one sequence or of all.
+inline constexpr int kMostDrafts = 32;
 
 struct EngineCounters {
   std::int64_t running = 0;
@@ -16,6 +20,10 @@ struct EngineCounters {
   std::int64_t prefix_queried_tokens = 0;
   std::int64_t prefix_hit_tokens = 0;
   std::int64_t media_encoded = 0;  // images and videos that went through the tower
+  std::int64_t drafts = 0;         // chunks that had guesses
+  std::int64_t draft_tokens = 0;
+  std::int64_t accepted_tokens = 0;
+  std::array<std::int64_t, kMostDrafts> accepted_at{};  // by place in the draft
 };
 
 }  // namespace windlass

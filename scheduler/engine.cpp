@@ -51,7 +51,7 @@ int queue_places(std::span<const Request> requests, int context, int all_places)
 class Engine::Loop {
  public:
   Loop(const Model& model, std::unique_ptr<Backend> backend, const EngineOptions& options)
-      : Loop(model, measure(model), std::move(backend), options) {}
+      : Loop(model, measure(model, *backend), std::move(backend), options) {}
 
   ~Loop() {
     {
@@ -114,7 +114,7 @@ class Engine::Loop {
   }
 
  private:
-  Loop(const Model& model, const ModelSize& size, std::unique_ptr<Backend> backend, const EngineOptions& options)
+  Loop(const Model& model, const ModelSize& size, std::unique_ptr<Backend>&& backend, const EngineOptions& options)
       : model_(model.info()),
         options_(options),
         backend_(std::move(backend)),
@@ -192,12 +192,16 @@ class Engine::Loop {
     publish();
     std::optional<std::span<const SampleResult>> results;
     try {
+      if (runner_.in_flight() == 0) device_took_step_ = Clock::now();
       if (!plan.empty()) runner_.submit(plan);
       if (runner_.in_flight() >= (plan.empty() ? 1 : runner_.depth())) results = runner_.collect();
     } catch (const std::exception& error) {
       recover(std::string("a step failed: ") + error.what());
     }
-    if (results) scheduler_->record(*results, runner_.take_pooled());
+    if (!results) return;
+    const Clock::time_point now = Clock::now();
+    const std::chrono::duration<double> taken = now - std::exchange(device_took_step_, now);
+    scheduler_->record(*results, runner_.take_pooled(), taken.count());
   }
 
   // Throws if the device cannot go on.
@@ -266,7 +270,8 @@ class Engine::Loop {
   // Only the engine's thread touches these.
   Runner runner_;
   std::optional<Scheduler> scheduler_;
-  bool is_held_up_ = false;  // all that could run is paused, or waits for a mask
+  bool is_held_up_ = false;             // all that could run is paused, or waits for a mask
+  Clock::time_point device_took_step_;  // the oldest in flight
 
   // Guards the rest, and is never held during a step or an event.
   mutable std::mutex mutex_;

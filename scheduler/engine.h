@@ -13,7 +13,7 @@
 #include "graph/compiler.h"
 #include "model_runner/model.h"
 #include "scheduler/counters.h"
-#include "scheduler/request.h"
+#include "scheduler/drafter.h"
 
 namespace windlass {
 
@@ -31,6 +31,7 @@ struct EngineOptions {
   PassOptions passes;
   std::optional<std::chrono::milliseconds> step_timeout;  // a step that takes longer counts as a stall
   std::function<void(const std::string&)> warn;           // told of a shrunk context, a failed step and a stall
+  Speculation speculation{};
 };
 
 struct EngineLimits {

@@ -38,6 +38,8 @@ struct Event {
   std::string error{};
   bool blames_request = false;                       // the error is its sender's, not the engine's
   std::chrono::steady_clock::time_point admitted{};  // when its request first ran
+  int accepted_predictions = 0;                      // tokens of the request's prediction that the step checked
+  int rejected_predictions = 0;
 };
 
 struct Request {
@@ -54,6 +56,7 @@ struct Request {
   // Called on the engine's threads, one event at a time: it must neither block nor throw.
   std::function<void(Event)> on_event;
   std::optional<PoolingParams> pooling{};  // if set, it generates nothing, and its one event has a vector
+  std::vector<TokenId> prediction{};       // what the reply is expected to be like
 };
 
 }  // namespace windlass

@@ -29,7 +29,8 @@ Scheduler::Scheduler(const SchedulerOptions& options)
     : options_(options),
       cache_(options.cache, options.bounds.tokens),
       embeddings_(options.bounds.embedding_rows, options.tower),
-      free_slots_(options.bounds.sequences) {
+      free_slots_(options.bounds.sequences),
+      draft_policy_(options.row_cost) {
   std::iota(free_slots_.rbegin(), free_slots_.rend(), 0);
 }
 
@@ -91,14 +92,19 @@ void Scheduler::fork(const Sequence& first) {
   }
 }
 
-void Scheduler::record(std::span<const SampleResult> results, std::vector<std::vector<float>> pooled) {
+void Scheduler::record(std::span<const SampleResult> results, std::vector<std::vector<float>> pooled, double seconds) {
   record_pooled(std::move(pooled));
+  time_step(seconds);
   for (const Planned& chunk : in_flight_.front()) {
+    Sequence& sequence = *chunk.sequence;
     const int rows = chunk.scored + (chunk.draws ? 1 : 0);
     // What was drawn past a stop or a lost draw is discarded.
-    if (chunk.sequence->state != Sequence::State::ended && !chunk.sequence->lost_draw)
+    if (sequence.state != Sequence::State::ended && !sequence.lost_draw) {
       record(chunk, results.first(rows));
-    results = results.subspan(rows);
+      if (chunk.drafts > 0 && results.front().non_finite == 0)
+        record_drafts(sequence, results.subspan(rows, chunk.drafts));
+    }
+    results = results.subspan(rows + chunk.drafts);
   }
   in_flight_.pop_front();
   ++recorded_;

@@ -16,6 +16,7 @@
 #include "model_runner/plan.h"
 #include "scheduler/cache_manager.h"
 #include "scheduler/counters.h"
+#include "scheduler/draft_policy.h"
 #include "scheduler/embedding_cache.h"
 #include "scheduler/parties.h"
 
@@ -33,6 +34,8 @@ struct SchedulerOptions {
   int long_rope_from = 0;  // as in ModelInfo
   TowerCosts tower{};
   double cells_per_token = 1;  // a step may also encode this many image cells for each token of its budget
+  Speculation speculation{};
+  double row_cost = 0;  // DraftPolicy's, until steps have been timed
 };
 
 struct Delivery {
@@ -58,8 +61,8 @@ class Scheduler {
   std::span<const RequestId> newly_admitted() const { return newly_admitted_; }
   // Whether it left out a sequence for want of a mask, which may have come since.
   bool awaits_masks() const { return awaits_masks_; }
-  // Takes the results of the oldest step in flight: its draws, or its vectors.
-  void record(std::span<const SampleResult> results, std::vector<std::vector<float>> pooled = {});
+  // Takes the results of the oldest step in flight: its draws, or its vectors, and its time if that is known.
+  void record(std::span<const SampleResult> results, std::vector<std::vector<float>> pooled = {}, double seconds = 0);
   // The steps in flight are lost: fails the running requests, and forgets all that is cached.
   void fail_steps(const std::string& error);
 
@@ -78,6 +81,8 @@ class Scheduler {
     int scored = 0;
     bool draws = false;
     bool pools = false;
+    bool is_stream = false;
+    int drafts = 0;
   };
   // What the step being planned has left.
   struct Budget {
@@ -116,6 +121,13 @@ class Scheduler {
   void release(Sequence& sequence);
   void retire_ended();
 
+  // In scheduler_drafts.cpp.
+  double choose_drafts();
+  bool waits_for_drafts();
+  void add_drafts();
+  void record_drafts(Sequence& sequence, std::span<const SampleResult> draws);
+  void time_step(double seconds);
+
   // In scheduler_pooling.cpp.
   void record_pooled(std::vector<std::vector<float>> vectors);
 
@@ -125,6 +137,7 @@ class Scheduler {
   CacheManager cache_;
   EmbeddingCache embeddings_;
   std::vector<int> free_slots_;
+  DraftPolicy draft_policy_;
 
   std::unordered_map<RequestId, Job> jobs_;
   Parties parties_;

@@ -11,6 +11,7 @@ const Plan& Scheduler::plan() {
   plan_.clear();
   newly_admitted_.clear();
   awaits_masks_ = false;
+  if (waits_for_drafts()) return plan_;
   restart_invalid();
   for (Sequence* sequence : running_) cache_.trim(*sequence);
   const bool crowded = missing_blocks() > cache_.available();
@@ -21,6 +22,7 @@ const Plan& Scheduler::plan() {
   for (; in_flight_.empty() && !crowded && owes_room(); ++counters_.preemptions) preempt(first_to_yield());
 
   open_budget();
+  if (in_flight_.empty()) choose_drafts();
   for (Sequence* sequence : running_) {
     if (sequence->backlog() == 1) advance(*sequence);
   }
@@ -38,6 +40,7 @@ const Plan& Scheduler::plan() {
     if (sequence->backlog() > 1 && sequence->last_step < next_step()) advance(*sequence);
   }
   admit_waiting(0);
+  if (plan_.embeddings.empty()) add_drafts();
 
   if (!plan_.empty()) in_flight_.push_back(std::exchange(planned_, {}));
   return plan_;
@@ -84,6 +87,7 @@ void Scheduler::preempt(Sequence& victim) {
   release(victim);
   victim.state = Sequence::State::waiting;
   victim.prompt_scores.clear();
+  victim.guesses.clear();
   parties_.requeue(victim);
 }
 
@@ -137,11 +141,7 @@ bool Scheduler::admit(Sequence& sequence, int reserved_tokens) {
 
   Job& job = *sequence.job;
   if (!job.admitted) count_admission(job, sequence.computed);
-  if (is_penalised(job.request.sampling)) {
-    plan_.histories.push_back({.slot = sequence.slot,
-                               .prompt = job.request.prompt,
-                               .generated = std::span(sequence.tokens).subspan(job.prompt_length())});
-  }
+  sequence.has_stale_history = true;
   return true;
 }
 
@@ -158,6 +158,8 @@ void Scheduler::count_admission(Job& job, int cached_tokens) {
 // By as many tokens as the budget, its grammar, the cache and the vision tower allow.
 void Scheduler::advance(Sequence& sequence) {
   if (budget_.spent()) return;
+  if (std::exchange(sequence.has_stale_history, false) && is_penalised(sequence.job->request.sampling))
+    plan_.histories.push_back(sequence.history());
   const bool awaits_mask = sequence.awaits_mask();
   awaits_masks_ = awaits_masks_ || awaits_mask;
   int count = std::min(sequence.backlog() - (awaits_mask ? 1 : 0), budget_.tokens);
@@ -172,7 +174,8 @@ void Scheduler::advance(Sequence& sequence) {
   planned_.push_back({.sequence = &sequence,
                       .scored = static_cast<int>(chunk.scored.size()),
                       .draws = draws,
-                      .pools = chunk.pooling != nullptr});
+                      .pools = chunk.pooling != nullptr,
+                      .is_stream = sequence.is_streaming()});
   planned_tokens_ += count;
   budget_.tokens -= count;
   budget_.logit_rows -= chunk.logit_rows();

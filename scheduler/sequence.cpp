@@ -12,6 +12,21 @@ int Sequence::backlog() const {
   return state != State::ended && !is_held && known < job->final_length ? known - computed : 0;
 }
 
+int Sequence::prompt_length() const { return job->prompt_length(); }
+
+// A grammar's next mask is known only once its last token is.
+int Sequence::most_drafts() const {
+  if (!job->request.constraints.empty()) return 0;
+  int most = job->final_length - 1 - known;
+  if (job->long_rope_from > 0 && !keys.has_long_rope()) most = std::min(most, job->long_rope_from - known);
+  const int still_banned = job->request.min_tokens - (known - prompt_length());
+  return still_banned > 0 ? std::min(most, still_banned - 1) : most;
+}
+
+History Sequence::history() const {
+  return {.slot = slot, .prompt = job->request.prompt, .generated = std::span(tokens).subspan(prompt_length())};
+}
+
 bool Sequence::has_outgrown_rope() const {
   return job->long_rope_from > 0 && known > job->long_rope_from && !keys.has_long_rope();
 }

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "model_runner/plan.h"
+#include "scheduler/drafter.h"
 #include "scheduler/embedding_cache.h"
 #include "scheduler/page_keys.h"
 #include "scheduler/request.h"
@@ -47,8 +48,19 @@ struct Sequence {
 
   bool lost_draw = false;  // its mask came too late, so it starts again from `tokens` once no step names it
 
+  std::shared_ptr<Drafter> drafter{};  // made when it is first wanted
+  std::vector<Guess> guesses{};        // those worth checking
+  std::vector<TokenId> drafts{};       // the first of them, as many as the step in flight checks
+  bool has_stale_history = false;      // its slot has not seen the draws made in spare ones
+
   // Tokens to compute before the next draw. None while it is paused.
   int backlog() const;
+  // It has only its last generated token to compute.
+  bool is_streaming() const { return backlog() == 1 && known > prompt_length(); }
+  int prompt_length() const;
+  // So many draws past its next are made under the same rules.
+  int most_drafts() const;
+  History history() const;
   // Its tokens are now too many for the RoPE that it was computed with.
   bool has_outgrown_rope() const;
   // The soonest that its next chunk can end.

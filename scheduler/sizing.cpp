@@ -21,13 +21,14 @@ struct Defaults {
   int sequences;
   int logit_rows;
   std::size_t embedding_bytes;
+  double row_cost;
 };
 
 // A paced step is just long enough to be limited by arithmetic. Streams then stall least, and they ride along with
 // prompts for more steps, in which reading the weights costs them nothing.
-constexpr Defaults kHost{512, 128, 64, 64, 64 * kMiB};
-constexpr Defaults kSmallGpu{2048, 512, 128, 256, 256 * kMiB};
-constexpr Defaults kLargeGpu{8192, 2048, 256, 512, kGiB};
+constexpr Defaults kHost{512, 128, 64, 64, 64 * kMiB, 0.15};
+constexpr Defaults kSmallGpu{2048, 512, 128, 256, 256 * kMiB, 0.05};
+constexpr Defaults kLargeGpu{8192, 2048, 256, 512, kGiB, 0.02};
 constexpr std::size_t kLargeGpuMemory = 32 * kGiB;
 
 // What the host keeps for the tokenizer, requests and decoded images, or half of what is free in a small container.
@@ -127,6 +128,11 @@ SchedulerOptions size_steps(const ModelInfo& model, const ModelSize& size, const
   bounds.logit_rows = std::clamp(defaults.logit_rows, bounds.sequences, bounds.tokens);
   bounds.context = choose_context(model, options);
   sizes.paced_tokens = options.max_num_batched_tokens.value_or(defaults.paced_tokens);
+  if (options.speculation.make_drafter && !model.pooling) {
+    sizes.speculation = options.speculation;
+    sizes.row_cost = defaults.row_cost;
+    bounds.draft_rows = kMostDrafts;
+  }
   if (model.pooling) size_pooling_steps(sizes, *model.pooling, backend.device(), options);
   if (model.vision) {
     bounds.embedding_rows = choose_embedding_rows(

@@ -3,6 +3,7 @@
 #include "server/chat/reply_syntax.h"
 #include "server/flags/vllm_flags.h"
 #include "server/json.h"
+#include "server/speculation_flag.h"
 #include "server/text.h"
 
 namespace windlass {
@@ -63,6 +64,12 @@ void add_service_flags(Command& command, ServiceFlags& flags) {
   command.option("--max-n", flags.max_choices, "Most choices that a request may ask for").within(1, 1024);
   command.option("--max-json-depth", flags.max_json_depth, "Deepest nesting in a body or schema").within(8, 512);
   command.option("--response-store-bytes", flags.response_store_bytes, "Memory for recent responses; 0 keeps none");
+  const auto set_speculation = [&flags](const std::string& text) { flags.speculation = read_speculation(text); };
+  command
+      .option<std::string>("--speculative-config", set_speculation,
+                           R"(off, or such as {"method": "ngram"}; on for the CPU)")
+      .json()
+      .takes_text = true;
   add_generation_flags(command, flags);
 }
 
@@ -72,7 +79,7 @@ void add_media_flags(Command& command, ServiceFlags& flags) {
   const auto set_counts = [&media](const std::string& text) { set_media_counts(text, media); };
   command.option<std::string>("--limit-mm-per-prompt", set_counts, R"(Most in a request, as {"image": 4, "video": 1})")
       .json()
-      .takes_pairs = true;
+      .takes_text = true;
   command.option("--max-prepared-media-bytes", media.max_prepared_bytes, "Memory for media that the engine holds")
       .at_least(1);
   command.option("--max-image-pixels", media.max_image_pixels, "Most pixels in an image or frame").at_least(1);

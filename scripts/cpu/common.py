@@ -61,7 +61,9 @@ def is_healthy(address: str) -> bool:
 
 
 def windlass_server(binary: Path, model: str, weights: str, *flags: object) -> contextlib.AbstractContextManager[str]:
-    return serving(binary, "serve", model, "--device", "cpu", *format_flags(weights), *flags)
+    """With speculation off, unless the flags turn it on."""
+    usual = ["--device", "cpu", "--speculative-config", "off"]
+    return serving(binary, "serve", model, *usual, *format_flags(weights), *flags)
 
 
 def print_row(*cells: object) -> None:

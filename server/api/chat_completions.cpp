@@ -84,6 +84,16 @@ std::optional<int> read_top_logprobs(const Field& body) {
   return std::nullopt;
 }
 
+// It only speeds the reply, so what lies past the context is left out.
+std::vector<TokenId> read_prediction(const Field& content, const Service& service) {
+  std::string text = content.is_text() ? content.text() : "";
+  for (const Field& part : content.is_text() ? std::vector<Field>() : content.items()) text += part["text"].text();
+  if (text.empty() || !service.tokenizer.exists()) return {};
+  std::vector<TokenId> tokens = service.tokenizer.encode_start(text, service.max_model_len());
+  std::erase_if(tokens, [&](TokenId token) { return token >= service.info().vocabulary; });
+  return tokens;
+}
+
 }  // namespace
 
 void chat_completions(const Call& call) {
@@ -95,6 +105,7 @@ void chat_completions(const Call& call) {
   request.sampling.top_logprobs = read_top_logprobs(body);
   read_max_tokens(body["max_completion_tokens"].or_else(body["max_tokens"]), call.service.max_model_len(), call,
                   request);
+  request.prediction = read_prediction(body["prediction"]["content"], call.service);
   const std::optional<OutputFormat> format = read_output_format(body, body["response_format"], call.service);
 
   ChatInput input = read_chat(call);

@@ -10,10 +10,16 @@ constexpr std::string_view kDone = "data: [DONE]\n\n";
 constexpr std::size_t kMaxPromptScores = 1 << 20;
 
 std::string usage_member(const Usage& usage) {
+  const std::string predictions =
+      usage.has_prediction
+          ? R"(,"completion_tokens_details":)" + dump({{"accepted_prediction_tokens", usage.accepted_predictions},
+                                                       {"rejected_prediction_tokens", usage.rejected_predictions}})
+          : "";
   return R"(,"usage":{"prompt_tokens":)" + std::to_string(usage.prompt_tokens) + R"(,"completion_tokens":)" +
          std::to_string(usage.completion_tokens) + R"(,"total_tokens":)" +
          std::to_string(usage.prompt_tokens + usage.completion_tokens) +
-         R"(,"prompt_tokens_details":{"cached_tokens":)" + std::to_string(usage.cached_tokens) + "}}";
+         R"(,"prompt_tokens_details":{"cached_tokens":)" + std::to_string(usage.cached_tokens) + "}" + predictions +
+         "}";
 }
 
 // vLLM's form: the prompt's token and the likeliest ones, keyed by id.

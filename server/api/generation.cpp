@@ -41,6 +41,7 @@ class Generation : public std::enable_shared_from_this<Generation> {
     for (std::size_t prompt = 0; prompt < prompts_.size(); ++prompt) {
       Request& request = job_.requests[prompt];
       usage_.prompt_tokens += static_cast<int>(request.prompt.size());
+      usage_.has_prediction |= !request.prediction.empty();
       if (job_.grammar || job_.filter)
         std::generate_n(std::back_inserter(request.constraints), request.choices, [this] { return constraint(); });
     }
@@ -155,6 +156,8 @@ class Generation : public std::enable_shared_from_this<Generation> {
       usage_.cached_tokens += event.cached_tokens;
       prompt.scores = std::make_shared<std::vector<ScoredToken>>(std::move(event.prompt_tokens));
     }
+    usage_.accepted_predictions += event.accepted_predictions;
+    usage_.rejected_predictions += event.rejected_predictions;
     delta.first = !std::exchange(choice.started, true);
     if (delta.first) delta.prompt_scores = prompt.scores;
     time(choice, delta.first, mail);

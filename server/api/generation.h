@@ -17,6 +17,9 @@ struct Usage {
   int prompt_tokens = 0;
   int cached_tokens = 0;
   int completion_tokens = 0;
+  bool has_prediction = false;
+  int accepted_predictions = 0;
+  int rejected_predictions = 0;
 };
 
 // A choice's news: of one step when streaming, else all of it.

@@ -38,7 +38,7 @@ void check_counts(std::span<const MediaPart> parts, const MediaLimits& limits) {
   for (const MediaPart& part : parts) {
     const int most = part.is_video ? limits.max_videos : limits.max_images;
     if (++counts[part.is_video ? 1 : 0] <= most) continue;
-    part.url.fail(std::string("is one ") + (part.is_video ? "video" : "image") + " too many: a request may have " +
+    part.url.fail(std::string(part.is_video ? "is one video" : "is one image") + " too many: a request may have " +
                   std::to_string(most) + " (--limit-mm-per-prompt)");
   }
 }

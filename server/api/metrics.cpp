@@ -62,6 +62,15 @@ std::string counts(const std::string& labels, const Service& service) {
   add("vllm:num_preemptions_total", now.preemptions, "Sequences preempted.");
   add("vllm:prompt_tokens_total", now.prompt_tokens, "Prompt tokens.");
   add("vllm:generation_tokens_total", now.generated_tokens, "Tokens generated.");
+  add("vllm:spec_decode_num_drafts_total", now.drafts, "Drafts checked: one for each sequence and step that had any.");
+  add("vllm:spec_decode_num_draft_tokens_total", now.draft_tokens, "Tokens in those drafts.");
+  add("vllm:spec_decode_num_accepted_tokens_total", now.accepted_tokens, "Those of them that were right.");
+  const std::string by_place = "vllm:spec_decode_num_accepted_tokens_per_pos_total";
+  text += heading(by_place, "counter", "The same, by place in the draft.");
+  for (int place = 0; place < kMostDrafts && (place == 0 || now.accepted_at[place] > 0); ++place) {
+    text += sample(by_place, labels + ',' + label("position", std::to_string(place)),
+                   static_cast<double>(now.accepted_at[place]));
+  }
   add("windlass:steps_total", now.steps, "Steps run.");
   add("windlass:media_encoded_total", now.media_encoded, "Images and videos that went through the vision tower.");
   add("windlass:requests_preparing", service.metrics.preparing.load(), "Requests that the engine does not have yet.");

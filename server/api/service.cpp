@@ -11,6 +11,7 @@
 #include "server/chat/vocabulary_files.h"
 #include "server/log.h"
 #include "server/model_folders.h"
+#include "server/speculation_flag.h"
 #include "server/text.h"
 
 namespace windlass {
@@ -47,7 +48,7 @@ fs::path find_tokenizer(const ServiceFlags& flags, const ModelFolders& folders) 
 }
 
 Tokenizer load_tokenizer(const fs::path& folder, const ServiceFlags& flags) {
-  if (vocabulary_file(folder)) return Tokenizer(folder);
+  if (has_vocabulary(folder)) return Tokenizer(folder);
   if (flags.model.loading.dummy_weights && flags.tokenizer.empty()) return {};
   throw std::runtime_error(
       folder.string() +
@@ -133,6 +134,10 @@ Service::Service(ServiceFlags given)
 
   EngineOptions engine_options = flags.model.engine;
   engine_options.usable_tokens = std::min(tokenizer.size(), info().vocabulary);
+  // Dummy weights repeat themselves, which would flatter a benchmark. On a GPU, a step with drafts costs the overlap of
+  // two steps.
+  const bool drafts_by_default = backend->device().depth == 1 && !options.dummy_weights;
+  engine_options.speculation = flags.speculation.value_or(read_speculation(drafts_by_default ? "{}" : "off"));
   engine_options.warn = log_warning;
   engine = std::make_unique<Engine>(*model, std::move(backend), engine_options);
 }

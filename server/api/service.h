@@ -41,6 +41,7 @@ struct ServiceFlags {
   MediaLimits media;
   std::vector<std::string> media_domains;
   std::string media_folder;
+  std::optional<Speculation> speculation;  // unset: as suits the device
 };
 
 struct GenerationDefaults {

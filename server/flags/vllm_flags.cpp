@@ -32,6 +32,7 @@ struct Unused {
 
 constexpr Alias kAliases[] = {
     {"-q", "--quantization"},
+    {"-sc", "--speculative-config"},
     {"--device-memory-utilization", "--gpu-memory-utilization"},
     {"--max-num-queued-reqs", "--max-queued-requests"},
     {"--override-pooler-config", "--pooler-config"},
@@ -44,7 +45,11 @@ constexpr Synonyms kSynonyms[] = {
     {"--max-model-len", "auto -1", ""},
     {"--quantization", "awq_marlin auto_awq", "awq"},
     {"--quantization", "gptq_marlin auto_gptq", "gptq"},
-    {"--quantization", "none", ""},
+    {"--quantization", "modelopt_fp4 modelopt_mixed", "modelopt"},
+    {"--quantization", "gpt_oss_mxfp4", "mxfp4"},
+    {"--quantization", "none gguf", ""},
+    {"--kv-cache-dtype", "fp8_e4m3", "fp8"},
+    {"--load-format", "gguf", "auto"},
     {"--load-format", "hf fastsafetensors instanttensor runai_streamer", "safetensors"},
     {"--device", "cuda", "gpu"},
     {"--log-level", "debug info", "info"},
@@ -55,7 +60,7 @@ constexpr Synonyms kSynonyms[] = {
 constexpr const char* kOneDevice = "a model runs on one device; start a server for each GPU, behind a router";
 constexpr const char* kNoOffload = "weights and the KV cache stay on the device; --quantization q4 shrinks a model";
 constexpr const char* kNoAdapters = "LoRA adapters are not loaded beside a model; name one as MODEL, and it is merged";
-constexpr const char* kNoDrafts = "there is no speculative decoding; replies are the same without the flag";
+constexpr const char* kNoDrafts = "--speculative-config sets speculation, and replies are the same without it";
 constexpr const char* kNoPython = "no Python runs in the server, so it loads no plugins";
 constexpr const char* kNoTls = "the server speaks plain HTTP; put a proxy that does TLS in front of it";
 constexpr const char* kUseProxy = "the server answers on TCP, at the root of its address; a proxy can do this";
@@ -102,12 +107,10 @@ constexpr Unused kUnused[] = {
      "the KV cache is not shared with other servers"},
     {Kind::single, "--cpu-offload-gb --kv-offloading-size", "0 0.0", kNoOffload},
     {Kind::flag, "--enable-sleep-mode", "", kNoOffload},
-    {Kind::single, "--kv-cache-dtype", "auto", "the KV cache has the type of the weights, which --dtype sets"},
     {Kind::flag, "--enable-lora --fully-sharded-loras", "", kNoAdapters},
     {Kind::list, "--lora-modules", "", kNoAdapters},
-    {Kind::single,
-     "--speculative-config,-sc --speculative-model --num-speculative-tokens --spec-method --spec-model --spec-tokens",
-     "", kNoDrafts},
+    {Kind::single, "--speculative-model --num-speculative-tokens --spec-method --spec-model --spec-tokens", "",
+     kNoDrafts},
     {Kind::single, "--tokenizer-mode --config-format", "auto hf slow", kOnlyHubFormat},
     {Kind::single, "--hf-config-path", "", "config.json is the model's own; --hf-overrides changes its settings"},
     {Kind::flag, "--skip-tokenizer-init --tokens-only", "", "the tokenizer always loads; prompts may be token ids"},

@@ -28,7 +28,7 @@ def tokens(server, prompt="Hello", **fields):
         ("{} --enforce-eager --swap-space 4 -O3", "--enforce-eager --swap-space --optimization-level"),
         (
             "--model={} --disable-log-requests -cc.mode=0 --kv-cache-dtype auto",
-            "--disable-log-requests --compilation-config --kv-cache-dtype",
+            "--disable-log-requests --compilation-config",
         ),
         (
             "serve --enforce_eager {} --gpu-memory 0.8 --hf-token --limit-mm-per-prompt image=2,video=0",

@@ -131,7 +131,9 @@ Rig::Rig(const RigOptions& options)
   EngineOptions engine = options.engine;
   if (const std::optional<int> tokens = options.pool_tokens) {
     const CachePlan& cache = model_->info().cache;
-    engine.kv_cache_memory_bytes = CacheOptions{cache.groups}.least_blocks(*tokens, *tokens) * cache.block_bytes;
+    // A step that may have to take an image whole is as good as unbounded.
+    const int step = model_->info().two_way_images ? *tokens : engine.max_num_batched_tokens.value_or(*tokens);
+    engine.kv_cache_memory_bytes = CacheOptions{cache.groups}.least_blocks(*tokens, step) * cache.block_bytes;
   }
   const auto forward = [this](const std::string& program, Run& run) {
     const std::scoped_lock lock(hook_mutex_);

@@ -4,6 +4,7 @@
 #include <random>
 
 #include "tests/scheduler/rig.h"
+#include "tests/scheduler/scripted_drafter.h"
 
 namespace windlass::test {
 namespace {
@@ -18,10 +19,10 @@ void PrintTo(const Format& format, std::ostream* out) {
   *out << format.fixture << "_" << name_of(format.dtype) << format.quantization;
 }
 
-// The fixture's cases, twice over, with endings and sampling settings of their own.
+// The fixture's cases, three times over, with endings and sampling settings of their own.
 std::vector<Request> random_requests(const Rig& rig, const std::string& fixture, std::mt19937& random) {
   std::vector<Request> requests;
-  for (int round = 0; round < 2; ++round) {
+  for (int round = 0; round < 3; ++round) {
     for (const std::string& name : case_names(fixture)) {
       Request request = request_for(rig.load(name), 40 + static_cast<int>(random() % 40));
       for (int extra = random() % 20; extra > 0; --extra) request.prompt.push_back(random() % 256);
@@ -53,7 +54,7 @@ INSTANTIATE_TEST_SUITE_P(Formats, SameBits,
                                          Format{"qwen3_5_moe", DType::bf16, "q4"}, Format{"gpt_oss", DType::bf16, "q8"},
                                          Format{"mistral", DType::f32}, Format{"phi3", DType::bf16}));
 
-TEST_P(SameBits, AloneOrAmongOthersAtAnyChunkSizeThreadCountAndDepthCachedOrPreempted) {
+TEST_P(SameBits, AloneOrAmongOthersAtAnyChunkSizeThreadCountAndDepthCachedPreemptedOrDrafted) {
   const Format format = GetParam();
   std::mt19937 random(1);
   Rig alone({.fixture = format.fixture,
@@ -69,18 +70,39 @@ TEST_P(SameBits, AloneOrAmongOthersAtAnyChunkSizeThreadCountAndDepthCachedOrPree
     longest = std::max(longest, static_cast<int>(request.prompt.size()) + request.max_tokens);
   }
 
+  const auto speculation = [&](double right_share) {
+    return Speculation{[&, right_share](const Request& request, int choice) {
+      const auto same =
+          std::ranges::find(requests, request.sampling.seed, [](const Request& r) { return r.sampling.seed; });
+      const Answer& answer = alone.wait(expected.at(same - requests.begin()), choice);
+      return std::make_unique<ScriptedDrafter>(request, answer.tokens, right_share);
+    }};
+  };
+
   EngineCounters happened;
   for (int trial = 0; trial < 4; ++trial) {
     const int chunk = 5 + static_cast<int>(random() % (trial < 2 ? 40 : 300));
     SCOPED_TRACE("trial " + std::to_string(trial) + ", chunks of " + std::to_string(chunk));
-    Rig crowded({.fixture = format.fixture,
-                 .engine = {.max_num_batched_tokens = chunk},
-                 .pool_tokens = trial == 3 ? 2048 : round_up(longest, 32),
-                 .depth = 1 + trial % 2,
-                 .threads = 1 + trial % 3,
-                 .dtype = format.dtype,
-                 .quantization = format.quantization});
-    const std::vector<RequestId> tickets = crowded.submit_together(requests);
+    Rig crowded(
+        {.fixture = format.fixture,
+         .engine = {.max_num_seqs = trial == 3 ? 4 : 64,
+                    .max_num_batched_tokens = chunk,
+                    .speculation = trial == 0 ? Speculation() : speculation(std::array{0.0, 1.0, 0.7}[trial - 1])},
+         .pool_tokens = trial == 3 ? 16384 : round_up(longest, 32),
+         .depth = 1 + trial % 2,
+         .threads = 1 + trial % 3,
+         .dtype = format.dtype,
+         .quantization = format.quantization});
+    // Behind a window a sequence stops growing, so no pool preempts it. One that is paused gives up its slot.
+    constexpr RequestId kFirstTicket = 2;
+    std::vector<Request> asked = requests;
+    asked.front().on_event = [&, is_due = trial == 3](const Event&) mutable {
+      if (std::exchange(is_due, false)) crowded.engine().pause(kFirstTicket, true);
+    };
+    const std::vector<RequestId> tickets = crowded.submit_together(asked);
+    ASSERT_EQ(tickets.front(), kFirstTicket);
+    crowded.wait(tickets.back());
+    crowded.engine().pause(kFirstTicket, false);
     for (std::size_t i = 0; i < requests.size(); ++i) {
       for (int choice = 0; choice < requests[i].choices; ++choice) {
         ASSERT_EQ(alone.wait(expected[i], choice).error, "");
@@ -88,10 +110,12 @@ TEST_P(SameBits, AloneOrAmongOthersAtAnyChunkSizeThreadCountAndDepthCachedOrPree
       }
     }
     happened.preemptions += crowded.settle().preemptions;
+    happened.accepted_tokens += crowded.settle().accepted_tokens;
     happened.prefix_hit_tokens += crowded.settle().prefix_hit_tokens;
   }
   EXPECT_GT(happened.preemptions, 0);
   EXPECT_GT(happened.prefix_hit_tokens, 0);
+  EXPECT_GT(happened.accepted_tokens, 0);
 }
 
 }  // namespace

@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <random>
 
+#include "tests/scheduler/scripted_drafter.h"
 #include "tests/scheduler/simulation.h"
 
 namespace windlass::test {
@@ -72,6 +73,20 @@ class Workload {
     return hybrid;
   }
 
+  // With guesses that are right, wrong, or right in part.
+  SchedulerOptions speculating_options() {
+    SchedulerOptions speculating = hybrid_options();
+    const auto oracle = std::make_shared<Simulation>(speculating, 1);
+    const double right_share = std::array{1.0, 0.8, 0.5, 0.0}[between(0, 3)];
+    speculating.bounds.draft_rows = between(1, kMostDrafts);
+    speculating.row_cost = 0.01;
+    speculating.speculation.most_drafts = between(1, 20);
+    speculating.speculation.make_drafter = [=](const Request& request, int choice) {
+      return std::make_unique<ScriptedDrafter>(request, oracle->expected(request, choice).tokens, right_share);
+    };
+    return speculating;
+  }
+
   // Prompts are made of a few recurring pieces, so that they share prefixes.
   Request request() {
     Request request{.choices = one_in(4) ? between(2, 5) : 1, .max_tokens = between(1, 60)};
@@ -100,6 +115,8 @@ struct Totals {
   std::int64_t cut_short = 0;
   std::int64_t computed_tokens = 0;
   std::int64_t useful_tokens = 0;
+  std::int64_t accepted = 0;
+  std::int64_t rejected = 0;
 };
 
 void check_reply(const Reply& reply, Reply expected, bool may_be_cut_short, Totals& totals) {
@@ -158,6 +175,8 @@ void run_workload(int seed, bool mixed, Totals& totals, SchedulerOptions (Worklo
   const EngineCounters counters = simulation.scheduler.counters();
   EXPECT_EQ(counters.blocks_in_use + counters.running + counters.waiting + simulation.scheduler.queued(), 0);
   totals.preemptions += counters.preemptions;
+  totals.accepted += counters.accepted_tokens;
+  totals.rejected += counters.draft_tokens - counters.accepted_tokens;
   totals.hit_tokens += counters.prefix_hit_tokens;
   totals.computed_tokens += simulation.computed_tokens;
 }
@@ -186,6 +205,14 @@ TEST(SchedulerProperty, WindowsAndStatesChangeNoToken) {
   EXPECT_GT(totals.preemptions, 500);
   EXPECT_GT(totals.hit_tokens, 5000);
   EXPECT_LT(totals.computed_tokens, totals.useful_tokens * 2);
+}
+
+TEST(SchedulerProperty, GuessesChangeNoToken) {
+  Totals totals;
+  for (int seed = 1; seed <= 300 && !HasFailure(); ++seed)
+    run_workload(seed, seed % 4 == 0, totals, &Workload::speculating_options);
+  EXPECT_GT(totals.preemptions, 300);
+  EXPECT_GT(std::min(totals.accepted, totals.rejected), 5000);
 }
 
 }  // namespace

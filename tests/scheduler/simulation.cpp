@@ -69,8 +69,8 @@ Simulation::Simulation(const SchedulerOptions& options, int depth)
       depth_(depth),
       cache_(options.cache.blocks * options.cache.page_size),
       embeddings_(options.bounds.embedding_rows),
-      last_tokens_(options.bounds.sequences),
-      histories_(options.bounds.sequences) {}
+      last_tokens_(options.bounds.sequences + options.bounds.draft_rows),
+      histories_(last_tokens_.size()) {}
 
 RequestId Simulation::add_party(const std::vector<Request>& requests) {
   scheduler.add(last_id_ + 1, requests);
@@ -127,7 +127,7 @@ void Simulation::take_events() {
 
 void Simulation::execute(const Plan& plan) {
   for (const History& history : plan.histories) {
-    histories_.at(history.slot) = history_of(history.prompt, history.generated);
+    histories_.at(history.slot) = history_of(history.prompt, history.generated) + history_of({}, history.drafts);
   }
   for (const VisionSlice& slice : plan.vision) encode(slice);
   forward(plan);
@@ -143,11 +143,15 @@ void Simulation::execute(const Plan& plan) {
       step.results.push_back({.token = token, .logprob = score(read_context(chunk, ++tokens), token)});
     }
     if (chunk.draw.params == nullptr) continue;
-    const TokenId token = choose(read_context(chunk, chunk.past + chunk.count), histories_.at(chunk.slot), chunk.draw);
-    histories_[chunk.slot] += token;
-    last_tokens_[chunk.slot] = token;
-    const bool is_late = chunk.draw.constraint && !chunk.draw.constraint->wait_for_mask({});
-    step.results.push_back({.token = is_late ? kMaskTooLate : token});
+    for (int row = 0; row <= std::ssize(chunk.drafts); ++row) {
+      const int slot = row == 0 ? chunk.slot : chunk.first_spare_slot + row - 1;
+      const int seen = chunk.past + chunk.count - static_cast<int>(chunk.drafts.size()) + row;
+      const TokenId token = choose(read_context(chunk, seen), histories_.at(slot), chunk.draw);
+      histories_[slot] += token;
+      last_tokens_[slot] = token;
+      const bool is_late = chunk.draw.constraint && !chunk.draw.constraint->wait_for_mask({});
+      step.results.push_back({.token = is_late ? kMaskTooLate : token});
+    }
   }
   EXPECT_LE(std::ssize(step.results), options_.bounds.logit_rows);
   in_flight_.push_back(std::move(step));
@@ -170,6 +174,7 @@ void Simulation::forward(const Plan& plan) {
   for (const Chunk& chunk : plan.chunks) {
     if (chunk.tokens.empty()) inputs.push_back(last_tokens_.at(chunk.slot));
     inputs.insert(inputs.end(), chunk.tokens.begin(), chunk.tokens.end());
+    inputs.insert(inputs.end(), chunk.drafts.begin(), chunk.drafts.end());
   }
   for (const EmbeddingRun& run : plan.embeddings) {
     for (std::size_t i = 0; i < run.rows.size(); ++i) inputs.at(run.first_token + i) = embeddings_.at(run.rows[i]);

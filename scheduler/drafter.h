@@ -1,0 +1,37 @@
+// Guesses at a sequence's next tokens. A guess changes no token: each position is drawn as it would have been, and
+// guesses are kept only while they equal the draws.
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <span>
+#include <vector>
+
+#include "scheduler/request.h"
+
+namespace windlass {
+
+struct Guess {
+  TokenId token = 0;
+  float chance = 0;              // that it is right, if those before it are
+  bool from_prediction = false;  // the request's own
+};
+
+// Serves one sequence, on the engine's thread.
+class Drafter {
+ public:
+  virtual ~Drafter() = default;
+  // Up to `most` guesses at what follows `tokens`, which only grow from call to call.
+  virtual std::vector<Guess> guess(std::span<const TokenId> tokens, int most) = 0;
+};
+
+struct Speculation {
+  std::function<std::unique_ptr<Drafter>(const Request& request, int choice)> make_drafter{};  // unset for none
+  int most_drafts = 15;  // for one sequence in one step
+};
+
+// Finds the sequence's last tokens earlier in it, or in the request's prediction, and guesses what followed them there.
+// A match of fewer than `shortest` tokens is not used.
+std::unique_ptr<Drafter> make_ngram_drafter(const Request& request, int shortest = 2);
+
+}  // namespace windlass

@@ -1,0 +1,78 @@
+#include <gmock/gmock.h>
+
+#include <numeric>
+
+#include "scheduler/draft_policy.h"
+
+namespace windlass {
+namespace {
+
+using ::testing::ElementsAre;
+using ::testing::IsEmpty;
+
+std::vector<TokenId> guessed(Drafter& drafter, const std::vector<TokenId>& tokens, int most) {
+  std::vector<TokenId> guesses;
+  for (const Guess& guess : drafter.guess(tokens, most)) guesses.push_back(guess.token);
+  return guesses;
+}
+
+TEST(NgramDrafter, GuessesWhatFollowedTheLongestMatch) {
+  const Request request{.prompt = {1, 2, 3, 4, 5, 6, 9, 3, 4, 7, 8}};
+  const auto drafter = make_ngram_drafter(request);
+  std::vector<TokenId> tokens = request.prompt;
+  EXPECT_THAT(guessed(*drafter, tokens, 3), IsEmpty());
+  tokens.insert(tokens.end(), {1, 2, 3, 4});
+  EXPECT_THAT(guessed(*drafter, tokens, 3), ElementsAre(5, 6, 9));
+  tokens.push_back(0);
+  EXPECT_THAT(guessed(*drafter, tokens, 3), IsEmpty());
+}
+
+TEST(NgramDrafter, RepeatsACycle) {
+  const Request request{.prompt = {1, 2, 1, 2}};
+  EXPECT_THAT(guessed(*make_ngram_drafter(request), request.prompt, 5), ElementsAre(1, 2, 1, 2, 1));
+}
+
+TEST(NgramDrafter, FollowsAPredictionPastAnEdit) {
+  const Request request{.prompt = {9}, .prediction = {1, 2, 3, 4, 5, 6, 7}};
+  const auto drafter = make_ngram_drafter(request);
+  EXPECT_THAT(guessed(*drafter, {9, 1}, 2), ElementsAre(2, 3));
+  EXPECT_THAT(guessed(*drafter, {9, 1, 2, 8, 4, 5}, 9), ElementsAre(6, 7));
+  EXPECT_TRUE(drafter->guess(std::vector{9, 1, 2, 8, 4, 5}, 1).front().from_prediction);
+}
+
+TEST(NgramDrafter, LearnsThatShortMatchesFail) {
+  const Request request{.prompt = {1, 2, 3, 1, 2}, .max_tokens = 200};
+  const auto drafter = make_ngram_drafter(request);
+  std::vector<TokenId> tokens = request.prompt;
+  const float at_first = drafter->guess(tokens, 1).front().chance;
+  for (TokenId other = 10; other < 40; ++other) tokens.insert(tokens.end(), {other, 1, 2});
+  EXPECT_LT(drafter->guess(tokens, 1).front().chance, at_first / 4);
+}
+
+std::size_t drafts_kept(const DraftPolicy& policy, int streams, float chance) {
+  std::vector guesses(streams, std::vector<Guess>(15, {.chance = chance}));
+  policy.choose(guesses, 32);
+  return std::transform_reduce(guesses.begin(), guesses.end(), std::size_t{0}, std::plus(),
+                               [](const std::vector<Guess>& own) { return own.size(); });
+}
+
+TEST(DraftPolicy, DraftsLessAsGuessesWorsenOrTheStepFills) {
+  const DraftPolicy policy(0.1);
+  EXPECT_EQ(drafts_kept(policy, 1, 0.99F), 15);
+  EXPECT_EQ(drafts_kept(policy, 1, 0.5F), 2);
+  EXPECT_EQ(drafts_kept(policy, 1, 0.05F), 0);
+  EXPECT_EQ(drafts_kept(policy, 16, 0.5F), 0);
+  EXPECT_EQ(drafts_kept(policy, 16, 0.99F), 32);
+}
+
+TEST(DraftPolicy, LearnsWhatARowCostsAndForgetsABadSpell) {
+  DraftPolicy policy(0.1);
+  policy.observe(1, 0, 0.010);
+  for (int step = 0; step < 50; ++step) policy.observe(1, 4, 0.050);
+  EXPECT_EQ(drafts_kept(policy, 1, 0.45F), 0);
+  for (int step = 0; step < 2000; ++step) policy.observe(1, 0, 0.010);
+  EXPECT_EQ(drafts_kept(policy, 1, 0.45F), 2);
+}
+
+}  // namespace
+}  // namespace windlass
