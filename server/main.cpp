@@ -4,6 +4,7 @@ namespace windlass {
 
 // Each is defined in its own file, under commands/, bench/ or flags/.
 void add_serve_command(Command& parent);
+void add_prepare_command(Command& parent);
 void add_run_batch_command(Command& parent);
 void add_bench_serve_command(Command& bench);
 void add_bench_step_command(Command& bench);
@@ -16,6 +17,7 @@ namespace {
 Command all_commands() {
   Command root("windlass", "Windlass serves language and vision-language models.");
   add_serve_command(root);
+  add_prepare_command(root);
   add_run_batch_command(root);
   Command bench = root.subcommand("bench", "Measure a server or a model");
   add_bench_serve_command(bench);

@@ -359,3 +359,12 @@ def test_a_missing_recipe_lists_those_there_are(gguf_hub):
     del gguf_hub.files["tiny-Q4_K_M.gguf"], gguf_hub.files["tiny-UD-Q4_K_M.gguf"]
     message = failure(gguf_hub)
     assert "Q4_K_M" in message and "tiny-Q8_0, tiny-Q6_K" in message
+
+
+def test_prepare_fetches_all_that_serving_needs(hub):
+    assert run("prepare", NAME, "--device", "cpu", env=hub.env).returncode == 0
+    hub.requests.clear()
+    assert serves(hub, HF_HUB_OFFLINE="1")
+    assert not hub.requests
+    refused = run("prepare", NAME, "--max-model-len", "9999999", env=hub.env)
+    assert refused.returncode == 1 and "--max-model-len" in refused.stderr
