@@ -49,6 +49,15 @@ std::optional<Coding> asked_coding(const ModelOptions& options, const std::strin
                         " needs a checkpoint stored that way; q8 and q4 convert any");
 }
 
+// Whether it was calibrated for activations of 16 bits, which then are not rounded unless asked.
+bool is_weight_only(const Config& quantization) {
+  const auto method = quantization.get<std::string>("quant_method", "");
+  if (method != "compressed-tensors") return method == "awq" || method == "gptq";
+  const Config groups = quantization.child("config_groups");
+  return std::ranges::all_of(
+      groups.keys(), [&](const std::string& name) { return groups.child(name).child("input_activations").empty(); });
+}
+
 std::unique_ptr<Checkpoint> dummy_checkpoint(const Config& config, const ModelOptions& options,
                                              const Decoder& decoder) {
   auto dummy = make_dummy_checkpoint(options.dtype ? *options.dtype : declared_type(config), decoder.has_experts);
@@ -96,12 +105,12 @@ class CheckpointModel final : public Model {
  public:
   CheckpointModel(const ModelFolders& folders, const ModelSource& source, const ModelOptions& options) {
     const Settings settings = read_settings(source, options);
-    const auto stored = stored_quantization(settings.config).get("quant_method", source.format);
+    const Config quantization = stored_quantization(settings.config);
+    const auto stored = quantization.get("quant_method", source.format);
     architecture_ = read_architecture(settings);
     architecture_.decoder.cache_type = options.cache_type;
     coding_ = asked_coding(options, stored);
-    // AWQ and GPTQ are exact unless asked otherwise.
-    integer_products_ = coding_ || (options.dtype != DType::f32 && stored != "awq" && stored != "gptq");
+    integer_products_ = coding_ || (options.dtype != DType::f32 && !is_weight_only(quantization));
     checkpoint_ = options.dummy_weights ? dummy_checkpoint(settings.config, options, architecture_.decoder)
                                         : source.open_checkpoint(settings.config);
     if (!folders.adapter.empty())
