@@ -62,7 +62,7 @@ def test_leaving_in_the_middle_of_a_reply_keeps_what_came(page, proxy):
         expect(chat.replies).to_have_text(["So far"])
         leave()
         expect(chat.replies).to_have_text(["So far"])
-        expect(chat.footer).to_contain_text("2 tokens")
+        expect(chat.footer).to_contain_text("2 tokens ·")
         proxy.hang_up()
 
 

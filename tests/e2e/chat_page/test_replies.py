@@ -68,7 +68,7 @@ def test_a_selection_holds_while_the_reply_grows(page, proxy):
         expect(page.locator(".assistant")).to_contain_text(shown)
         page.locator(".assistant").evaluate(SELECT, selected)
         proxy.write(piece, field=field)
-        expect(chat.footer).to_contain_text(f"{proxy.tokens} tokens")
+        expect(chat.footer).to_contain_text(f"{proxy.tokens} tokens ·")  # not a rate, such as 12.5 tokens/s
         assert page.evaluate("getSelection().toString()") == selected
 
     # Selected text that is about to become emphasis waits until it is let go.
