@@ -104,8 +104,8 @@ def timed(embed: Callable[..., Any], *arguments: object) -> tuple[float, Any]:
     return time.perf_counter() - start, vectors
 
 
-def batched(name: str, batches: list[int], *call: Any) -> dict[str, Embed]:
-    return {f"{name}, batches of {batch}": functools.partial(*call, batch) for batch in batches}
+def batched(name: str, batches: list[int], call: Callable[..., Any], *arguments: Any) -> dict[str, Embed]:
+    return {f"{name}, batches of {batch}": functools.partial(call, *arguments, batch) for batch in batches}
 
 
 def fastest(settings: dict[str, Embed], trial: list[str]) -> dict[str, Embed]:

@@ -9,6 +9,7 @@ from pathlib import Path
 from common import FORMATS, post, print_header, print_row, windlass_server
 
 PIECE = 2000  # characters, which is about 500 tokens
+CASES = {weights: [weights] for weights in FORMATS} | {"bf16, fp8 KV cache": ["bf16", "--kv-cache-dtype", "fp8"]}
 
 
 def perplexity(address: str, text: str) -> float:
@@ -30,11 +31,11 @@ def main() -> None:
 
     print_header(["Weights", *(path.name for path in options.texts)])
     exact: list[float] = []
-    for weights in FORMATS:
-        with windlass_server(options.windlass, options.model, weights) as address:
+    for name, (weights, *flags) in CASES.items():
+        with windlass_server(options.windlass, options.model, weights, *flags) as address:
             values = [perplexity(address, text) for text in texts]
         exact = exact or values
-        print_row(weights, *(f"{value:.2f} ({value / base:.3f}×)" for value, base in zip(values, exact, strict=True)))
+        print_row(name, *(f"{value:.2f} ({value / base:.3f}×)" for value, base in zip(values, exact, strict=True)))
 
 
 if __name__ == "__main__":

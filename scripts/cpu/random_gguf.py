@@ -30,7 +30,7 @@ class RandomModel:
         if held == "Q6_K":  # which the package cannot quantise: any codes will do, before a small scale
             block, size = gguf.GGML_QUANT_SIZES[kind]
             blocks = self.random.integers(0, 256, (DISTINCT_ROWS, columns // block, size), np.uint8)
-            blocks[..., -2:] = np.float16([1e-4]).view(np.uint8)
+            blocks[..., -2:] = np.array([1e-4], np.float16).view(np.uint8)
             pool = blocks.reshape(DISTINCT_ROWS, -1)
         else:
             values = self.random.standard_normal((DISTINCT_ROWS, columns), np.float32) / columns**0.5
