@@ -83,7 +83,7 @@ class Header {
 
   template <class T>
   T number() {
-    return load<T>(take(sizeof(T)).data());
+    return load<T>(&take(sizeof(T)).front());
   }
   std::string_view text() { return take(number<std::uint64_t>()); }
 
@@ -200,7 +200,7 @@ void Container::read_part(const std::filesystem::path& path, bool is_first) {
     const std::string key = printable(header.text());
     const std::uint32_t type = header.value_type(key);
     if (type != kArray) {
-      settings[key] = type == kString ? Json(header.text()) : number_at(type, header.take(kValueBytes[type]).data());
+      settings[key] = type == kString ? Json(header.text()) : number_at(type, &header.take(kValueBytes[type]).front());
     } else if (List list = header.list(key); key.starts_with("tokenizer.ggml.") || list.count > kLongestSetting) {
       lists_.emplace(key, std::move(list));
     } else {

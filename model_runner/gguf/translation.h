@@ -21,7 +21,7 @@ class Keys {
   }
   template <class T>
   T get(const std::string& key, T fallback) const {
-    return all_.get(prefix_ + key, fallback);
+    return all_.get(prefix_ + key, std::move(fallback));
   }
   // A count, small enough that three of them multiply safely. Of a list with one for each layer, the given item.
   std::int64_t size(const std::string& key, std::size_t layer = 0) const;

@@ -14,7 +14,7 @@ using Texts = std::vector<std::string>;
 using ScoreWriter = std::function<Json(const std::vector<double>& scores, std::int64_t tokens)>;
 
 // The queries' vectors come first.
-std::vector<double> cosines(std::vector<std::vector<float>> vectors, std::size_t queries) {
+std::vector<double> cosines(std::span<std::vector<float>> vectors, std::size_t queries) {
   std::ranges::for_each(vectors, scale_to_unit_length);
   std::vector<double> scores;
   for (std::size_t index = queries; index < vectors.size(); ++index) {
@@ -44,8 +44,7 @@ void score_pairs(const Call& call, const Texts& queries, const Texts& documents,
   }
   pool(call, inputs.take(),
        [embeds, count = queries.size(), squashes = wants_normalising(call), write = std::move(write)](Pooled pooled) {
-         return dump(write(embeds ? cosines(std::move(pooled.vectors), count) : logits(pooled.vectors, squashes),
-                           pooled.tokens));
+         return dump(write(embeds ? cosines(pooled.vectors, count) : logits(pooled.vectors, squashes), pooled.tokens));
        });
 }
 
