@@ -29,8 +29,8 @@ Routing route(op::Route attributes, const Value& logits) {
 }
 
 Value expert_linear(const Value& x, const Value& choices, Weight weight, int experts, DType precision, Weight bias) {
-  return fused_expert_linear({experts, {.weight = std::move(weight), .precision = precision, .bias = std::move(bias)}},
-                             x, choices);
+  return fused_expert_linear(
+      {experts, op::Linear{.weight = std::move(weight), .precision = precision, .bias = std::move(bias)}}, x, choices);
 }
 
 Value fused_expert_linear(op::ExpertLinear attributes, const Value& x, const Value& choices, DType type) {

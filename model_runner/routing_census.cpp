@@ -7,7 +7,7 @@ namespace {
 Graph choices_of(const Graph& text) {
   std::vector<Output> choices;
   for (const NodePtr& node : text.nodes()) {
-    if (node->as<op::Route>() != nullptr) choices.push_back({"choices_" + std::to_string(choices.size()), {node}});
+    if (node->as<op::Route>() != nullptr) choices.push_back({"choices_" + std::to_string(choices.size()), Value{node}});
   }
   return {"routing", std::move(choices)};
 }

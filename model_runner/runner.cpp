@@ -105,7 +105,7 @@ void Runner::restart() {
                       .tokens = zero,
                       .cache = first_blocks_,
                       .positions = &positions,
-                      .draw = {&params},
+                      .draw = Draw{&params},
                       .pooling = &pooling}}});
   collect();
 }

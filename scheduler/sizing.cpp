@@ -116,7 +116,7 @@ SchedulerOptions size_steps(const ModelInfo& model, const ModelSize& size, const
                              backend.device().name + " has " + format_bytes(backend.memory().total));
   }
   const Defaults& defaults = defaults_for(backend);
-  SchedulerOptions sizes{.cache = {.groups = model.cache.groups, .page_size = backend.device().page_size},
+  SchedulerOptions sizes{.cache = CacheOptions{.groups = model.cache.groups, .page_size = backend.device().page_size},
                          .prefix_caching = options.enable_prefix_caching,
                          .position_axes = model.position_axes,
                          .long_rope_from = model.long_rope_from};

@@ -82,7 +82,8 @@ class PagedSequences {
     }
     const auto table = [&] { return trial_.floats({Symbol::tokens, rope.table_width}, DType::f32, 0.5F); };
     const Value x = trial_.floats({Symbol::tokens, kHidden});
-    const auto parts = fused_linear(qkv, {.x = x, .angles = {table(), table()}, .slots = step.slots}, {precision_});
+    const auto parts =
+        fused_linear(qkv, {.x = x, .angles = Angles{table(), table()}, .slots = step.slots}, {precision_});
     const Value seen = with_type(attend(split_heads(parts[0], heads_.size), parts[1], parts[2], step), precision_);
     trial_.check({linear(flatten(seen, 1), trial_.matrix(kHidden, q_width, type_), precision_)}, type_);
   }

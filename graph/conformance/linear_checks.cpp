@@ -86,7 +86,7 @@ void check_sections(Trial& trial, Types types) {
     for (const int rows : {1, 9, 140}) {
       const Dim tokens = trial.size(Symbol::tokens, rows);
       const auto table = [&] { return trial.floats({tokens, qkv.rope->table_width}, DType::f32, 0.7F); };
-      const LinearOperands operands{.x = trial.floats({tokens, 96}), .angles = {table(), table()}};
+      const LinearOperands operands{.x = trial.floats({tokens, 96}), .angles = Angles{table(), table()}};
       trial.check(fused_linear(qkv, operands, {types.precision, DType::f32, types.precision}), types.precision);
     }
   }

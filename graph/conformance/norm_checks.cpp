@@ -49,7 +49,7 @@ void check_head_norms(Trial& trial, const Heads& heads, const Encoding& encoding
     };
     const Value x =
         qkv.norm ? trial.floats({tokens, kHidden}, DType::f32, 3) : trial.exact_activations(tokens, kHidden);
-    trial.check(fused_linear(qkv, {.x = x, .angles = {table(), table()}}, types), qkv.precision);
+    trial.check(fused_linear(qkv, {.x = x, .angles = Angles{table(), table()}}, types), qkv.precision);
   }
 }
 

@@ -30,11 +30,8 @@ LinearParts::LinearParts(const Node& node) : op(*product_of(node)) {
     experts = mixture->experts;
     choices = node.inputs[op::ExpertLinear::kChoices];
   } else {
-    operands = {node.inputs[kX],
-                node.inputs[kResidual],
-                {node.inputs[kCos], node.inputs[kSin]},
-                node.inputs[kSlots],
-                node.inputs[kFactor]};
+    operands = {node.inputs[kX], node.inputs[kResidual], Angles{node.inputs[kCos], node.inputs[kSin]},
+                node.inputs[kSlots], node.inputs[kFactor]};
   }
 }
 

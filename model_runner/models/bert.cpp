@@ -73,7 +73,7 @@ Bert read_bert(const Config& settings, const char* prefix) {
 // `classifier` gives the modules of its two layers.
 Architecture encoder_of(const Bert& model, std::optional<TokenId> padding_token,
                         decltype(Encoder::classifier) classifier) {
-  return {.decoder = {.config = model.config},
+  return {.decoder = Decoder{.config = model.config},
           .encoder = Encoder{.states = std::bind_front(&Bert::states, model),
                              .classifier = std::move(classifier),
                              .padding_token = padding_token,

@@ -38,14 +38,14 @@ std::shared_ptr<const Rotary> make_rotary(const RopeConfig& rope) {
 }
 
 Decoder uniform_decoder(const DecoderConfig& config, Attention::Equations attention, TokenFunction feed_forward) {
-  const Layer layer{.mixer_norms = {rms_norm_named("input_layernorm", config.epsilon)},
+  const Layer layer{.mixer_norms = Norms{rms_norm_named("input_layernorm", config.epsilon)},
                     .mixer = Attention{.heads = config.heads,
                                        .kv_heads = config.kv_heads,
                                        .head_size = config.head_size,
                                        .scale = 1 / std::sqrt(static_cast<float>(config.head_size)),
                                        .rotary = make_rotary(config.rope),
                                        .equations = std::move(attention)},
-                    .feed_forward_norms = {rms_norm_named("post_attention_layernorm", config.epsilon)},
+                    .feed_forward_norms = Norms{rms_norm_named("post_attention_layernorm", config.epsilon)},
                     .feed_forward = std::move(feed_forward)};
   Decoder decoder{config, std::vector(config.layers, layer), rms_norm_named("norm", config.epsilon)};
   for (int index = 0; index < config.layers; ++index)

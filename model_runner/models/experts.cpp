@@ -19,7 +19,7 @@ SizeSetting read_count(const Config& text, const ExpertDefaults& defaults) {
 
 Experts read_experts(const Config& text, const ExpertDefaults& defaults, Activation activation) {
   Experts experts{.count = read_count(text, defaults),
-                  .width = {text, defaults.width_key, text.size(defaults.width_key, defaults.width)},
+                  .width = SizeSetting{text, defaults.width_key, text.size(defaults.width_key, defaults.width)},
                   .top_k = text.size(defaults.top_k_key, defaults.top_k),
                   .activation = activation};
   if (experts.top_k > experts.count.value) text.refuse(defaults.top_k_key, "is more than " + experts.count.key);

@@ -64,7 +64,7 @@ ViewOptions read_view(const Settings& settings, const Decoder& decoder) {
   return {.layout = {.patch = patch, .merge = side / patch / across, .table_side = side / patch},
           .filter = read_filter(settings.image_processor, Filter::bilinear),
           .cells = cells,
-          .text = {"<start_of_image>", "\n\n<start_of_image>", "<image_soft_token>", "<end_of_image>\n\n"},
+          .text = ViewText{"<start_of_image>", "\n\n<start_of_image>", "<image_soft_token>", "<end_of_image>\n\n"},
           .image_token = read_token(config, config.has("image_token_id") ? "image_token_id" : "image_token_index",
                                     262144, decoder),
           .token_limit = settings.max_media_tokens};

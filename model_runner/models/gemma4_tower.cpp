@@ -66,7 +66,7 @@ ViewOptions read_view(const Settings& settings, const Decoder& decoder, const Pa
           .filter = read_filter(processor, Filter::bicubic),
           .cells = cells,
           .keeps_shape = true,
-          .text = {"<|image|>", "<|image>", "<|image|>", "<image|>"},
+          .text = ViewText{"<|image|>", "<|image>", "<|image|>", "<image|>"},
           .image_token = read_gemma4_image_token(settings.config, decoder),
           .token_limit = settings.max_media_tokens};
 }

@@ -36,7 +36,7 @@ Architecture glm(const Settings& settings) {
                                  .vocabulary = 151552,
                                  .max_positions = 131072,
                                  .epsilon = 1.5625e-7,
-                                 .rope = {.rotated_share = 0.5}};
+                                 .rope = RopeDefaults{.rotated_share = 0.5}};
   const DecoderConfig config = read_decoder_config(settings.config, defaults);
   const Bias bias = read_bias(text_settings(settings.config), "attention_bias", Bias::yes);
   const auto attention = [bias](const Value& x, const Module& w, const AttentionStep& step) {

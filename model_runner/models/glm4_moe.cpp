@@ -50,7 +50,7 @@ Architecture glm4_moe(const Settings& settings) {
                                  .vocabulary = 151552,
                                  .max_positions = 131072,
                                  .epsilon = 1e-5,
-                                 .rope = {.rotated_share = 0.5}};
+                                 .rope = RopeDefaults{.rotated_share = 0.5}};
   const DecoderConfig config = read_decoder_config(settings.config, defaults);
   const std::string key = "first_k_dense_replace";
   const TokenFunction dense = refusing_module("mlp.experts", text, key, gated_feed_forward(config, Bias::no));

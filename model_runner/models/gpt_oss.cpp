@@ -44,7 +44,7 @@ Architecture gpt_oss(const Settings& settings) {
                                  .vocabulary = 201088,
                                  .max_positions = 131072,
                                  .epsilon = 1e-5,
-                                 .rope = {.theta = 150000, .settings = kRope},
+                                 .rope = RopeDefaults{.theta = 150000, .settings = kRope},
                                  .layer_types = windows};
   const DecoderConfig config = read_decoder_config(settings.config, defaults);
   const Bias bias = read_bias(text, "attention_bias", Bias::yes);

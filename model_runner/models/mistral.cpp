@@ -38,7 +38,7 @@ Architecture ministral3(const Settings& settings) {
                                                .vocabulary = 131072,
                                                .max_positions = 262144,
                                                .epsilon = 1e-5,
-                                               .rope = {.settings = kMinistralRope},
+                                               .rope = RopeDefaults{.settings = kMinistralRope},
                                                .layer_types = window_if_set});
   const RopeConfig& rope = decoder.config.rope;
   const op::ScoreGrowth growth{static_cast<float>(rope.settings.get("llama_4_scaling_beta", 0.0)),

@@ -22,7 +22,7 @@ Architecture phi3(const Settings& settings) {
                                  .vocabulary = 32064,
                                  .max_positions = 4096,
                                  .epsilon = 1e-5,
-                                 .rope = {.rotated_share = 1, .original_context = 4096},
+                                 .rope = RopeDefaults{.rotated_share = 1, .original_context = 4096},
                                  .layer_types = window_if_set};
   const DecoderConfig config = read_decoder_config(settings.config, defaults);
   const auto feed_forward = [width = config.intermediate, activation = config.activation](const Value& x,

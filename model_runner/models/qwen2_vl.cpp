@@ -4,16 +4,17 @@
 namespace windlass {
 
 Decoder qwen2_vl_decoder(const Config& settings) {
-  return qwen2_decoder(settings, {.layers = 80,
-                                  .hidden = 8192,
-                                  .heads = 64,
-                                  .kv_heads = 8,
-                                  .intermediate = 29568,
-                                  .vocabulary = 152064,
-                                  .max_positions = 32768,
-                                  .epsilon = 1e-5,
-                                  .rope = {.theta = 1e6, .mrope = MRope::chunked, .mrope_section = {16, 24, 24}},
-                                  .layer_types = qwen_layer_types(80)});
+  return qwen2_decoder(settings,
+                       {.layers = 80,
+                        .hidden = 8192,
+                        .heads = 64,
+                        .kv_heads = 8,
+                        .intermediate = 29568,
+                        .vocabulary = 152064,
+                        .max_positions = 32768,
+                        .epsilon = 1e-5,
+                        .rope = RopeDefaults{.theta = 1e6, .mrope = MRope::chunked, .mrope_section = {16, 24, 24}},
+                        .layer_types = qwen_layer_types(80)});
 }
 
 Architecture qwen2_vl(const Settings& settings) {

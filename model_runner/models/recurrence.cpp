@@ -17,7 +17,7 @@ Value Recurrence::mix(const Value& x, const Module& w, int layer, const PageTabl
                    .taps = w["conv1d"].float_matrix({channels(), 1, taps}),
                    .log_decay = w.vector("A_log", value_heads),
                    .step_bias = w.vector("dt_bias", value_heads),
-                   .norm = {.epsilon = epsilon, .gain = w["norm"].gain(value_size)}},
+                   .norm = op::Norm{.epsilon = epsilon, .gain = w["norm"].gain(value_size)}},
                   {project("in_proj_qkv", channels()), project("in_proj_z", values()),
                    project("in_proj_b", value_heads), project("in_proj_a", value_heads), table.sequences, table.pages});
   return linear(mixed, w["out_proj"], x.type().width(), Bias::no);

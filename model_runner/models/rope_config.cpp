@@ -166,7 +166,7 @@ RopeConfig read_rope(const Config& config, const RopeDefaults& defaults, int hea
   const std::string original = "original_max_position_embeddings";
   const int assumed =
       defaults.original_context != 0 ? defaults.original_context : settings.size(original, max_positions);
-  RopeConfig rope{.tables = {rope_frequencies(theta, pairs), rope_axes(settings, defaults, pairs)},
+  RopeConfig rope{.tables = op::RopeTables{rope_frequencies(theta, pairs), rope_axes(settings, defaults, pairs)},
                   .original_context = text.size(original, assumed),
                   .max_positions = max_positions,
                   .settings = settings};

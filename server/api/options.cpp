@@ -79,9 +79,9 @@ ReplyJob read_job(const Call& call) {
     stops.insert(stops.end(), service.defaults.stops.begin(), service.defaults.stops.end());
   }
   return {.requests = {std::move(request)},
-          .text = {.stops = std::move(stops),
-                   .include_stop = body["include_stop_str_in_output"].flag_or(false),
-                   .skip_special_tokens = body["skip_special_tokens"].flag_or(true)},
+          .text = TextOptions{.stops = std::move(stops),
+                              .include_stop = body["include_stop_str_in_output"].flag_or(false),
+                              .skip_special_tokens = body["skip_special_tokens"].flag_or(true)},
           .stream = body["stream"].flag_or(false),
           .filter = read_token_filter(call)};
 }
@@ -150,7 +150,7 @@ std::optional<OutputFormat> read_output_format(const Field& body, const Field& o
   }
   if (const Field choice = outputs["choice"].or_else(body["guided_choice"])) formats.push_back(choice_format(choice));
   if (const Field regex = outputs["regex"].or_else(body["guided_regex"])) {
-    formats.push_back({{"regex", regex.text()}, regex});
+    formats.push_back({Grammar{"regex", regex.text()}, regex});
   }
   if (const Field grammar = outputs["grammar"].or_else(body["guided_grammar"])) {
     formats.push_back({written_grammar(grammar.text()), grammar});

@@ -121,7 +121,7 @@ class Job {
     }
     if (body_bytes_ > kMaxBodyBytesInFlight || waiting_bytes_ > kMaxWaitingBytes || !requests_.peek()) return false;
     const RequestLine line = requests_.take();
-    Entry& entry = entries_.emplace_back(Entry{{answers_.id_for(line), nullptr, line.number}});
+    Entry& entry = entries_.emplace_back(Entry{Answer{answers_.id_for(line), nullptr, line.number}});
     try {
       const Json json = parse_line(line, service_->flags.max_json_depth);
       entry.answer.custom_id = json.value("custom_id", Json());

@@ -79,6 +79,13 @@ def test_a_bad_field_is_named_before_any_stream(tiny, fields, param):
     assert param in error["message"]
 
 
+@pytest.mark.parametrize("fields", [{"stream": "yes"}, {"allowed_token_ids": [-1]}, {"bad_words": 5}])
+def test_a_bad_field_after_stop_strings_harms_no_other_request(tiny, fields):
+    error = tiny.refusal(messages=HELLO, stop=["a stop string too long to be held in place"], **fields)
+    assert error["param"].startswith(*fields)
+    assert len(tiny.chat(max_tokens=1)["choices"]) == 1
+
+
 @pytest.mark.parametrize(
     ("prompt", "param"),
     [("", "prompt"), ([], "prompt"), (None, "prompt"), ([1, 320], "prompt"), ([[1], [-1]], "prompt[1]"), (5, "prompt")],
