@@ -84,7 +84,7 @@ def in_llama_cpp(command: list[object], batch: int, passages: list[str]) -> tupl
     """Times llama-embedding from when the model is loaded until it begins to print. `batch` counts tokens."""
     marks, vectors = [], []
     with tempfile.NamedTemporaryFile("w") as file:
-        Path(file.name).write_text("\n".join(passages))
+        Path(file.name).write_text("\n".join(passages + ["a"] * 4))  # it may exit with its last lines unprinted
         command = [*command, "--file", file.name, "--ctx-size", batch, "--batch-size", batch]
         words = [*map(str, command), "--embd-output-format", "raw", "--verbosity", "3"]
         with subprocess.Popen(words, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True) as process:
@@ -93,9 +93,9 @@ def in_llama_cpp(command: list[object], batch: int, passages: list[str]) -> tupl
                     vectors.append(np.array(line.split(), np.float32))
                 if is_vector or "system_info" in line:
                     marks.append(time.perf_counter())
-    if len(marks) != len(passages) + 1:
+    if len(marks) <= len(passages):
         raise SystemExit(f"this gave no vectors: {' '.join(words)}")
-    return marks[1] - marks[0], vectors
+    return marks[1] - marks[0], vectors[: len(passages)]
 
 
 def timed(embed: Callable[..., Any], *arguments: object) -> tuple[float, Any]:
