@@ -83,6 +83,7 @@ def test_a_namespaced_call_keeps_its_namespace(scripted):
             tools=[RUN, HARBOUR],
             tool_choice=choice,
             max_output_tokens=60,
+            seed=1,  # a forced call's grammar takes the model off its script, and then all tokens are as likely
             **say("moor"),
         )["output"][-1:]
         assert (item["namespace"], item["name"]) == ("harbour", "moor")
