@@ -45,6 +45,7 @@ struct Coding {
   constexpr int header_bytes() const {
     return span() / group * (2 + (zeros == Zeros::fractional ? 2 : zeros == Zeros::whole ? 1 : 0));
   }
+  constexpr int span_bytes() const { return header_bytes() + span() * bits / 8; }
   // Whether its products are worth doing in integers. The rare ones are spared a kernel.
   constexpr bool suits_integers() const {
     return levels != Levels::fp8 && (zeros == Zeros::none || !has_half_blocks());

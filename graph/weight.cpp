@@ -81,7 +81,7 @@ void CodedSource::read(std::int64_t first, std::int64_t count, void* to) const {
 
 std::size_t Encoding::row_bytes(std::int64_t columns) const {
   if (!is_coded()) return columns * size_of(type);
-  return ceil_div(columns, coding->span()) * (coding->span() * coding->bits / 8 + coding->header_bytes());
+  return ceil_div(columns, coding->span()) * coding->span_bytes();
 }
 
 std::string to_string(const Encoding& encoding) {

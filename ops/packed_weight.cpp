@@ -79,8 +79,7 @@ void PackedWeight::pack_batch(std::int64_t index, std::vector<std::byte>& scratc
 
 PackedWeight::CodedLane PackedWeight::locate(std::int64_t row, std::int64_t column) const {
   const std::int64_t lane = row % width_;
-  const std::int64_t span_bytes = coding_.header_bytes() + coding_.span() * coding_.bits / 8;
-  std::byte* header = panel(row / width_) + column / coding_.span() * width_ * span_bytes;
+  std::byte* header = panel(row / width_) + column / coding_.span() * width_ * coding_.span_bytes();
   auto* scales = reinterpret_cast<std::uint16_t*>(header);
   std::uint16_t* zeros = scales + coding_.span() / coding_.group * width_;
   return {scales + lane, reinterpret_cast<std::uint8_t*>(zeros) + lane, zeros + lane,
@@ -90,7 +89,7 @@ PackedWeight::CodedLane PackedWeight::locate(std::int64_t row, std::int64_t colu
 void PackedWeight::pack_codes(std::int64_t first, std::int64_t count) const {
   const CodedRows coded = weight_.read_codes(first, count);
   const int halves = coding_.span() / coding_.group;
-  const std::int64_t span_words = width_ * (coding_.header_bytes() + coding_.span() * coding_.bits / 8) / 4;
+  const std::int64_t span_words = width_ * coding_.span_bytes() / 4;
   for (std::int64_t row = 0, index = 0; row < count; ++row) {
     const CodedLane lane = locate(first + row, 0);
     for (std::int64_t column = 0, at = 0; column < depth_; column += coding_.span(), at += span_words) {

@@ -21,7 +21,6 @@ class PackedWeight {
   PackedWeight(Weight weight, int panel_width);
 
   const Weight& weight() const { return weight_; }
-  PanelFormat format() const { return format_; }
   std::int64_t depth() const { return depth_; }
   std::int64_t panel_bytes() const { return panel_bytes_; }
   std::int64_t panel_count() const { return ceil_div(weight_.rows(), width_); }

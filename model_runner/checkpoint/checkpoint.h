@@ -16,6 +16,7 @@ class Config;
 using TensorShape = std::vector<std::int64_t>;
 
 std::string to_string(const TensorShape& shape);
+std::int64_t count_elements(std::span<const std::int64_t> shape);
 
 // A transposed matrix is read in bands of rows.
 struct Bands {
@@ -30,7 +31,7 @@ struct RawTensor {
   TensorShape shape;
   std::shared_ptr<const WeightSource> source;
 
-  std::int64_t elements() const;
+  std::int64_t elements() const { return count_elements(shape); }
 };
 
 // Thread-safe.

@@ -44,7 +44,7 @@ Distribution distribution_for(const std::string& name, const TensorShape& shape,
   if (shape.size() == 1) return name.ends_with(".bias") ? Distribution{0, 0.02F} : Distribution{1, 0.05F};
   // Three axes are a stack of matrices, and more are a convolution.
   const auto inputs = shape.begin() + (shape.size() == 3 ? 2 : 1);
-  const auto columns = std::accumulate(inputs, shape.end(), std::int64_t{1}, std::multiplies());
+  const auto columns = count_elements({inputs, shape.end()});
   const bool ends_mixer = name.ends_with("o_proj.weight") || name.ends_with("linear_attn.out_proj.weight");
   const float gain = keep_tokens_apart && ends_mixer ? kQuietAttention : 1;
   return {0, gain / std::sqrt(static_cast<float>(columns))};

@@ -160,7 +160,7 @@ std::string to_string(const TensorShape& shape) {
   return "[" + text + "]";
 }
 
-std::int64_t RawTensor::elements() const {
+std::int64_t count_elements(std::span<const std::int64_t> shape) {
   return std::accumulate(shape.begin(), shape.end(), std::int64_t{1}, std::multiplies());
 }
 

@@ -1,10 +1,8 @@
 #include "model_runner/gguf/container.h"
 
 #include <algorithm>
-#include <cstring>
 #include <fstream>
 #include <nlohmann/json.hpp>
-#include <numeric>
 
 namespace windlass::gguf {
 namespace {
@@ -20,13 +18,6 @@ constexpr std::uint64_t kMaxRank = 4;
 
 enum ValueType : std::uint32_t { kU8, kI8, kU16, kI16, kU32, kI32, kF32, kBool, kString, kArray, kU64, kI64, kF64 };
 constexpr std::array<std::uint64_t, 13> kValueBytes{1, 1, 2, 2, 4, 4, 4, 1, 0, 0, 8, 8, 8};
-
-template <class T>
-T load(const char* from) {
-  T value;
-  std::memcpy(&value, from, sizeof value);
-  return value;
-}
 
 Json number_at(std::uint32_t type, const char* from) {
   switch (type) {
@@ -154,10 +145,6 @@ StoredTensor read_description(Header& header, const std::string& name, const std
 }
 
 }  // namespace
-
-std::int64_t StoredTensor::rows() const {
-  return std::accumulate(shape.begin(), shape.end(), std::int64_t{1}, std::multiplies()) / columns();
-}
 
 bool is_gguf(const std::filesystem::path& path) {
   if (!is_regular_file(path)) return false;

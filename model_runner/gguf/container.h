@@ -18,7 +18,7 @@ struct StoredTensor {
 
   // A vector is a column.
   std::int64_t columns() const { return shape.size() == 1 ? 1 : shape.back(); }
-  std::int64_t rows() const;
+  std::int64_t rows() const { return count_elements(shape) / columns(); }
   std::int64_t row_bytes() const { return columns() / type->block_values * type->block_bytes; }
 };
 

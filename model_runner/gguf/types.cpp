@@ -11,13 +11,6 @@ namespace {
 
 using Block = const std::uint8_t*;
 
-template <class T>
-T load(Block from) {
-  T value;
-  std::memcpy(&value, from, sizeof value);
-  return value;
-}
-
 float half(Block from) { return from_f16(load<std::uint16_t>(from)); }
 std::uint8_t* codes_of(CodedRows& to, std::int64_t group) { return &to.codes[group * to.group]; }
 

@@ -1,6 +1,7 @@
 // GGUF's tensor types, and how a block of each becomes codes.
 #pragma once
 
+#include <cstring>
 #include <optional>
 #include <string>
 
@@ -8,6 +9,14 @@
 #include "graph/dtype.h"
 
 namespace windlass::gguf {
+
+// A number of the file, which may lie at any alignment.
+template <class T>
+T load(const void* from) {
+  T value;
+  std::memcpy(&value, from, sizeof value);
+  return value;
+}
 
 struct Type {
   std::uint32_t id;

@@ -42,9 +42,7 @@ class AlternateElements final : public WeightSource {
   int first_;
 };
 
-std::int64_t row_size(const TensorShape& shape) {
-  return std::accumulate(shape.begin() + 1, shape.end(), std::int64_t{1}, std::multiplies());
-}
+std::int64_t row_size(const TensorShape& shape) { return count_elements(std::span(shape).subspan(1)); }
 
 }  // namespace
 

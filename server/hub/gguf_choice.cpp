@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "model_runner/gguf/projector_file.h"
+#include "server/text.h"
 
 namespace windlass {
 namespace {
@@ -11,17 +12,12 @@ namespace fs = std::filesystem;
 
 constexpr const char* kUsualRecipe = "Q4_K_M";
 
-std::string upper_case(std::string text) {
-  std::ranges::transform(text, text.begin(), [](unsigned char letter) { return std::toupper(letter); });
-  return text;
-}
-
 // One for each model: the first of its parts. Towers, drafting heads and calibration data are not models.
 std::vector<std::string> models_among(const std::set<std::string>& files) {
   std::vector<std::string> models;
   for (const std::string& file : files) {
-    const std::string name = upper_case(fs::path(file).filename());
-    const bool is_accessory = gguf::is_projector_name(file) || name.starts_with("MTP-") || name.starts_with("IMATRIX");
+    const std::string name = to_lower(fs::path(file).filename().string());
+    const bool is_accessory = gguf::is_projector_name(file) || name.starts_with("mtp-") || name.starts_with("imatrix");
     if (file.ends_with(".gguf") && !is_accessory && gguf::split_parts(file).front() == file) models.push_back(file);
   }
   return models;
@@ -35,8 +31,8 @@ std::string bare_name(const std::string& file) {
 }
 
 bool has_tag(const std::string& file, const std::string& tag) {
-  const std::string name = upper_case(bare_name(file));
-  const std::string wanted = upper_case(tag);
+  const std::string name = to_lower(bare_name(file));
+  const std::string wanted = to_lower(tag);
   return file == tag || name == wanted || name.ends_with("-" + wanted) || name.ends_with("." + wanted);
 }
 
@@ -60,11 +56,11 @@ std::optional<GgufChoice> choose_gguf(const std::set<std::string>& files, const 
 
 GgufChoice require_gguf(const std::set<std::string>& files, const std::string& tag, const std::string& place) {
   if (const std::optional<GgufChoice> choice = choose_gguf(files, tag)) return *choice;
-  std::string list;
-  for (const std::string& file : models_among(files)) list += (list.empty() ? "" : ", ") + bare_name(file);
-  if (list.empty()) throw std::runtime_error(place + " has no GGUF model");
+  std::vector<std::string> names = models_among(files);
+  std::ranges::transform(names, names.begin(), bare_name);
+  if (names.empty()) throw std::runtime_error(place + " has no GGUF model");
   throw std::runtime_error(place + " has no single GGUF model for " + (tag.empty() ? kUsualRecipe : tag) +
-                           ". After a colon, name one of these, or its ending: " + list);
+                           ". After a colon, name one of these, or its ending: " + join(names, ", "));
 }
 
 bool has_gguf(const std::set<std::string>& files) { return !models_among(files).empty(); }
