@@ -17,8 +17,10 @@ Graph recode_weights(const Graph& graph, const Backend& backend) {
     auto* experts = std::get_if<op::ExpertLinear>(&node.op);
     auto* linear = experts != nullptr ? &experts->product : std::get_if<op::Linear>(&node.op);
     Weight* weight = embed != nullptr ? &embed->table : linear != nullptr ? &linear->weight : nullptr;
-    if (weight == nullptr || node.outputs.size() != 1 || held_by(backend, *weight) == *weight) return {};
-    *weight = held_by(backend, *weight);
+    if (weight == nullptr || node.outputs.size() != 1) return {};
+    Weight held = held_by(backend, *weight);
+    if (held == *weight) return {};
+    *weight = std::move(held);
     return {std::make_shared<const Node>(std::move(node))};
   });
 }

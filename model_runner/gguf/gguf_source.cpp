@@ -24,11 +24,12 @@ const Type& commonest_type(const Container& file) {
 
 class GgufCheckpoint final : public Checkpoint {
  public:
-  GgufCheckpoint(const Container& decoder, const std::optional<Container>& projector) : name_(decoder.name()) {
+  GgufCheckpoint(const Container& decoder, const Json& text, const std::optional<Container>& projector)
+      : name_(decoder.name()) {
     // Nearly all quantised models were trained in bf16, and some overflow f16.
     const Type& type = commonest_type(decoder);
     type_ = type.coding ? DType::bf16 : type.floats;
-    add_decoder_tensors(decoder, decoder_config(decoder), tensors_);
+    add_decoder_tensors(decoder, text, tensors_);
     if (!projector) return;
     add_tower_tensors(*projector, tensors_);
     name_ += " with " + projector->name();
@@ -64,8 +65,8 @@ class GgufCheckpoint final : public Checkpoint {
   NamedTensors tensors_;
 };
 
-Json generation_config(const Container& file) {
-  Json config = {{"eos_token_id", stop_tokens(file)}};
+Json generation_config(const Container& file, const Tokens& tokens) {
+  Json config = {{"eos_token_id", stop_tokens(file, tokens)}};
   const Keys keys(file, "general.sampling.");
   keys.copy<double>("temp", config, "temperature");
   keys.copy<std::int64_t>("top_k", config, "top_k");
@@ -75,9 +76,9 @@ Json generation_config(const Container& file) {
   return config;
 }
 
-std::optional<Container> open_projector(const Container& decoder, const std::string& given) {
+std::optional<Container> open_projector(const Container& decoder, const Tokens& tokens, const std::string& given) {
   if (given == "none") return {};
-  return given.empty() ? find_projector(decoder) : Container(given);
+  return given.empty() ? find_projector(decoder, tokens) : Container(given);
 }
 
 }  // namespace
@@ -86,14 +87,17 @@ std::optional<Container> open_projector(const Container& decoder, const std::str
 ModelSource open_gguf(const std::filesystem::path& file, const std::string& projector_name) {
   const gguf::Container decoder(file);
   const gguf::Json text = decoder_config(decoder);
-  const std::optional<gguf::Container> projector = gguf::open_projector(decoder, projector_name);
-  const gguf::Tower tower = projector ? tower_config(*projector, decoder) : gguf::Tower{text, gguf::Json::object()};
+  const gguf::Tokens tokens(decoder);
+  const std::optional<gguf::Container> projector = gguf::open_projector(decoder, tokens, projector_name);
+  const gguf::Tower tower =
+      projector ? tower_config(*projector, decoder, tokens, text) : gguf::Tower{text, gguf::Json::object()};
   const auto parse = [&](const gguf::Json& json) { return Config::parse(json.dump(), decoder.name()); };
   return {.config = parse(tower.config),
-          .generation = parse(gguf::generation_config(decoder)),
+          .generation = parse(gguf::generation_config(decoder, tokens)),
           .image_processor = parse(tower.image_processor),
           .video_processor = parse(tower.image_processor),
-          .open_checkpoint = [=](const Config&) { return std::make_unique<gguf::GgufCheckpoint>(decoder, projector); },
+          .open_checkpoint =
+              [=](const Config&) { return std::make_unique<gguf::GgufCheckpoint>(decoder, text, projector); },
           .format = gguf::commonest_type(decoder).coding ? "gguf" : ""};
 }
 

@@ -51,7 +51,7 @@ std::vector<fs::path> likely_projectors(const fs::path& model, std::vector<fs::p
   return files;
 }
 
-std::optional<Container> find_projector(const Container& decoder) {
+std::optional<Container> find_projector(const Container& decoder, const Tokens& tokens) {
   const fs::path model = fs::absolute(decoder.name());
   std::vector<fs::path> folders{model.parent_path()};
   // A repository keeps each large recipe in a folder of that name.
@@ -63,7 +63,7 @@ std::optional<Container> find_projector(const Container& decoder) {
     for (const fs::directory_entry& entry : fs::directory_iterator(folder, unlistable)) files.push_back(entry.path());
   }
   for (const fs::path& file : likely_projectors(model, files)) {
-    if (Container projector(file); tower_fits(projector, decoder)) return projector;
+    if (Container projector(file); tower_fits(projector, decoder, tokens)) return projector;
   }
   return {};
 }

@@ -3,7 +3,7 @@
 
 #include <optional>
 
-#include "model_runner/gguf/container.h"
+#include "model_runner/gguf/tokens.h"
 
 namespace windlass::gguf {
 
@@ -12,6 +12,6 @@ bool is_projector_name(const std::filesystem::path& file);
 std::vector<std::filesystem::path> likely_projectors(const std::filesystem::path& model,
                                                      std::vector<std::filesystem::path> files);
 // The first of those beside the model that fits it.
-std::optional<Container> find_projector(const Container& decoder);
+std::optional<Container> find_projector(const Container& decoder, const Tokens& tokens);
 
 }  // namespace windlass::gguf

@@ -24,7 +24,7 @@ std::optional<int> Tokens::find(std::string_view text) const {
   return found == texts.end() ? std::nullopt : std::optional<int>(found - texts.begin());
 }
 
-std::vector<std::int64_t> stop_tokens(const Container& file) {
+std::vector<std::int64_t> stop_tokens(const Container& file, const Tokens& tokens) {
   std::vector<std::int64_t> stops;
   for (const std::string name : {"eos", "eot", "eom"}) {
     const std::string key = "tokenizer.ggml." + name + "_token_id";
@@ -36,7 +36,6 @@ std::vector<std::int64_t> stop_tokens(const Container& file) {
   const std::string architecture = architecture_of(file);
   if (architecture == "phi3") endings.emplace_back("<|end|>");
   if (architecture.find("glm") != std::string::npos) endings.insert(endings.end(), {"<|user|>", "<|observation|>"});
-  const Tokens tokens(file);
   for (const std::string_view ending : endings) {
     if (const auto token = tokens.find(ending); token && tokens.kinds[*token] != Tokens::kNormal)
       stops.push_back(*token);

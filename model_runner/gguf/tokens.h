@@ -25,6 +25,6 @@ struct Tokens {
 };
 
 // A file names up to three. Others that end a turn are known by their text.
-std::vector<std::int64_t> stop_tokens(const Container& file);
+std::vector<std::int64_t> stop_tokens(const Container& file, const Tokens& tokens);
 
 }  // namespace windlass::gguf

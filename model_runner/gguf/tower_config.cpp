@@ -121,19 +121,18 @@ std::vector<int> deepstack_blocks(const Container& file) {
   return blocks;
 }
 
-bool tower_fits(const Container& projector, const Container& decoder) {
+bool tower_fits(const Container& projector, const Container& decoder, const Tokens& tokens) {
   const Pairing* pairing = find_pairing(projector, decoder);
-  return pairing != nullptr && Tokens(decoder).find(pairing->image_token) &&
+  return pairing != nullptr && tokens.find(pairing->image_token) &&
          Keys(projector, "clip.vision.").get<std::int64_t>("projection_dim", 0) ==
              decoder.tensor("token_embd.weight").columns();
 }
 
-Tower tower_config(const Container& projector, const Container& decoder) {
-  if (!tower_fits(projector, decoder)) projector.refuse("is not a supported vision tower for " + decoder.name());
+Tower tower_config(const Container& projector, const Container& decoder, const Tokens& tokens, const Json& text) {
+  if (!tower_fits(projector, decoder, tokens))
+    projector.refuse("is not a supported vision tower for " + decoder.name());
   const Pairing& pairing = *find_pairing(projector, decoder);
   Reading r{projector, {projector, "clip.vision."}, {decoder, architecture_of(decoder) + "."}, {}};
-  const Tokens tokens(decoder);
-  const Json text = decoder_config(decoder);
   const std::int64_t width = r.keys.size("embedding_length");
   // The files' own `feed_forward_length` is often wrong.
   const StoredTensor& up = projector.tensor("v.blk.0.ffn_up.weight");

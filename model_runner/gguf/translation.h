@@ -4,6 +4,7 @@
 #include <nlohmann/json.hpp>
 
 #include "model_runner/gguf/tensor.h"
+#include "model_runner/gguf/tokens.h"
 
 namespace windlass::gguf {
 
@@ -57,8 +58,9 @@ struct Tower {
 };
 
 // Whether this mmproj file's tower can feed that decoder.
-bool tower_fits(const Container& projector, const Container& decoder);
-Tower tower_config(const Container& projector, const Container& decoder);
+bool tower_fits(const Container& projector, const Container& decoder, const Tokens& tokens);
+// `text` is the decoder's config.
+Tower tower_config(const Container& projector, const Container& decoder, const Tokens& tokens, const Json& text);
 void add_tower_tensors(const Container& projector, NamedTensors& tensors);
 
 // A tensor's name, such as blk.3.attn_q.weight, in three parts. The layer is -1 where there is none.
