@@ -4,6 +4,7 @@
 
 #include "model_runner/adapted_model.h"
 #include "model_runner/checkpoint/lora.h"
+#include "model_runner/checkpoint/packed_format.h"
 #include "model_runner/checkpoint/recipes.h"
 #include "model_runner/gguf/container.h"
 #include "model_runner/model_source.h"
@@ -49,13 +50,10 @@ std::optional<Coding> asked_coding(const ModelOptions& options, const std::strin
                         " needs a checkpoint stored that way; q8 and q4 convert any");
 }
 
-// Whether it was calibrated for activations of 16 bits, which then are not rounded unless asked.
-bool is_weight_only(const Config& quantization) {
-  const auto method = quantization.get<std::string>("quant_method", "");
-  if (method != "compressed-tensors") return method == "awq" || method == "gptq";
-  const Config groups = quantization.child("config_groups");
-  return std::ranges::all_of(
-      groups.keys(), [&](const std::string& name) { return groups.child(name).child("input_activations").empty(); });
+bool allows_integer_products(const ModelOptions& options, const Config& quantization) {
+  if (options.dtype == DType::f32) return false;
+  return quantization.empty() || options.quantization == "q4_k_m" ||
+         !read_packed_format(quantization)->is_weight_only();
 }
 
 std::unique_ptr<Checkpoint> dummy_checkpoint(const Config& config, const ModelOptions& options,
@@ -110,7 +108,7 @@ class CheckpointModel final : public Model {
     architecture_ = read_architecture(settings);
     architecture_.decoder.cache_type = options.cache_type;
     coding_ = asked_coding(options, stored);
-    integer_products_ = coding_ || (options.dtype != DType::f32 && !is_weight_only(quantization));
+    integer_products_ = coding_ || allows_integer_products(options, quantization);
     checkpoint_ = options.dummy_weights ? dummy_checkpoint(settings.config, options, architecture_.decoder)
                                         : source.open_checkpoint(settings.config);
     if (!folders.adapter.empty())
@@ -198,7 +196,7 @@ std::unique_ptr<Model> load_adapted_model(const ModelFolders& folders, const Mod
 std::unique_ptr<Model> outline_model(const std::filesystem::path& folder, ModelOptions options) {
   const ModelSource source = open_folder(folder);
   if (const Config stored = stored_quantization(read_settings(source, options).config); !stored.empty())
-    recipe_of(stored);
+    read_packed_format(stored);  // for its refusals
   options.dummy_weights = true;
   return std::make_unique<CheckpointModel>(ModelFolders{folder}, source, options);
 }

@@ -133,6 +133,14 @@ TEST(Checkpoint, AwqAndGptqAnswerAsTheirDequantisedWeights) {
   }
 }
 
+TEST(Checkpoint, AMethodInCapitalsAnswersTheSame) {
+  const Copy copy("awq");
+  const std::vector<float> before = copy.answers({}).logprobs;
+  copy.patch(R"({"quantization_config": {"quant_method": "AWQ"}})");
+  EXPECT_FALSE(before.empty());
+  EXPECT_EQ(copy.answers({}).logprobs, before);
+}
+
 TEST(Checkpoint, AwqExpertsAnswerAsTheirDequantisedWeights) {
   EXPECT_LE(Copy("awq_moe").answers().largest_error, 0.005F);
 }
