@@ -1,7 +1,5 @@
 #include "gpu/opencl_backend.h"
 
-#include <cstdlib>
-
 #include "gpu/limits.h"
 #include "gpu/program.h"
 #include "gpu/steps/persistent_kernel.h"
@@ -27,7 +25,6 @@ class OpenClBackend final : public Backend {
  public:
   explicit OpenClBackend(OpenClOptions options) : options_(std::move(options)), resources_(options_.device) {
     if (options_.pose_as_gpu) resources_.device.pose_as_gpu();
-    if (options_.untried_kernels) resources_.device.allow_untried();
     const gpu::DeviceTraits& traits = resources_.device.traits();
     info_ = {.name = traits.name,
              .page_size = gpu::kPageTokens,
@@ -95,11 +92,6 @@ class OpenClBackend final : public Backend {
 };
 
 }  // namespace
-
-bool asks_for_untried_kernels() {
-  const char* value = std::getenv("WINDLASS_GPU_UNTRIED_KERNELS");
-  return value != nullptr && std::string_view(value) == "1";
-}
 
 std::unique_ptr<Backend> make_opencl_backend(const OpenClOptions& options) {
   return std::make_unique<OpenClBackend>(options);

@@ -20,9 +20,6 @@ struct OpenClDevice {
 // Real GPUs come first. Empty if no driver is installed.
 std::vector<OpenClDevice> list_opencl_devices();
 
-// Whether WINDLASS_GPU_UNTRIED_KERNELS is 1.
-bool asks_for_untried_kernels();
-
 struct OpenClOptions {
   int device = 0;             // an index into list_opencl_devices()
   std::string tier = "auto";  // or one of opencl_tiers()
@@ -31,7 +28,6 @@ struct OpenClOptions {
   std::function<void(const std::string&)> warn{};
   // For tests. A CPU otherwise gets fewer and more general builds of the portable kernels than a GPU does.
   bool pose_as_gpu = false;
-  bool untried_kernels = asks_for_untried_kernels();  // those that have not yet run on a card
 };
 
 // The tiers this device can run, fastest first.

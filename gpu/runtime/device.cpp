@@ -43,7 +43,7 @@ Device::~Device() { driver_->queue.finish(); }
 const DeviceTraits& Device::traits() const { return driver_->traits; }
 
 void Device::pose_as_gpu() {
-  driver_->traits.is_gpu = true;
+  driver_->traits.is_gpu = driver_->traits.imitates_tensor_cores = true;
   driver_->traits.local_bytes = std::min<std::size_t>(traits().local_bytes, 48 << 10);
 }
 

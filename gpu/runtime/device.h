@@ -59,6 +59,7 @@ struct DeviceTraits {
   std::size_t memory_bytes = 0;
   std::size_t max_buffer_bytes = 0;
   Tier best_tier = Tier::portable;
+  bool imitates_tensor_cores = false;  // where a kernel for them has a portable twin
 };
 
 struct Driver;
@@ -74,9 +75,6 @@ class Device {
   void pose_as_gpu();
   Tier tier() const { return tier_; }
   void set_tier(Tier tier) { tier_ = tier; }
-  // Whether steps may choose kernels that have not yet run on a card.
-  bool allows_untried() const { return allows_untried_; }
-  void allow_untried() { allows_untried_ = true; }
 
   // Zero-filled and resident. If it does not fit, the error names `purpose` and the sizes.
   Buffer allocate(std::size_t bytes, const std::string& purpose);
@@ -103,7 +101,6 @@ class Device {
  private:
   std::unique_ptr<Driver> driver_;
   Tier tier_ = Tier::portable;
-  bool allows_untried_ = false;
   Buffer address_cell_;
 };
 

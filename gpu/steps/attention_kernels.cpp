@@ -74,8 +74,8 @@ int portable_rows(const DeviceTraits& traits, int head_size) {
 
 // Tensor cores multiply 16-bit operands, 16 channels at a time. Dense heads are padded on their way; pages are taken as
 // they lie.
-bool suits_tensor_cores(const Device& device, const AttentionForm& form) {
-  const bool can_slice = device.allows_untried() && form.paged && (form.head_size == 256 || form.head_size == 512);
+bool suits_tensor_cores(const AttentionForm& form) {
+  const bool can_slice = form.paged && (form.head_size == 256 || form.head_size == 512);
   const bool readable = form.paged ? form.keys == form.precision && form.head_size % 16 == 0 : form.head_size % 8 == 0;
   return readable && size_of(form.precision) == 2 && (form.head_size <= kLargestHeadInAWarp || can_slice) &&
          form.scale > 0;
@@ -112,7 +112,7 @@ AttentionKernel by_wgmma(Device& device, const AttentionForm& form) {
 }  // namespace
 
 AttentionKernel narrow_attention(Device& device, const AttentionForm& form) {
-  if (device.tier() >= Tier::mma && suits_tensor_cores(device, form)) {
+  if (device.tier() >= Tier::mma && suits_tensor_cores(form)) {
     const KernelSpec spec = spec_for(form, "attention_narrow.cl", "attend_narrow_tiles", 256, Tier::mma);
     return {.kernel = &device.kernel(spec), .rows = kNarrowRows};
   }
@@ -120,8 +120,7 @@ AttentionKernel narrow_attention(Device& device, const AttentionForm& form) {
 }
 
 AttentionKernel wide_attention(Device& device, const AttentionForm& form, Tier highest) {
-  const bool is_allowed = device.allows_untried() || (!form.has_sinks && !form.gate);
-  const Tier tier = is_allowed && suits_tensor_cores(device, form) ? std::min(device.tier(), highest) : Tier::portable;
+  const Tier tier = suits_tensor_cores(form) ? std::min(device.tier(), highest) : Tier::portable;
   const bool is_large = form.head_size > kLargestHeadInAWarp;
   if (tier >= Tier::wgmma && is_large) return for_large_heads(device, form);
   if (tier >= Tier::wgmma && suits_wgmma(form)) return by_wgmma(device, form);

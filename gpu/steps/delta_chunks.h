@@ -9,7 +9,9 @@ namespace windlass::gpu {
 class DeltaChunks {
  public:
   // It rounds operands to f16, which is within the error of a bf16 output.
-  static bool suits(const Device& device, DType out) { return device.allows_untried() && out == DType::bf16; }
+  static bool suits(const Device& device, DType out) {
+    return out == DType::bf16 && (device.tier() >= Tier::mma || device.traits().imitates_tensor_cores);
+  }
   static bool is_long_enough(const StateRow& sequence) { return sequence.tokens >= args::kTokensInChunk; }
 
   // Its own scratch begins `scratch_offset` bytes in.

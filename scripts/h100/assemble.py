@@ -78,22 +78,11 @@ def assemble(source: Path) -> Assembly:
 
 
 def assemble_model(
-    pattern: str,
-    model: Path,
-    flags: Sequence[str],
-    layers: int = 2,
-    vocabulary: int | None = None,
-    untried: bool = False,
+    pattern: str, model: Path, flags: Sequence[str], layers: int = 2, vocabulary: int | None = None
 ) -> list[Assembly]:
     compiler = shlex.join([sys.executable, compile_ptx.__file__, pattern])
     recording = mock_card.record(
-        model,
-        flags,
-        layers=layers,
-        vocabulary=vocabulary,
-        programs=programs_folder(),
-        compiler=compiler,
-        untried=untried,
+        model, flags, layers=layers, vocabulary=vocabulary, programs=programs_folder(), compiler=compiler
     )
     sources = {source for source in recording.sources if Source.read(source).is_selected(pattern)}
     with ThreadPoolExecutor(os.cpu_count()) as pool:
@@ -106,12 +95,9 @@ def main() -> int:
     parser.add_argument("model", type=Path, help="a folder with a config.json")
     parser.add_argument("--layers", type=int, default=2, help="how many to keep (2)")
     parser.add_argument("--vocabulary", type=int, help="a smaller one loads sooner, but may change the head's kernels")
-    parser.add_argument("--untried", action="store_true", help="with the kernels that have not run on a card")
     arguments, flags = parser.parse_known_args()
     try:
-        assemblies = assemble_model(
-            arguments.pattern, arguments.model, flags, arguments.layers, arguments.vocabulary, arguments.untried
-        )
+        assemblies = assemble_model(arguments.pattern, arguments.model, flags, arguments.layers, arguments.vocabulary)
     except RuntimeError as error:
         sys.exit(str(error))
     if not assemblies:

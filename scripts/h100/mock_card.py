@@ -54,9 +54,8 @@ def record(
     vocabulary: int | None = None,
     programs: Path | None = None,
     compiler: str = "",
-    untried: bool = False,
 ) -> Recording:
-    """`programs` and `compiler` are the mock driver's settings of those names. `untried` allows those kernels."""
+    """`programs` and `compiler` are the mock driver's settings of those names."""
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
         for file in model.glob("*processor_config.json"):
@@ -72,7 +71,6 @@ def record(
             "MOCK_H100_PROGRAMS": str(programs),
             "MOCK_H100_COMPILER": compiler,
             "WINDLASS_GPU_TIER": "wgmma",  # with a tier named, a kernel that does not build is an error
-            "WINDLASS_GPU_UNTRIED_KERNELS": str(int(untried)),
         }
         command = [str(BUILD / "windlass"), "bench", "step", scratch, "--load-format", "dummy", "--device", "gpu"]
         command += ["--no-limits", "--warmups", "0", "--repeats", "1", "--steps", "2", *flags]

@@ -439,7 +439,7 @@ TEST_P(OpenClRealLayer, TiersAgree) {
   std::vector<std::string> tiers = opencl_tiers(0);
   tiers.pop_back();
   if (tiers.empty()) GTEST_SKIP() << "this device has only the portable tier";
-  compare(tiers, make_opencl_backend({.tier = "portable", .build_ahead = false, .untried_kernels = false}),
+  compare(tiers, make_opencl_backend({.tier = "portable", .build_ahead = false}),
           GetParam().widths, {200, 2600, 2600},
           {{200, 13, 0},
            {200, 1, 13},

@@ -28,7 +28,7 @@ TEST_P(GpuVariants, MatchTheReference) {
 
 // Tensor cores run the same source, with another product.
 TEST(OpenCl, ChunkedRecurrenceMatchesTheReference) {
-  const auto backend = make_opencl_backend({.tier = "portable", .build_ahead = false, .untried_kernels = true});
+  const auto backend = make_opencl_backend({.tier = "portable", .build_ahead = false, .pose_as_gpu = true});
   std::vector<CheckResult> results;
   const std::vector<KernelTime> times =
       backend->profile([&] { results = check_conformance(*backend, "gated_delta/prompts"); });

@@ -26,19 +26,16 @@ CASES = [
     ("qwen2.5-0.5b", "--gpu-tier mma --dtype float16", "product"),
     ("qwen2.5-0.5b", "--gpu-tier mma --quantization q4", "product"),
     ("qwen2.5-0.5b", "--gpu-tier mma --quantization q8 --dtype float16", "product"),
-    ("qwen3.5-0.8b", "--max-num-batched-tokens 8 --decode 1", "persistent.* DELTA=1"),
-    ("qwen3.5-0.8b", "--max-num-batched-tokens 8 --decode 1 --untried", "delta|attention.* PAGED=1"),
-    ("gemma-4-e4b", "--decode 1 --untried", "attention.* HEAD=512|persistent.* MMA_ATTENTION=1 .* WGMMA_WIDTH=8$"),
-    ("gpt-oss-20b", "--decode 1 --untried", "attention.* HAS_WINDOW=1|product_tiles.* GATE_LIMITS=1"),
+    ("qwen3.5-0.8b", "--max-num-batched-tokens 8 --decode 1", "persistent.* DELTA=1|delta|attention.* PAGED=1"),
+    ("gemma-4-e4b", "--decode 1", "attention.* HEAD=512|persistent.* MMA_ATTENTION=1 .* WGMMA_WIDTH=8$"),
+    ("gpt-oss-20b", "--decode 1", "attention.* HAS_WINDOW=1|product_tiles.* GATE_LIMITS=1"),
 ]
 
 
 @functools.cache
 def assemblies_of(shape, flags, programs):
     pattern = rf"^(?=.* TIER=[^0])(?:{programs})"
-    bench_flags = flags.removesuffix("--untried").split()
-    folder = ROOT / "configs/shapes" / shape
-    return assemble_model(pattern, folder, bench_flags, vocabulary=8192, untried="--untried" in flags)
+    return assemble_model(pattern, ROOT / "configs/shapes" / shape, flags.split(), vocabulary=8192)
 
 
 def uses_ptx(file):
