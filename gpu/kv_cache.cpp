@@ -8,6 +8,10 @@ KvCache::KvCache(Device& device, const CacheLayout& layout, std::int64_t blocks)
   for (int lane = 0; lane < layout.lanes; ++lane) lanes_.push_back(device.allocate(bytes, purpose));
 }
 
+bool KvCache::holds_fp8() const {
+  return std::ranges::any_of(layout_.layers, [](const CacheLayer& layer) { return layer.page.type == DType::fp8; });
+}
+
 Region KvCache::layer(int index) const {
   const CacheLayer& layer = placement(index);
   return lanes_[static_cast<std::size_t>(layer.lane)].region() + layer.place * page_bytes(layer.page);

@@ -14,6 +14,7 @@ class KvCache {
   KvCache() = default;
   KvCache(Device& device, const CacheLayout& layout, std::int64_t blocks);
 
+  bool holds_fp8() const;
   // These throw GraphError if the cache has no such layer.
   const CacheLayer& placement(int index) const { return layout_.layer(index); }
   const PageShape& shape(int index) const { return placement(index).page; }

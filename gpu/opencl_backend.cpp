@@ -1,7 +1,10 @@
 #include "gpu/opencl_backend.h"
 
+#include "gpu/kernel_checks.h"
+#include "gpu/kernel_jobs.h"
 #include "gpu/limits.h"
 #include "gpu/program.h"
+#include "gpu/runtime/helper_processes.h"
 #include "gpu/steps/persistent_kernel.h"
 #include "gpu/support.h"
 
@@ -21,9 +24,19 @@ Tier choose_tier(const gpu::DeviceTraits& traits, const std::string& name) {
   throw std::runtime_error(traits.name + " has no GPU tier '" + name + "': choose from " + choices);
 }
 
+// For a back end that only runs checks and fills the disk cache.
+OpenClOptions bare_options(const gpu::KernelJob::Setting& setting) {
+  return {.device = setting.device,
+          .tier = std::string(tier_name(setting.tier)),
+          .build_ahead = false,
+          .batch_invariant = setting.policy.is_invariant};
+}
+
 class OpenClBackend final : public Backend {
  public:
-  explicit OpenClBackend(OpenClOptions options) : options_(std::move(options)), resources_(options_.device) {
+  explicit OpenClBackend(OpenClOptions options)
+      : options_(std::move(options)), resources_(options_.device, {options_.batch_invariant}) {
+    resources_.device.share_host_memory(options_.host_memory_bytes);
     if (options_.pose_as_gpu) resources_.device.pose_as_gpu();
     const gpu::DeviceTraits& traits = resources_.device.traits();
     info_ = {.name = traits.name,
@@ -54,11 +67,14 @@ class OpenClBackend final : public Backend {
 
   std::unique_ptr<Program> compile(const Graph& graph, const Extents& bounds) override {
     gpu::repertoire().require(graph, *this);
-    // A CPU's driver is too slow to build kernels that may never run.
-    const bool ahead = options_.build_ahead && resources_.device.traits().is_gpu;
-    const gpu::Building building = ahead ? gpu::Building::ahead : gpu::Building::on_need;
-    if (options_.tier != "auto") return compile_program(resources_, graph, bounds, building);
-    auto program = compile_with_fallback(resources_, graph, bounds, building, options_.warn);
+    std::vector<SpotCheck> checks;
+    if (options_.checks_kernels) checks = spot_checks_for(graph, resources_.cache.holds_fp8());
+    const auto compile_in_tier = [&] {
+      const std::vector<SpotCheck> pending = gpu::KernelChecks(resources_.device).pending(checks);
+      return compile_program(resources_, graph, bounds, [&] { ready_kernels(pending); });
+    };
+    if (options_.tier != "auto") return compile_in_tier();
+    auto program = compile_with_fallback(resources_.device, compile_in_tier, options_.warn);
     describe_tier();
     return program;
   }
@@ -80,7 +96,44 @@ class OpenClBackend final : public Backend {
     return resources_.device.profile(work);
   }
 
+  void do_job(const gpu::KernelJob& job) {
+    if (const auto* spec = std::get_if<gpu::KernelSpec>(&job.work)) {
+      resources_.device.cache_program(*spec);
+    } else {
+      gpu::KernelChecks(resources_.device).run(*this, std::get<SpotCheck>(job.work));
+    }
+  }
+
  private:
+  // Helpers do what they can, and the rest is done here.
+  void ready_kernels(std::span<const SpotCheck> checks) {
+    gpu::Device& device = resources_.device;
+    // A CPU's driver is too slow to build kernels that may never run.
+    const bool builds = options_.build_ahead && device.traits().is_gpu;
+    const gpu::KernelJob::Setting setting{options_.device, device.tier(), device.policy()};
+    std::vector<std::string> jobs;
+    for (const SpotCheck& check : checks) jobs.push_back(encode({setting, check}));
+    for (const gpu::KernelSpec& spec : builds ? device.uncached_programs() : std::vector<gpu::KernelSpec>())
+      jobs.push_back(encode({setting, spec}));
+    if (jobs.size() > 1) gpu::run_in_helpers(options_.helper_command, helpers_that_fit(), jobs);
+
+    if (builds) device.build_kernels();
+    const gpu::KernelChecks results(device);
+    std::unique_ptr<Backend> tested;
+    for (const SpotCheck& check : results.pending(checks)) {
+      if (!tested) tested = make_opencl_backend(bare_options(setting));
+      results.run(*tested, check);
+    }
+  }
+
+  std::size_t helpers_that_fit() const {
+    // Twice what one takes on an H100, mostly for its context there and for the compiler here.
+    constexpr std::size_t kHelperBytes = std::size_t{1} << 30;
+    if (options_.helpers < 2 || !gpu::ProgramCache(gpu::ProgramCache::usual_folder()).is_writable()) return 0;
+    const std::size_t free = std::min(memory().total - memory().used, options_.host_memory_bytes);
+    return std::min<std::size_t>(options_.helpers, free / kHelperBytes);
+  }
+
   void describe_tier() {
     info_.kernels = tier_name(resources_.device.tier());
     info_.rounds_codes = resources_.device.tier() != Tier::portable;
@@ -95,6 +148,15 @@ class OpenClBackend final : public Backend {
 
 std::unique_ptr<Backend> make_opencl_backend(const OpenClOptions& options) {
   return std::make_unique<OpenClBackend>(options);
+}
+
+void run_opencl_helper() {
+  std::optional<OpenClBackend> backend;
+  gpu::take_jobs([&](const std::string& message) {
+    const gpu::KernelJob job = gpu::decode_job(message);
+    if (!backend) backend.emplace(bare_options(job.setting));
+    backend->do_job(job);
+  });
 }
 
 }  // namespace windlass

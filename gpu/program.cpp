@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <future>
 
+#include "gpu/kernel_checks.h"
 #include "gpu/run_recorder.h"
 
 namespace windlass::gpu {
@@ -106,27 +107,31 @@ class OpenClProgram final : public Program {
 }  // namespace
 
 std::unique_ptr<Program> compile_program(Resources& resources, const Graph& graph, const Extents& bounds,
-                                         Building building) {
+                                         const std::function<void()>& ready_kernels) {
   auto program = std::make_unique<OpenClProgram>(resources, graph, bounds);
-  auto kernels = std::async(std::launch::async, [&] {
-    if (building == Building::ahead) resources.device.build_kernels();
-  });
+  auto kernels = std::async(std::launch::async, ready_kernels);
   resources.weights.upload();
   kernels.get();
   return program;
 }
 
-std::unique_ptr<Program> compile_with_fallback(Resources& resources, const Graph& graph, const Extents& bounds,
-                                               Building building, const std::function<void(const std::string&)>& warn) {
-  for (Device& device = resources.device;;) {
+std::unique_ptr<Program> compile_with_fallback(Device& device, const std::function<std::unique_ptr<Program>()>& compile,
+                                               const std::function<void(const std::string&)>& warn) {
+  const auto step_down = [&](const std::string& fault, const std::exception& error) {
+    const Tier failed = device.tier();
+    if (failed == Tier::portable) return false;
+    device.set_tier(failed == Tier::wgmma ? Tier::mma : Tier::portable);
+    warn("the " + std::string(tier_name(failed)) + " kernels " + fault + ", so the " +
+         std::string(tier_name(device.tier())) + " ones run: " + error.what());
+    return true;
+  };
+  for (;;) {
     try {
-      return compile_program(resources, graph, bounds, building);
+      return compile();
     } catch (const BuildError& error) {
-      const Tier failed = device.tier();
-      if (failed == Tier::portable) throw;
-      device.set_tier(failed == Tier::wgmma ? Tier::mma : Tier::portable);
-      warn("the " + std::string(tier_name(failed)) + " kernels did not build, so the " +
-           std::string(tier_name(device.tier())) + " ones run: " + error.what());
+      if (!step_down("did not build", error)) throw;
+    } catch (const CheckFailed& error) {
+      if (!step_down("failed their check", error)) throw;
     }
   }
 }

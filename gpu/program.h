@@ -5,17 +5,13 @@
 
 namespace windlass::gpu {
 
-enum class Building : std::uint8_t {
-  ahead,    // every kernel that some run could need is built while compiling
-  on_need,  // each is built at its first launch
-};
-
-// Throws BuildError if the driver refuses a kernel that is built ahead.
+// `ready_kernels` is called once the program has named its kernels, while the weights are uploaded. Any that it does not
+// build are built at their first launch.
 std::unique_ptr<Program> compile_program(Resources& resources, const Graph& graph, const Extents& bounds,
-                                         Building building);
+                                         const std::function<void()>& ready_kernels);
 
-// The same, but a refusal moves the device down a tier, while there is one.
-std::unique_ptr<Program> compile_with_fallback(Resources& resources, const Graph& graph, const Extents& bounds,
-                                               Building building, const std::function<void(const std::string&)>& warn);
+// Calls `compile`. While that throws BuildError or CheckFailed, the device moves down a tier, if there is one.
+std::unique_ptr<Program> compile_with_fallback(Device& device, const std::function<std::unique_ptr<Program>()>& compile,
+                                               const std::function<void(const std::string&)>& warn);
 
 }  // namespace windlass::gpu

@@ -17,7 +17,7 @@ struct State {
 };
 
 struct Resources {
-  explicit Resources(int device_index) : device(device_index) {}
+  explicit Resources(int device_index, BatchPolicy policy = {}) : device(device_index, policy) {}
 
   Device device;
   WeightStore weights{device};

@@ -33,13 +33,16 @@ Runner::Runner(const Model& model, Backend& backend, const RunnerOptions& option
       bounds_(extents_of(options.bounds, model.info(), backend.device().page_size)),
       inputs_(model.info(), backend.device().page_size),
       first_blocks_(consecutive_blocks(model.info().cache.groups, 1, 1, backend.device().page_size)) {
-  if (!model.info().pooling) {
+  // A back end chooses its kernels by the cache's types, and sizes that are not known yet make no difference.
+  if (!model.info().cache.groups.empty()) backend.allocate_cache(model.info().cache.layout, 0);
+  const DType precision = precision_on(backend, model.info());
+  text_ = backend.compile(optimise(model.text_graph(precision), backend, options.passes).graph, bounds_);
+  if (model.info().pooling) {
+    pooler_ = std::make_unique<Pooler>(*model.info().pooling, *text_);
+  } else {
     sampler_ =
         std::make_unique<Sampler>(backend, model.info().vocabulary, usable_tokens(model.info(), options), bounds_);
   }
-  const DType precision = precision_on(backend, model.info());
-  text_ = backend.compile(optimise(model.text_graph(precision), backend, options.passes).graph, bounds_);
-  if (model.info().pooling) pooler_ = std::make_unique<Pooler>(*model.info().pooling, *text_);
   if (!model.info().vision) return;
   const Graph tower = optimise(model.vision_graph(precision), backend, options.passes).graph;
   vision_ = backend.compile(tower, bounds_);

@@ -5,6 +5,7 @@
 #include <cstdio>
 #include <limits>
 
+#include "graph/device_unfit.h"
 #include "scheduler/pooling_sizes.h"
 
 namespace windlass {
@@ -112,8 +113,8 @@ std::string format_bytes(std::size_t bytes) {
 SchedulerOptions size_steps(const ModelInfo& model, const ModelSize& size, const Backend& backend,
                             const EngineOptions& options) {
   if (size.weight_bytes > backend.memory().total) {
-    throw std::runtime_error("the model's weights take " + format_bytes(size.weight_bytes) + ", but " +
-                             backend.device().name + " has " + format_bytes(backend.memory().total));
+    throw DeviceUnfit("the model's weights take " + format_bytes(size.weight_bytes) + ", but " +
+                      backend.device().name + " has " + format_bytes(backend.memory().total));
   }
   const Defaults& defaults = defaults_for(backend);
   SchedulerOptions sizes{.cache = CacheOptions{.groups = model.cache.groups, .page_size = backend.device().page_size},
@@ -175,9 +176,11 @@ void size_pool(SchedulerOptions& sizes, const ModelInfo& model, const ModelSize&
                                 " of KV cache, but the cache has " + format_bytes(bytes) + ", for " + to_string(held) +
                                 " tokens";
   if (options.max_model_len || held < 2) {
-    throw std::runtime_error(shortfall + " (" + describe_memory(backend) + "). Lower --max-model-len, or raise " +
-                             (backend.device().uses_host_memory ? "" : "--gpu-memory-utilization or ") +
-                             "--kv-cache-memory-bytes");
+    const std::string message = shortfall + " (" + describe_memory(backend) + "). Lower --max-model-len, or raise " +
+                                (backend.device().uses_host_memory ? "" : "--gpu-memory-utilization or ") +
+                                "--kv-cache-memory-bytes";
+    if (held < 2 && !options.kv_cache_memory_bytes) throw DeviceUnfit(message);
+    throw std::runtime_error(message);
   }
   context = held;
   if (options.warn) options.warn("the context shrinks to " + to_string(held) + " tokens: " + shortfall);

@@ -2,16 +2,29 @@
 #include <algorithm>
 
 #include "gpu/opencl_backend.h"
+#include "graph/device_unfit.h"
 #include "ops/cpu_backend.h"
+#include "ops/machine.h"
 #include "server/log.h"
 #include "server/model_flags.h"
 
 namespace windlass {
 namespace {
 
+constexpr std::string_view kHelperArgument = "--as-kernel-helper";
+
 std::unique_ptr<Backend> open_opencl(int index, const DeviceOptions& options) {
-  return make_opencl_backend(
-      {.device = index, .tier = options.gpu_tier, .build_ahead = options.build_ahead, .warn = log_warning});
+  const cpu::Machine host = cpu::describe_machine(cpu::read_container_limits());
+  const int cores = options.threads > 0 ? options.threads : host.cores;
+  return make_opencl_backend({.device = index,
+                              .tier = options.gpu_tier,
+                              .build_ahead = options.build_ahead,
+                              .warn = log_warning,
+                              .checks_kernels = options.checks_kernels,
+                              .batch_invariant = options.batch_invariant,
+                              .host_memory_bytes = host.memory,
+                              .helper_command = {"/proc/self/exe", std::string(kHelperArgument)},
+                              .helpers = cores});
 }
 
 // Real GPUs come first in the list, so one index serves both kinds.
@@ -50,6 +63,27 @@ std::unique_ptr<Backend> make_backend(const DeviceOptions& options) {
                              (kind == "gpu" ? " GPUs" : " OpenCL devices") + "; `windlass devices` lists them");
   }
   return open_opencl(index, options);
+}
+
+void start_on_device(const DeviceOptions& options, const std::function<void(std::unique_ptr<Backend>)>& start,
+                     const std::function<void(const std::string&)>& warn) {
+  try {
+    start(make_backend(options));
+  } catch (const DeviceUnfit& error) {
+    if (options.device != "auto" || count_devices(true) == 0) throw;
+    warn(std::string("the model runs on the CPU, since ") + error.what());
+    start(make_cpu_backend({.threads = options.threads}));
+  }
+}
+
+std::optional<int> run_as_kernel_helper(int argc, const char* const* argv) {
+  if (argc != 2 || argv[1] != kHelperArgument) return {};
+  try {
+    run_opencl_helper();
+  } catch (const std::exception&) {
+    return 1;  // its parent will meet the same fault, and say so
+  }
+  return 0;
 }
 
 }  // namespace windlass

@@ -1,4 +1,5 @@
 #include "server/command_line.h"
+#include "server/model_flags.h"
 
 namespace windlass {
 
@@ -32,4 +33,7 @@ Command all_commands() {
 }  // namespace
 }  // namespace windlass
 
-int main(int argc, char** argv) { return windlass::all_commands().run(argc, argv, WINDLASS_VERSION); }
+int main(int argc, char** argv) {
+  if (const std::optional<int> code = windlass::run_as_kernel_helper(argc, argv)) return *code;
+  return windlass::all_commands().run(argc, argv, WINDLASS_VERSION);
+}

@@ -70,6 +70,8 @@ void add_engine_flags(Command& command, EngineOptions& engine) {
 void add_device_flags(Command& command, DeviceOptions& device) {
   command.option("--device", device.device, "auto, cpu, gpu[:N] (a real GPU) or opencl[:N] (any OpenCL device)");
   command.option("--gpu-tier", device.gpu_tier, "Which GPU kernels to use; auto takes the fastest");
+  command.flag("--batch-invariant", device.batch_invariant, "On a GPU too, no result depends on other requests")
+      .other_variable = "VLLM_BATCH_INVARIANT";
   command.option("--threads", device.threads, "CPU threads; 0 is one for each usable core").within(0, 4096);
 }
 
@@ -93,8 +95,10 @@ std::filesystem::path resolve_model(const ModelFlags& flags) {
     const std::unique_ptr<Model> model = outline_model(folder, flags.loading);
     DeviceOptions device = flags.device;
     device.build_ahead = false;
-    const std::unique_ptr<Backend> backend = make_backend(device);
-    size_steps(model->info(), measure(*model, *backend), *backend, flags.engine);
+    const auto fit = [&](std::unique_ptr<Backend> backend) {
+      size_steps(model->info(), measure(*model, *backend), *backend, flags.engine);
+    };
+    start_on_device(device, fit, [](const std::string&) {});
   };
   return find_model(flags.model, query);
 }

@@ -17,6 +17,8 @@ struct DeviceOptions {
   std::string gpu_tier = "auto";
   int threads = 0;
   bool build_ahead = true;  // GPU kernels; otherwise each is built at its first launch
+  bool checks_kernels = false;
+  bool batch_invariant = false;
 };
 
 struct ModelFlags {
@@ -48,5 +50,12 @@ std::vector<AvailableDevice> available_devices();
 
 // The one factory that names the back ends. Throws if the device is missing.
 std::unique_ptr<Backend> make_backend(const DeviceOptions& options);
+
+// Calls `start` with that back end. If `auto` chose a GPU and that proves unfit, it calls it again with the CPU's.
+void start_on_device(const DeviceOptions& options, const std::function<void(std::unique_ptr<Backend>)>& start,
+                     const std::function<void(const std::string&)>& warn);
+
+// If the GPU back end started this process to build kernels, it does so and returns the exit code.
+std::optional<int> run_as_kernel_helper(int argc, const char* const* argv);
 
 }  // namespace windlass

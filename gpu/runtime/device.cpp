@@ -36,7 +36,8 @@ cl::CommandQueue Driver::make_queue(cl_command_queue_properties properties) cons
   return made;
 }
 
-Device::Device(int index) : driver_(std::make_unique<Driver>(index)), tier_(driver_->traits.best_tier) {}
+Device::Device(int index, BatchPolicy policy)
+    : driver_(std::make_unique<Driver>(index)), policy_(policy), tier_(driver_->traits.best_tier) {}
 
 Device::~Device() { driver_->queue.finish(); }
 
@@ -47,12 +48,16 @@ void Device::pose_as_gpu() {
   driver_->traits.local_bytes = std::min<std::size_t>(traits().local_bytes, 48 << 10);
 }
 
+void Device::share_host_memory(std::size_t host_bytes) {
+  if (traits().shares_host_memory) driver_->traits.memory_bytes = std::min(traits().memory_bytes, host_bytes);
+}
+
 std::size_t Device::allocated_bytes() const { return driver_->allocated_bytes; }
 
 Buffer Device::allocate(std::size_t bytes, const std::string& purpose) {
   const auto size = static_cast<std::size_t>(round_up(std::max<std::int64_t>(bytes, 1), kGranule));
   const auto refusal = [&](const std::string& reason) {
-    return std::runtime_error("no room for " + purpose + " (" + mebibytes(size) + ") on " + traits().name + ": " +
+    return DeviceUnfit("no room for " + purpose + " (" + mebibytes(size) + ") on " + traits().name + ": " +
                               reason);
   };
   const auto usage = [&] {
@@ -108,8 +113,17 @@ std::uint64_t Device::address(Region region) {
   return base + region.offset;
 }
 
-Kernel& Device::kernel(const KernelSpec& spec) { return driver_->kernels.find(spec); }
+Kernel& Device::kernel(const KernelSpec& spec) {
+  if (policy_.contracts_arithmetic()) return driver_->kernels.find(spec);
+  KernelSpec invariant = spec;
+  invariant.defines["BATCH_INVARIANT"] = 1;
+  return driver_->kernels.find(invariant);
+}
 
 void Device::build_kernels() { driver_->kernels.build_all(tier_); }
+
+std::vector<KernelSpec> Device::uncached_programs() const { return driver_->kernels.uncached(tier_); }
+
+void Device::cache_program(const KernelSpec& spec) const { driver_->kernels.build(spec); }
 
 }  // namespace windlass::gpu

@@ -4,11 +4,12 @@
 #include <cstdint>
 #include <map>
 #include <memory>
-#include <stdexcept>
 #include <string>
 
+#include "gpu/runtime/batch_policy.h"
 #include "gpu/runtime/buffer.h"
 #include "graph/backend.h"
+#include "graph/device_unfit.h"
 
 namespace windlass::gpu {
 
@@ -21,9 +22,9 @@ constexpr std::string_view tier_name(Tier tier) {
 }
 
 // A kernel that the driver refused. The message holds the build log.
-class BuildError : public std::runtime_error {
+class BuildError : public DeviceUnfit {
  public:
-  using std::runtime_error::runtime_error;
+  using DeviceUnfit::DeviceUnfit;
 };
 
 struct KernelSpec {
@@ -51,6 +52,7 @@ constexpr std::int32_t code_of(DType type) { return static_cast<std::int32_t>(ty
 
 struct DeviceTraits {
   std::string name;
+  std::string driver_version;
   bool is_gpu = false;
   bool shares_host_memory = false;
   int units = 1;  // compute units
@@ -67,16 +69,19 @@ struct Driver;
 class Device {
  public:
   // `index` counts as list_opencl_devices() does.
-  explicit Device(int index);
+  explicit Device(int index, BatchPolicy policy = {});
   ~Device();
 
   const DeviceTraits& traits() const;
   // From now on the traits are those of a GPU with the usual local memory, so that steps choose its kernels.
   void pose_as_gpu();
+  // If the device has no memory of its own, it gets no more than the host has.
+  void share_host_memory(std::size_t host_bytes);
+  const BatchPolicy& policy() const { return policy_; }
   Tier tier() const { return tier_; }
   void set_tier(Tier tier) { tier_ = tier; }
 
-  // Zero-filled and resident. If it does not fit, the error names `purpose` and the sizes.
+  // Zero-filled and resident. If it does not fit, DeviceUnfit names `purpose` and the sizes.
   Buffer allocate(std::size_t bytes, const std::string& purpose);
   std::size_t allocated_bytes() const;
   // Both wait for everything enqueued before them.
@@ -91,6 +96,10 @@ class Device {
   Kernel& kernel(const KernelSpec& spec);
   // Builds every kernel named so far that the tier allows, in parallel. Throws BuildError.
   void build_kernels();
+  // The programs of those that the disk cache lacks, slowest to build first. Empty if nothing can be cached.
+  std::vector<KernelSpec> uncached_programs() const;
+  // Builds one of those into the disk cache.
+  void cache_program(const KernelSpec& spec) const;
 
   // Calls `work`, and returns the time of the launches it made, longest first.
   std::vector<KernelTime> profile(const std::function<void()>& work);
@@ -100,6 +109,7 @@ class Device {
 
  private:
   std::unique_ptr<Driver> driver_;
+  BatchPolicy policy_;
   Tier tier_ = Tier::portable;
   Buffer address_cell_;
 };

@@ -80,6 +80,7 @@ const cl::Device& find_device(int index) {
 
 DeviceTraits traits_of(const cl::Device& device) {
   return {.name = device.getInfo<CL_DEVICE_NAME>(),
+          .driver_version = device.getInfo<CL_DRIVER_VERSION>(),
           .is_gpu = is_gpu(device),
           .shares_host_memory = device.getInfo<CL_DEVICE_HOST_UNIFIED_MEMORY>() != 0,
           .units = static_cast<int>(device.getInfo<CL_DEVICE_MAX_COMPUTE_UNITS>()),

@@ -67,7 +67,7 @@ KernelLibrary::KernelLibrary(cl::Context context, cl::Device device, const Devic
     : context_(std::move(context)),
       device_(std::move(device)),
       max_group_size_(static_cast<int>(std::bit_floor(static_cast<unsigned>(traits.max_group_size)))),
-      driver_identity_(traits.name + " " + device_.getInfo<CL_DRIVER_VERSION>() + "\n"),
+      driver_identity_(traits.name + " " + traits.driver_version + "\n"),
       cache_(traits.is_gpu ? ProgramCache::usual_folder() : std::filesystem::path()) {}
 
 Kernel& KernelLibrary::find(const KernelSpec& spec) {
@@ -77,13 +77,29 @@ Kernel& KernelLibrary::find(const KernelSpec& spec) {
   return kernels_.try_emplace(spec, *this, std::move(fitted)).first->second;
 }
 
-void KernelLibrary::build_all(Tier highest) {
+std::vector<KernelSpec> KernelLibrary::unbuilt(Tier highest) const {
   std::set<KernelSpec> missing;
   for (const auto& [asked, kernel] : kernels_) {
     KernelSpec spec = program_of(kernel.spec());
     if (spec.tier <= highest && !programs_.contains(spec)) missing.insert(std::move(spec));
   }
-  const std::vector<KernelSpec> specs(missing.begin(), missing.end());
+  return {missing.begin(), missing.end()};
+}
+
+std::vector<KernelSpec> KernelLibrary::uncached(Tier highest) const {
+  if (!cache_.is_enabled()) return {};
+  std::multimap<std::size_t, KernelSpec, std::greater<>> by_length;
+  for (const KernelSpec& spec : unbuilt(highest)) {
+    const std::string source = kernel_source(spec);
+    if (!cache_.load(driver_identity_ + source)) by_length.emplace(source.size(), spec);
+  }
+  std::vector<KernelSpec> specs;
+  for (auto& [length, spec] : by_length) specs.push_back(std::move(spec));
+  return specs;
+}
+
+void KernelLibrary::build_all(Tier highest) {
+  const std::vector<KernelSpec> specs = unbuilt(highest);
   std::vector<cl::Program> built(specs.size());
   parallel_for(specs.size(), [&](std::size_t i, std::size_t) { built[i] = build(specs[i]); });
   for (std::size_t i = 0; i < specs.size(); ++i) programs_[specs[i]] = built[i];

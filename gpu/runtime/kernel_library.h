@@ -30,11 +30,13 @@ class KernelLibrary {
 
   Kernel& find(const KernelSpec& spec);
   void build_all(Tier highest);
+  std::vector<KernelSpec> uncached(Tier highest) const;
+  cl::Program build(const KernelSpec& spec) const;
   // Shrinks the spec's group if the built kernel needs that.
   cl::Kernel create(KernelSpec& spec);
 
  private:
-  cl::Program build(const KernelSpec& spec) const;
+  std::vector<KernelSpec> unbuilt(Tier highest) const;
   cl::Program compile(const cl::Program& program, const KernelSpec& spec) const;
   cl::Program load(const std::string& binary, const KernelSpec& spec) const;
 

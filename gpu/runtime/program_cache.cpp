@@ -1,5 +1,7 @@
 #include "gpu/runtime/program_cache.h"
 
+#include <unistd.h>
+
 #include <cstdlib>
 #include <fstream>
 #include <random>
@@ -23,6 +25,12 @@ std::filesystem::path ProgramCache::usual_folder() {
   if (const auto cache = folder("XDG_CACHE_HOME"); !cache.empty()) return cache / "windlass/opencl";
   if (const auto home = folder("HOME"); !home.empty()) return home / ".cache/windlass/opencl";
   return {};
+}
+
+bool ProgramCache::is_writable() const {
+  std::error_code ignored;
+  std::filesystem::create_directories(folder_, ignored);
+  return access(folder_.c_str(), W_OK | X_OK) == 0;
 }
 
 std::optional<std::string> ProgramCache::load(const std::string& key) const {

@@ -15,6 +15,8 @@ class ProgramCache {
   static std::filesystem::path usual_folder();
 
   bool is_enabled() const { return !folder_.empty(); }
+  // Whether what is stored can be loaded again.
+  bool is_writable() const;
   // `key` holds everything the binary depends on.
   std::optional<std::string> load(const std::string& key) const;
   void store(const std::string& key, const std::string& binary) const;

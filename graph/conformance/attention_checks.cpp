@@ -22,6 +22,7 @@ struct Variant {
   bool images = false;  // the middle half of a chunk sees itself both ways
   std::optional<op::ScoreGrowth> growth{};
   bool gated = false;
+  bool fp8_cache = false;
 };
 
 // Sequences that grow over shuffled pages, each of which first held NaN.
@@ -43,7 +44,8 @@ class PagedSequences {
     if (variant.window > 0) pages_.emplace_back();  // stays NaN, and stands for those behind the window
     std::iota(pages_.begin(), pages_.end(), 0);
     std::ranges::shuffle(pages_, trial.random());
-    trial.allocate_cache(CacheShape{kLayer + 1, heads.kv, heads.size, type}, std::ssize(pages_));
+    trial.allocate_cache(CacheShape{kLayer + 1, heads.kv, heads.size, variant.fp8_cache ? DType::fp8 : type},
+                         std::ssize(pages_));
 
     std::vector<std::int32_t> slots(pages_.size() * page_size_);
     std::iota(slots.begin(), slots.end(), 0);
@@ -216,6 +218,27 @@ void check_segments(Trial& trial, Heads heads, DType type) {
 }
 
 }  // namespace
+
+void spot_check_attention(Trial& trial, const SpotCheck& check) {
+  constexpr int kPast = 300;
+  const Variant variant{.window = check.has_window ? 200 : 0,
+                        .sinks = check.has_sinks,
+                        .gated = check.has_gate,
+                        .fp8_cache = check.has_fp8_cache};
+  PagedSequences sequences(trial, {check.heads, check.kv_heads, check.head_size}, check.weights.type,
+                           {kPast + 1, check.rows}, variant);
+  sequences.fill({kPast, 0});
+  // Keys that a product makes may round to either of two fp8 numbers, which are far apart.
+  if (check.has_fp8_cache || check.head_size % 16 != 0) {
+    sequences.check_step({1, check.rows});
+  } else {
+    sequences.check_fused_step({1, check.rows}, {Pairing::rotate_half, check.head_size, check.head_size / 2});
+  }
+}
+
+void spot_check_segments(Trial& trial, const SpotCheck& check) {
+  check_segments(trial, {std::min(check.heads, 2), std::min(check.heads, 2), check.head_size}, check.weights.type);
+}
 
 void add_attention_checks(Checks& checks) {
   for (const DType type : kFloatTypes) {

@@ -4,6 +4,19 @@
 
 namespace windlass {
 
+CheckResult conformance::run_check(Backend& backend, const Check& check) {
+  CheckResult result{.name = check.name};
+  Trial trial(backend);
+  try {
+    check.body(trial);
+  } catch (const std::exception& error) {
+    result.failure = error.what();
+  }
+  result.error = trial.worst_error();
+  result.declined = trial.declined();
+  return result;
+}
+
 std::vector<CheckResult> check_conformance(Backend& backend, std::string_view filter,
                                            const std::function<void(const CheckResult&)>& report) {
   conformance::Checks checks;
@@ -17,18 +30,10 @@ std::vector<CheckResult> check_conformance(Backend& backend, std::string_view fi
   add_sampling_checks(checks);
 
   std::vector<CheckResult> results;
-  for (const auto& [name, body] : checks) {
-    if (name.find(filter) == std::string::npos) continue;
-    CheckResult& result = results.emplace_back(CheckResult{.name = name});
-    conformance::Trial trial(backend);
-    try {
-      body(trial);
-    } catch (const std::exception& error) {
-      result.failure = error.what();
-    }
-    result.error = trial.worst_error();
-    result.declined = trial.declined();
-    if (report) report(result);
+  for (const conformance::Check& check : checks) {
+    if (check.name.find(filter) == std::string::npos) continue;
+    results.push_back(run_check(backend, check));
+    if (report) report(results.back());
   }
   return results;
 }

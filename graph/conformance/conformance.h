@@ -16,6 +16,8 @@ struct CheckResult {
   std::string declined;  // the first op that the back end would not run; the rest of the check still ran
 
   bool failed() const { return !failure.empty(); }
+  // Whether it ran to its end, and so would fail again.
+  bool is_wrong() const { return !(error <= 1); }
   bool skipped() const { return !failed() && !declined.empty(); }
   bool passed() const { return !failed() && !skipped(); }
 };

@@ -94,6 +94,12 @@ void check_prompts(Trial& trial, const Sizes& sizes) {
 
 }  // namespace
 
+void spot_check_recurrence(Trial& trial, const SpotCheck& check) {
+  States states(trial, {check.kv_heads, check.heads, check.head_size, check.head_size});
+  states.check({{check.rows, -1, 0}, {13, -1, 1}}, check.weights.type);
+  states.check({{1, 0, 0}, {1, 1, 2}}, check.weights.type);
+}
+
 void add_recurrence_checks(Checks& checks) {
   checks.push_back({"gated_delta/128", [](Trial& trial) { check_gated_delta(trial, {2, 6, 128, 128}); }});
   checks.push_back({"gated_delta/narrow", [](Trial& trial) { check_gated_delta(trial, {3, 3, 16, 24}); }});

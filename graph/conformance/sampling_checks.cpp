@@ -163,6 +163,8 @@ void check_penalties(Trial& trial) {
 
 }  // namespace
 
+void spot_check_sampling(Trial& trial) { check_filters(trial, 1003); }
+
 void add_sampling_checks(Checks& checks) {
   checks.push_back({"sample/filters", [](Trial& trial) { check_filters(trial, 1003); }});
   checks.push_back({"sample/wide", [](Trial& trial) { check_filters(trial, 49152); }});

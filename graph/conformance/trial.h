@@ -8,6 +8,7 @@
 
 #include "graph/backend.h"
 #include "graph/build.h"
+#include "graph/conformance/spot_checks.h"
 
 namespace windlass::conformance {
 
@@ -81,6 +82,8 @@ struct Check {
 };
 using Checks = std::vector<Check>;
 
+CheckResult run_check(Backend& backend, const Check& check);
+
 inline std::string named(const std::string& name, DType type) { return name + "/" + std::string(name_of(type)); }
 std::string named(const std::string& name, const Encoding& encoding);
 
@@ -92,5 +95,10 @@ void add_recurrence_checks(Checks& checks);
 void add_norm_checks(Checks& checks);
 void add_expert_checks(Checks& checks);
 void add_sampling_checks(Checks& checks);
+
+void spot_check_attention(Trial& trial, const SpotCheck& check);
+void spot_check_segments(Trial& trial, const SpotCheck& check);
+void spot_check_recurrence(Trial& trial, const SpotCheck& check);
+void spot_check_sampling(Trial& trial);
 
 }  // namespace windlass::conformance

@@ -70,6 +70,7 @@ def record(
             "MOCK_H100_LOG": str(folder / "log"),
             "MOCK_H100_PROGRAMS": str(programs),
             "MOCK_H100_COMPILER": compiler,
+            "WINDLASS_THREADS": "1",  # so that no other process builds
             "WINDLASS_GPU_TIER": "wgmma",  # with a tier named, a kernel that does not build is an error
         }
         command = [str(BUILD / "windlass"), "bench", "step", scratch, "--load-format", "dummy", "--device", "gpu"]

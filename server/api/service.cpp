@@ -112,9 +112,9 @@ Service::Service(ServiceFlags given)
   ModelOptions options = flags.model.loading;
   options.max_media_tokens = flags.model.engine.max_model_len.value_or(0);
   model = load_adapted_model(folders, options);
-  std::unique_ptr<Backend> backend = make_backend(flags.model.device);
+  DeviceOptions device = flags.model.device;
+  device.checks_kernels = true;
   defaults = read_generation_defaults(flags, info(), folder);
-  media_memory.emplace(share_of_cores(2, 8), flags.media.max_prepared_bytes.value_or(default_media_bytes(*backend)));
 
   tokenizer = loading.get();
   if (info().pooling && info().pooling->lowercases && tokenizer.exists()) tokenizer.lowercase();
@@ -134,12 +134,16 @@ Service::Service(ServiceFlags given)
 
   EngineOptions engine_options = flags.model.engine;
   engine_options.usable_tokens = std::min(tokenizer.size(), info().vocabulary);
-  // Dummy weights repeat themselves, which would flatter a benchmark. On a GPU, a step with drafts costs the overlap of
-  // two steps.
-  const bool drafts_by_default = backend->device().depth == 1 && !options.dummy_weights;
-  engine_options.speculation = flags.speculation.value_or(read_speculation(drafts_by_default ? "{}" : "off"));
   engine_options.warn = log_warning;
-  engine = std::make_unique<Engine>(*model, std::move(backend), engine_options);
+  const auto start = [&](std::unique_ptr<Backend> backend) {
+    media_memory.emplace(share_of_cores(2, 8), flags.media.max_prepared_bytes.value_or(default_media_bytes(*backend)));
+    // Dummy weights repeat themselves, which would flatter a benchmark. On a GPU, a step with drafts costs the overlap
+    // of two steps.
+    const bool drafts_by_default = backend->device().depth == 1 && !options.dummy_weights;
+    engine_options.speculation = flags.speculation.value_or(read_speculation(drafts_by_default ? "{}" : "off"));
+    engine = std::make_unique<Engine>(*model, std::move(backend), engine_options);
+  };
+  start_on_device(device, start, log_warning);
 }
 
 Service::~Service() = default;

@@ -55,6 +55,7 @@ int check_devices(const DevicesFlags& flags) {
   std::int64_t skipped = 0;
   for (DeviceOptions& options : checked_devices(flags.device)) {
     options.build_ahead = false;
+    options.batch_invariant = flags.device.batch_invariant;
     const auto backend = make_backend(options);
     std::cout << backend->device().name << " (" << backend->device().kernels << ")\n";
     const std::vector<CheckResult> results = check_conformance(*backend, flags.filter, print_result);

@@ -120,7 +120,10 @@ TEST(OpenClBuild, ATierThatFailsGivesWayWithAWarning) {
   resources.device.set_tier(gpu::Tier::mma);
   std::vector<std::string> warnings;
   const auto warn = [&](const std::string& message) { warnings.push_back(message); };
-  const auto program = compile_with_fallback(resources, product(twos(1, 3)), tokens(1), gpu::Building::ahead, warn);
+  const auto compile = [&] {
+    return compile_program(resources, product(twos(1, 3)), tokens(1), [&] { resources.device.build_kernels(); });
+  };
+  const auto program = compile_with_fallback(resources.device, compile, warn);
   ASSERT_EQ(warnings.size(), 1);
   EXPECT_MENTIONS(warnings[0], "the mma kernels did not build, so the portable ones run");
   enqueue(*program, {1, 2, 3}, 3);
