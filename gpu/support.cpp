@@ -87,7 +87,7 @@ bool supports(const Node& node) {
     return fits_routing(experts->experts, node.inputs[op::ExpertLinear::kChoices].type());
   }
   if (const auto* delta = node.as<op::GatedDelta>())
-    return fits_delta(delta->key_size) && fits_delta(delta->value_size());
+    return fits_delta(delta->key_size) && fits_delta(delta->value_size()) && delta->taps.columns() <= args::kMostTaps;
   const auto* linear = node.as<op::Linear>();
   return linear == nullptr || RowOrder::of(*linear).has_value();
 }

@@ -245,10 +245,11 @@ typedef struct {
   float high;
 } Loop;
 
-enum { kWidestDeltaHead = 128, kTokensInChunk = 32, kNoState = -1 };
-enum { kDeltaQkv, kDeltaZ, kDeltaB, kDeltaA, kDeltaSequences, kDeltaTokens, kDeltaPages, kDeltaLayer, kDeltaTaps };
+enum { kWidestDeltaHead = 128, kMostTaps = 4, kNoState = -1 };
+enum { kTokensInRun = 16, kTokensInChunk = 32, kLongestBrief = 8 };
+enum { kDeltaQkv, kDeltaZ, kDeltaB, kDeltaA, kDeltaSequences, kDeltaRuns, kDeltaPages, kDeltaLayer, kDeltaTaps };
 enum { kDeltaDecays = (int)kDeltaTaps + 1, kDeltaGain, kDeltaMixed, kDeltaOut, kDeltaAddresses };
-enum { kDeltaMix, kDeltaRecur, kDeltaFinish };
+enum { kDeltaMix, kDeltaRecur };
 
 // StateRow in graph/op.h.
 typedef struct __attribute__((aligned(16))) {
@@ -258,10 +259,17 @@ typedef struct __attribute__((aligned(16))) {
   int destination;
 } DeltaSequence;
 
-typedef struct __attribute__((aligned(8))) {
-  int earlier;  // tokens of its sequence in this step
+// Up to kTokensInRun consecutive tokens of one sequence.
+typedef struct __attribute__((aligned(16))) {
+  int first_token;
+  int tokens;
+  int earlier;  // tokens of its sequence in this step, before it and after it
+  int later;
   int source;
-} DeltaToken;
+  int destination;
+  int goes_by_chunks;
+  int unused;
+} DeltaRun;
 
 // For delta_chunks.cl, which says what its matrices are.
 typedef struct __attribute__((aligned(8))) {
@@ -280,6 +288,8 @@ typedef struct {
   int phase;
   int tokens;
   int sequences;
+  int runs;
+  int longest;   // sequence
   int stepwise;  // the first so many go token by token, and the rest by chunks
   int key_heads;
   int value_heads;

@@ -28,7 +28,7 @@
   sort.at[kSortSources] = ADDRESS(sorted_from)
 
 #define DELTA_PARAMETERS                                                                                     \
-  Delta delta, REGION(qkv), REGION(z), REGION(b), REGION(a), REGION(sequences), REGION(tokens), REGION(pages), \
+  Delta delta, REGION(qkv), REGION(z), REGION(b), REGION(a), REGION(sequences), REGION(runs), REGION(pages),   \
       REGION(layer), REGION(taps), REGION(decays), REGION(gain), REGION(mixed), REGION(out)
 #define BIND_DELTA()                              \
   delta.at[kDeltaQkv] = ADDRESS(qkv);             \
@@ -36,7 +36,7 @@
   delta.at[kDeltaB] = ADDRESS(b);                 \
   delta.at[kDeltaA] = ADDRESS(a);                 \
   delta.at[kDeltaSequences] = ADDRESS(sequences); \
-  delta.at[kDeltaTokens] = ADDRESS(tokens);       \
+  delta.at[kDeltaRuns] = ADDRESS(runs);           \
   delta.at[kDeltaPages] = ADDRESS(pages);         \
   delta.at[kDeltaLayer] = ADDRESS(layer);         \
   delta.at[kDeltaTaps] = ADDRESS(taps);           \

@@ -35,17 +35,18 @@ typedef struct ALIGNED {
   ushort rows[2 * CHUNK * KEY_STRIDE];
 } Keys;
 
-INLINE void load_keys(const Delta* d, HeadColumns head, int first, int end, float4 quads[KEY_LOADS]) {
-  const int within = get_local_id(0) % HEAD_QUADS * 4;
-  INTO_REGISTERS for (int i = 0; i < KEY_LOADS; i++) {
-    const int token = first + (4 * i + WARP) % CHUNK, column = within + (i < KEY_LOADS / 2 ? head.k : head.q);
-    quads[i] = token < end && within < d->key_size ? load4(F32, mixed_row(d, token), column) : 0.0f;
+INLINE void load_keys(const Delta* d, HeadColumns head, int first, int end, uint2 quads[KEY_LOADS]) {
+  const int quad = get_local_id(0) % HEAD_QUADS, rows = 4 * quad < d->key_size ? end - first - WARP : 0;
+  global const float* row = mixed_row(d, first + WARP) + 2 * quad;
+  INTO_REGISTERS for (int i = 0; i < KEY_LOADS / 2; i++, row += 4 * mixed_width(d)) {
+    quads[i] = 4 * i < rows ? *(global const uint2*)(row + head.k) : 0;
+    quads[KEY_LOADS / 2 + i] = 4 * i < rows ? *(global const uint2*)(row + head.q) : 0;
   }
 }
 
-INLINE void stage_keys(const float4 quads[KEY_LOADS], local Keys* keys) {
+INLINE void stage_keys(const uint2 quads[KEY_LOADS], local Keys* keys) {
   INTO_REGISTERS for (int i = 0; i < KEY_LOADS; i++) {
-    ((local uint2*)(keys->rows + (4 * i + WARP) * KEY_STRIDE))[get_local_id(0) % HEAD_QUADS] = pack4(TYPE, quads[i]);
+    ((local uint2*)(keys->rows + (4 * i + WARP) * KEY_STRIDE))[get_local_id(0) % HEAD_QUADS] = quads[i];
   }
 }
 
@@ -81,7 +82,7 @@ KERNEL factor_chunks(DELTA_PARAMETERS, REGION(chunks), REGION(factors)) {
   const DeltaChunk chunk = AT(const DeltaChunk, chunks)[get_group_id(0)];
   const HeadColumns head = columns_of(&delta, get_group_id(1));
   global ChunkFactors* to = AT(ChunkFactors, factors) + get_group_id(0) * delta.value_heads + get_group_id(1);
-  float4 quads[KEY_LOADS];
+  uint2 quads[KEY_LOADS];
   load_keys(&delta, head, chunk.first_token, chunk.end_token, quads);
   if (thread < CHUNK) {
     const int token = chunk.first_token + thread;
@@ -101,7 +102,7 @@ KERNEL factor_chunks(DELTA_PARAMETERS, REGION(chunks), REGION(factors)) {
   SYNC();
   INTO_REGISTERS for (int i = 0; i < 16; i++) {
     const int row = token_of_sum(i), column = column_of_sum(i);
-    const float decayed = column <= row ? sums[i] * exp(g[row] - g[column]) : 0;
+    const float decayed = column <= row ? sums[i] * native_exp(g[row] - g[column]) : 0;
     if (WARP < 2) {
       lower[row * CHUNK + column] = beta[row] * decayed;
     } else {
@@ -123,7 +124,7 @@ typedef struct {
 
 // A work-item's share of a chunk, which it loads while the chunk before is multiplied.
 typedef struct {
-  float4 keys[KEY_LOADS];
+  uint2 keys[KEY_LOADS];
   uint4 t_above_p[2];
   float2 values[8];  // as its sums lie, in the warps that have K
   float3 g;          // of its two rows, and of the chunk's last token
@@ -136,12 +137,14 @@ typedef struct {
   int end_token;
 } Strip;
 
-INLINE bool has_pair(const Delta* d, Strip strip, int token, int i) {
-  return token < strip.end_token && strip.first_value + column_of_sum(i) < d->value_size;
+// Of a work-item's ith sum, in the chunk from token `first`.
+INLINE bool has_pair(const Delta* d, Strip strip, int first, int i) {
+  return token_of_sum(i) < strip.end_token - first && column_of_sum(i) < d->value_size - strip.first_value;
 }
 
-INLINE global float2* pair_at(const Delta* d, Strip strip, int token, int i) {
-  return (global float2*)(mixed_row(d, token) + strip.head.v + strip.first_value + column_of_sum(i));
+INLINE global float2* pair_at(const Delta* d, Strip strip, int first, int i) {
+  global float* row = mixed_row(d, first + token_of_sum(i)) + (strip.head.v + strip.first_value + column_of_sum(0));
+  return (global float2*)row + i / 4 * 4;
 }
 
 INLINE void load_chunk(const Delta* d, Strip strip, int first, global const ChunkFactors* factors, ChunkLoads* loads) {
@@ -150,14 +153,13 @@ INLINE void load_chunk(const Delta* d, Strip strip, int first, global const Chun
     loads->t_above_p[i] = ((global const uint4*)factors->t_above_p)[i * GROUP + get_local_id(0)];
   }
   INTO_REGISTERS for (int i = 0; i < 16; i += 2) {
-    const int token = first + token_of_sum(i);
-    loads->values[i / 2] = WARP < 2 && has_pair(d, strip, token, i) ? *pair_at(d, strip, token, i) : 0.0f;
+    loads->values[i / 2] = WARP < 2 && has_pair(d, strip, first, i) ? *pair_at(d, strip, first, i) : 0.0f;
   }
   loads->g = (float3)(factors->g[token_of_sum(0)], factors->g[token_of_sum(2)], factors->g[CHUNK - 1]);
 }
 
-// A warp holds 32 keys of the state, as two products' sums. It stores them if there is a `to`, and otherwise loads them:
-// zeros, if there is no `from` either.
+// A warp holds 32 keys of the state, as two products' sums. It stores them if there is a `to`, and otherwise loads
+// them: zeros, if there is no `from` either.
 INLINE void move_state(const Delta* d, Strip strip, global const float* from, global float* to, float state[32]) {
   INTO_REGISTERS for (int i = 0; i < 32; i++) {
     const int key = 32 * WARP + i / 16 * 16 + row_of_sum(i), value = strip.first_value + column_of_sum(i % 16);
@@ -196,34 +198,35 @@ KERNEL advance_by_chunks(DELTA_PARAMETERS, REGION(first_chunks), REGION(factors)
   NO_UNROLL for (int first = sequence.first_token; first < strip.end_token; first += CHUNK) {
     SYNC();
     stage_chunk(&loads, state, &memory);
-    SYNC();
     const float3 g = loads.g;
-    float sums[16] = {0};
-    add_product(sums, own_keys(&memory.keys), matrix(memory.state, STRIDE, false), kWidestDeltaHead);
-    const float2 decays = exp(g.xy);
-    INTO_REGISTERS for (int i = 0; i < 16; i++) {
-      sums[i] *= i / 2 % 2 ? decays.y : decays.x;
-      if (WARP < 2) sums[i] = (i % 2 ? loads.values[i / 2].y : loads.values[i / 2].x) - sums[i];
-    }
-    if (WARP < 2) store_sums(sums, 1.0f, memory.errors + own_rows, STRIDE);
+    float2 values[8];
+    INTO_REGISTERS for (int i = 0; i < 8; i++) values[i] = loads.values[i];
     factors += d->value_heads;
     if (first + CHUNK < strip.end_token) load_chunk(d, strip, first + CHUNK, factors, &loads);
+    SYNC();
+    float sums[16] = {0};
+    add_product(sums, own_keys(&memory.keys), matrix(memory.state, STRIDE, false), kWidestDeltaHead);
+    const float2 decays = native_exp(g.xy);
+    INTO_REGISTERS for (int i = 0; i < 16; i++) {
+      sums[i] *= i / 2 % 2 ? decays.y : decays.x;
+      if (WARP < 2) sums[i] = (i % 2 ? values[i / 2].y : values[i / 2].x) - sums[i];
+    }
+    if (WARP < 2) store_sums(sums, 1.0f, memory.errors + own_rows, STRIDE);
     SYNC();
     if (WARP < 2) {
       float changes[16] = {0};
       add_product(changes, own_factors, matrix(memory.errors, STRIDE, false), CHUNK);
       store_sums(changes, 1.0f, memory.changes + own_rows, STRIDE);
-      store_sums(changes, exp(g.z - g.xy), memory.decayed_changes + own_rows, STRIDE);
+      store_sums(changes, native_exp(g.z - g.xy), memory.decayed_changes + own_rows, STRIDE);
     }
     SYNC();
     if (WARP >= 2) {
       add_product(sums, own_factors, matrix(memory.changes, STRIDE, false), CHUNK);
       INTO_REGISTERS for (int i = 0; i < 16; i += 2) {
-        const int token = first + token_of_sum(i);
-        if (has_pair(d, strip, token, i)) *pair_at(d, strip, token, i) = (float2)(sums[i], sums[i + 1]);
+        if (has_pair(d, strip, first, i)) *pair_at(d, strip, first, i) = (float2)(sums[i], sums[i + 1]);
       }
     }
-    const float decay = exp(g.z);
+    const float decay = native_exp(g.z);
     INTO_REGISTERS for (int i = 0; i < 32; i++) state[i] *= decay;
     UNROLL for (int i = 0; i < 2; i++) {
       add_product(state + 16 * i, matrix(memory.keys.rows + 32 * WARP + 16 * i, KEY_STRIDE, true),

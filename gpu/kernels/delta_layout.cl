@@ -4,15 +4,21 @@
 // adjacent quads. The pages after those hold the tail, the convolution's last inputs, as [taps - 1][channels].
 //
 // Between phases each token has a mixed row: q, k and v after steps 1 and 2, then a quad for each value head, of
-// alpha, beta and the log of alpha. Step 4 writes o in place of v.
+// alpha, beta and the log of alpha. Step 4 writes o in place of v. For a sequence that goes by chunks, a head of q or k
+// is in f16, in the first half of its place.
 
 #define HEAD_QUADS (kWidestDeltaHead / 4)
+#define TEAM_HEADS (TEAM / HEAD_QUADS)  // where a work-item has a quad of one token's head
+
+INLINE float sum_of_quad(float4 x) { return (x.x + x.y) + (x.z + x.w); }
 
 INLINE int first_value(const Delta* d) { return 2 * d->key_heads * d->key_size; }
 INLINE int channels_of(const Delta* d) { return first_value(d) + d->value_heads * d->value_size; }
 
+INLINE int mixed_width(const Delta* d) { return channels_of(d) + 4 * d->value_heads; }
+
 INLINE global float* mixed_row(const Delta* d, int token) {
-  return (global float*)d->at[kDeltaMixed] + (ulong)token * (channels_of(d) + 4 * d->value_heads);
+  return (global float*)d->at[kDeltaMixed] + (ulong)token * mixed_width(d);
 }
 
 // The places in that row of what a value head uses.
@@ -40,11 +46,4 @@ INLINE global float4* state_page(const Delta* d, int state, int index) {
 INLINE global float4* tail_quad(const Delta* d, int state, int row, int channel) {
   const uint at = row * channels_of(d) + channel, page_floats = d->key_size * d->value_size;
   return state_page(d, state, d->value_heads + at / page_floats) + at % page_floats / 4;
-}
-
-// The convolution's input `back` tokens before `token`, whose sequence has `earlier` tokens before it in this step.
-INLINE float4 past_input(const Delta* d, int token, int earlier, int source, int back, int channel) {
-  if (back > earlier && source == kNoState) return 0.0f;
-  return *(back > earlier ? tail_quad(d, source, d->taps - 1 + earlier - back, channel)
-                          : input_quad(d, token - back, channel));
 }

@@ -83,6 +83,14 @@ INLINE void stream_pages(Stream* s, int link, Attend attend) {
 #endif
 }
 
+INLINE void prefetch_states(global const Delta* link) {
+#if DELTA
+  Delta delta;
+  UNROLL for (int i = 0; i < sizeof delta / 4; i++) ((Word*)&delta)[i] = ((global const Word*)link)[i];
+  if (delta.phase == kDeltaRecur) prefetch_first_states(&delta);
+#endif
+}
+
 INLINE void stream_links(global const Link* links, int count, Ring ring, local Progress* progress) {
   Stream s = {ring, ring, 0, progress};
   NO_UNROLL for (int i = 0; i < count; i++) {
@@ -92,6 +100,7 @@ INLINE void stream_links(global const Link* links, int count, Ring ring, local P
     const int kind = links[i].kind;
     if (kind == kMultiplyLink) stream_weights(&s, i, product);
     if (kind == kAttendLink && STAGE_PAGES > 0) stream_pages(&s, i, attend);
+    if (DELTA && kind == kDeltaLink) prefetch_states(&links[i].as.delta);
   }
 }
 

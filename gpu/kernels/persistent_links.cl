@@ -99,18 +99,17 @@ INLINE void run_loop(local const Loop* from) {
 #endif
 }
 
-// A team has whole heads, so the recurrence finishes them too.
 INLINE void run_delta(local const Delta* from, local TeamMemory* memory) {
 #if DELTA
   Delta delta;
   READ_RECORD(from, &delta);
   const bool mixes = delta.phase == kDeltaMix;
-  const int items = mixes ? mix_items(&delta) : recur_items(&delta);
-  NO_UNROLL for (int item = get_group_id(0); item < items; item += get_num_groups(0)) {
+  const int items = mixes ? mix_items(&delta) : brief_items(&delta), at_once = mixes ? 1 : BRIEF_TOKENS / delta.longest;
+  NO_UNROLL for (int item = get_group_id(0); item < items; item += at_once * get_num_groups(0)) {
     if (mixes) {
-      mix_heads(&delta, item, memory->delta.cells);
+      mix_run(&delta, item, memory->delta.cells);
     } else {
-      recur(&delta, item, &memory->delta);
+      advance_briefly(&delta, item, &memory->delta);
       TEAM_SYNC();
     }
   }

@@ -45,8 +45,8 @@
 #endif
 
 #if DELTA
-#define KEY_PARTS (TEAM / kWidestDeltaHead)
-#include "gated_delta.cl"
+#include "delta_brief.cl"
+#include "delta_mix.cl"
 #endif
 
 #define STAGED_TOKENS (WGMMA_WIDTH < 32 ? WGMMA_WIDTH : 32)
@@ -70,7 +70,7 @@ typedef union {
   AttentionMemory attention;
 #endif
 #if DELTA
-  DeltaMemory delta;
+  BriefMemory delta;
 #endif
 } TeamMemory;
 
