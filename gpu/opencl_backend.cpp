@@ -80,12 +80,6 @@ class OpenClBackend final : public Backend {
   }
 
   void allocate_cache(const CacheLayout& layout, std::int64_t blocks) override {
-    const bool has_fp8 =
-        std::ranges::any_of(layout.layers, [](const CacheLayer& layer) { return layer.page.type == DType::fp8; });
-    if (has_fp8 && resources_.device.tier() != gpu::Tier::portable)
-      throw GraphError(
-          "the tensor-core kernels do not read an fp8 KV cache: leave out --kv-cache-dtype, or add --gpu-tier "
-          "portable");
     resources_.cache = {};  // first, since both may not fit
     resources_.cache = gpu::KvCache(resources_.device, layout, blocks);
   }

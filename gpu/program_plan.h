@@ -18,6 +18,7 @@ class ProgramPlan final : public Planner {
   ProgramPlan(Resources& resources, Graph graph, const Extents& bounds);
 
   Device& device() override { return resources_.device; }
+  const KvCache& cache() const override { return resources_.cache; }
   const Extents& bounds() const override { return bounds_; }
   bool is_tiled(const Value& value) const override { return tiled_.contains(value); }
   void reserve_scratch(std::size_t bytes) override { scratch_bytes_ = std::max(scratch_bytes_, bytes); }

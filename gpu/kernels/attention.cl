@@ -92,6 +92,9 @@ INLINE ulong key_index(const Attention* a, const AttentionTile* tile, int kv_hea
   const int page = a->pages[tile->first_page + (uint)key / PAGE_TOKENS];
   return cache_index(page * PAGE_TOKENS + (uint)key % PAGE_TOKENS, 0, kv_head, 0, a->kv_heads, HEAD);
 }
+// For kernels that address the cache in pairs of bytes: so many elements, in those.
+#define READS_FP8 (PAGED && KEY_TYPE == CACHED_FP8)
+#define CACHED(elements) (READS_FP8 ? (elements) / 2 : (elements))
 #define CHUNK_STRIDE (PAGED ? 64 : 8)
 #define VALUE_OFFSET (PAGED ? PAGE_TOKENS * WIDTH : 0)
 
@@ -128,6 +131,8 @@ INLINE float with_sink(const Attention* a, int kv_head, int row, float largest, 
   return HAS_SINKS ? total + exp2(a->sinks[head_of(a, kv_head, row)] - largest) : total;
 }
 
+INLINE float inverse_of(float total) { return TIER == TIER_PORTABLE ? 1 / total : native_recip(total); }
+
 INLINE float4 gated(const Attention* a, int kv_head, int row, int channel, float4 x) {
   if (!HAS_GATE) return x;
   return times_sigmoid(x, load_columns(RAGGED_HEAD, GATE_TYPE, a->gate, query_index(a, kv_head, row), channel, HEAD));
@@ -135,7 +140,7 @@ INLINE float4 gated(const Attention* a, int kv_head, int row, int channel, float
 
 INLINE void store_output(const Attention* a, int kv_head, int row, int quad, Partial whole) {
   const float total = with_sink(a, kv_head, row, whole.largest, whole.total);
-  const float4 x = gated(a, kv_head, row, 4 * quad, whole.sum * (1 / total));
+  const float4 x = gated(a, kv_head, row, 4 * quad, whole.sum * inverse_of(total));
   if (!RAGGED_HEAD) {
     store4(OUT_TYPE, a->out, output_index(a, kv_head, row, 4 * quad), x);
     return;

@@ -1,5 +1,6 @@
-// Blocks of 64 keys and values in local memory, and attention's two products on them by mma.sync.
-#define KEYS 64
+// Blocks of keys and values in local memory, and attention's two products on them by mma.sync. Any device has room for
+// a block of each.
+#define KEYS (DEPTH <= 128 ? 64 : 8192 / DEPTH)
 #include "attention_fragments.cl"
 
 // In local memory, pages keep their blocks and dense rows stay rows, padded so that 8 of them lie in different banks.
@@ -19,27 +20,21 @@ INLINE void stage_chunk(uint to, int type, global const void* from, ulong index,
   }
 }
 
-// Each of four warps copies 16 keys or values.
+// Each 16 keys or values have a warp, or several. Those outside the tile are zeros.
 INLINE void stage_block(const Attention* a, const AttentionTile* tile, int kv_head, int first, bool values, uint to) {
-  const int own = get_local_id(0) / 32 % 4 * 16, count = tile->end_key - first - own;
-  const ulong start = key_index(a, tile, kv_head, count > 0 ? first + own : first);
+  const int parts = GROUP / 32 / (KEYS / 16), warp = get_local_id(0) / 32, own = warp / parts * 16;
+  const int count = first + own < tile->first_key ? 0 : tile->end_key - first - own;
+  const ulong start = key_index(a, tile, kv_head, count > 0 ? first + own : tile->first_key);
   to += place_of(PAGED, own, 0);
   if (PAGED) {
-    copy_page(to, (global const ushort*)a->keys + start + (values ? VALUE_OFFSET : 0), count);
+    global const ushort* page = (global const ushort*)a->keys + CACHED(start + (values ? VALUE_OFFSET : 0));
+    copy_page(to, page, count, warp % parts, parts);
     return;
   }
   UNROLL for (int i = 0; i < ROW_CHUNKS / 2; ++i) {
     const int key = (32 * i + lane_index()) / ROW_CHUNKS, chunk = (32 * i + lane_index()) % ROW_CHUNKS;
     stage_chunk(to + place_of(false, key, chunk), values ? VALUE_TYPE : KEY_TYPE, values ? a->values : a->keys,
                 start + key * a->kv_heads * HEAD, chunk, key < count);
-  }
-}
-
-INLINE void stage_queries(const Attention* a, const AttentionTile* tile, int kv_head, int first, uint to) {
-  UNROLL for (int i = 0; i < ROW_CHUNKS / 2; ++i) {
-    const int row = (32 * i + lane_index()) / ROW_CHUNKS, chunk = (32 * i + lane_index()) % ROW_CHUNKS;
-    stage_chunk(to + place_of(false, row, chunk), Q_TYPE, a->q, query_index(a, kv_head, first + row), chunk,
-                first + row < tile->end_row);
   }
 }
 
@@ -56,12 +51,11 @@ INLINE void add_scores(uint4 q, uint keys, int chunk, float scores[KEYS / 2]) {
   }
 }
 
-INLINE void add_block(const uint4 weights[KEYS / 16], uint values, Rows* rows) {
+// Adds the block's values for the `step`th 16 channels.
+INLINE void add_values(const uint4 weights[KEYS / 16], uint values, int step, float sums[8]) {
   UNROLL for (int i = 0; i < KEYS / 16; ++i) {
-    UNROLL for (int step = 0; step < OWN_DEPTH / 16; ++step) {
-      const uint4 v = load_blocks_transposed(values + in_square(PAGED) + place_of(PAGED, 16 * i, 2 * step));
-      mma(PRECISION, rows->sums + 8 * step, weights[i], v.xy);
-      mma(PRECISION, rows->sums + 8 * step + 4, weights[i], v.zw);
-    }
+    const uint4 v = load_blocks_transposed(values + in_square(PAGED) + place_of(PAGED, 16 * i, 2 * step));
+    mma(PRECISION, sums, weights[i], v.xy);
+    mma(PRECISION, sums + 4, weights[i], v.zw);
   }
 }

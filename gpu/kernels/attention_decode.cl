@@ -7,8 +7,9 @@
 //
 // Registers hold 128 channels. A larger head is cut into SLICES of that many, each for one warp of a squad that takes
 // the same pages and adds up its scores. A build for such heads can serve several sizes.
-#include "attention.cl"
-#include "ptx.cl"
+//
+// From a cache of fp8, a lane loads whole chunks of keys too. They wait in half of their registers until they are used.
+#include "attention_ptx.cl"
 
 #ifndef TEAM_SYNC
 #define TEAM_SYNC() sync_team(1, TEAM)
@@ -49,18 +50,15 @@ typedef struct {
 
 INLINE int own_slice(const Attention* a) { return IS_SLICED ? (uint)get_local_id(0) / 32 % SLICES : 0; }
 
-INLINE uint query_pair(const Attention* a, ulong index) {
-  if (Q_TYPE == PRECISION) return load_word((global const ushort*)a->q + index);
-  const float2 pair = Q_TYPE == F32 ? as_float2(load_2_words((global const float*)a->q + index))
-                                    : unpack2(Q_TYPE, load_word((global const ushort*)a->q + index));
-  return pack2(PRECISION, pair.x, pair.y);
-}
-
 // To save registers, each lane keeps its queries in local memory, 32 apart.
 INLINE void load_queries(const Attention* a, int kv_head, int row, local uint4* q) {
-  const ulong start = query_index(a, kv_head, row) + 128 * own_slice(a) + lane_index() % 4 * 2;
+  const int own = lane_index() % 4;
+  const ulong start = query_index(a, kv_head, row) + 128 * own_slice(a) + own * (READS_FP8 ? 8 : 2);
   uint words[4 * KEY_QUADS];
-  UNROLL for (int i = 0; i < 4 * KEY_QUADS; ++i) words[i] = i < OWN_CHUNKS ? query_pair(a, start + 8 * i) : 0;
+  UNROLL for (int i = 0; i < 4 * KEY_QUADS; ++i) {
+    const int chunk = READS_FP8 ? i / 4 * 4 + own : i, channel = READS_FP8 ? i / 4 * 32 + i % 4 * 2 : 8 * i;
+    words[i] = chunk < OWN_CHUNKS ? query_pair(a, start + channel) : 0;
+  }
   UNROLL for (int i = 0; i < 4 * KEY_QUADS; i += 4) {
     q[8 * i] = (uint4)(words[i], words[i + 2], words[i + 1], words[i + 3]);
   }
@@ -69,10 +67,15 @@ INLINE void load_queries(const Attention* a, int kv_head, int row, local uint4* 
 // Columns 2t and 2t + 1 of the scores are keys t and t + 4, to match the values that lane t holds.
 INLINE void load_keys(const Attention* a, global const ushort* page, DecodeLane* lane) {
   const int column = lane_index() / 4, key = column / 2 + column % 2 * 4;
-  global const ushort* own = as_base(page + 16 * CHUNK_STRIDE * own_slice(a) + key * 8 + lane_index() % 4 * 2);
+  const int first = 16 * CHUNK_STRIDE * own_slice(a) + key * 8 + lane_index() % 4 * (READS_FP8 ? CHUNK_STRIDE : 2);
+  global const ushort* own = as_base(page + CACHED(first));
   UNROLL for (int eight = 0; eight < 2; ++eight) {
     UNROLL for (int quad = 0; quad < KEY_QUADS; ++quad) {
-      global const ushort* from = own + block_index(8 * eight, 32 * quad, WIDTH);
+      global const ushort* from = own + CACHED(block_index(8 * eight, 32 * quad, WIDTH));
+      if (READS_FP8) {
+        lane->keys[eight][quad].lo = quad * 4 + lane_index() % 4 < OWN_CHUNKS ? load_2_words(from) : 0;
+        continue;
+      }
       uint words[4];
       UNROLL for (int i = 0; i < 4; ++i) words[i] = quad * 4 + i < OWN_CHUNKS ? load_word(from + CHUNK_STRIDE * i) : 0;
       lane->keys[eight][quad] = (uint4)(words[0], words[1], words[2], words[3]);
@@ -84,12 +87,17 @@ INLINE void load_keys(const Attention* a, global const ushort* page, DecodeLane*
 INLINE void load_values(const Attention* a, global const ushort* page, int count, DecodeLane* lane) {
   UNROLL for (int i = 0; i < 4; ++i) {
     const int key = min(lane_index() % 4 + 4 * i, count - 1), chunk = lane_index() / 4;
-    global const ushort* own = as_base(page + VALUE_OFFSET + block_index(key, 128 * own_slice(a) + 8 * chunk, WIDTH));
+    const int first = VALUE_OFFSET + block_index(key, 128 * own_slice(a) + 8 * chunk, WIDTH);
+    global const ushort* own = as_base(page + CACHED(first));
     UNROLL for (int run = 0; run < VALUE_RUNS; ++run) {
-      lane->values[i][run] = 8 * run + chunk < OWN_CHUNKS ? load_4_words(own + 8 * run * CHUNK_STRIDE) : (uint4)(0);
+      global const ushort* from = own + CACHED(8 * run * CHUNK_STRIDE);
+      lane->values[i][run] = 0;
+      if (8 * run + chunk < OWN_CHUNKS) lane->values[i][run] = READS_FP8 ? load_2_words(from).xyxy : load_4_words(from);
     }
   }
 }
+
+INLINE uint4 as_operand(uint4 loaded) { return READS_FP8 ? widen_cached(PRECISION, loaded.lo) : loaded; }
 
 // The scores of row lane / 4 for keys lane % 4 + 4 * i. The spare lower half of the product holds more channels.
 INLINE float4 score_page(local const uint4* q, const DecodeLane* lane) {
@@ -97,8 +105,9 @@ INLINE float4 score_page(local const uint4* q, const DecodeLane* lane) {
   UNROLL for (int quad = 0; quad < KEY_QUADS; ++quad) {
     const uint4 queries = q[32 * quad];
     UNROLL for (int eight = 0; eight < 2; ++eight) {
-      mma(PRECISION, upper[eight], queries, lane->keys[eight][quad].xy);
-      mma(PRECISION, lower[eight], queries, lane->keys[eight][quad].zw);
+      const uint4 keys = as_operand(lane->keys[eight][quad]);
+      mma(PRECISION, upper[eight], queries, keys.xy);
+      mma(PRECISION, lower[eight], queries, keys.zw);
     }
   }
   return (float4)(upper[0][0], upper[0][1], upper[1][0], upper[1][1]) +
@@ -142,16 +151,13 @@ INLINE void add_page(float4 scores, int start, int end, DecodeLane* lane) {
   const float2 rescale = as_float2((uint2)(shuffle_from(as_uint(own), first), shuffle_from(as_uint(own), first + 4)));
   const uint2 weights = pack4(PRECISION, w);
   UNROLL for (int run = 0; run < VALUE_RUNS; ++run) {
-    const uint4 a = lane->values[0][run], b = lane->values[1][run], c = lane->values[2][run], d = lane->values[3][run];
+    const uint4 a = as_operand(lane->values[0][run]), b = as_operand(lane->values[1][run]);
+    const uint4 c = as_operand(lane->values[2][run]), d = as_operand(lane->values[3][run]);
     add_value_pair(lane->sums[run][0], (uint4)(a.x, b.x, c.x, d.x), weights, rescale);
     add_value_pair(lane->sums[run][1], (uint4)(a.y, b.y, c.y, d.y), weights, rescale);
     add_value_pair(lane->sums[run][2], (uint4)(a.z, b.z, c.z, d.z), weights, rescale);
     add_value_pair(lane->sums[run][3], (uint4)(a.w, b.w, c.w, d.w), weights, rescale);
   }
-}
-
-INLINE global const ushort* page_at(const Attention* a, int page, int kv_head) {
-  return (global const ushort*)a->keys + cache_index(page * PAGE_TOKENS, 0, kv_head, 0, a->kv_heads, HEAD);
 }
 
 INLINE int page_of(const Attention* a, const AttentionTile* tile, int key) {
@@ -172,8 +178,8 @@ INLINE void prefetch_page(const Attention* a, AttentionTile tile, int item, int 
     key = tile.first_key + own;
     if (key >= tile.end_key) return;
   }
-  global const ushort* page = page_at(a, page_of(a, &tile, key), kv_head_of(a, item));
-  if (lane_index() == 0) prefetch_bulk(page, 4 * PAGE_TOKENS * WIDTH);
+  global const ushort* page = cached_page(a, page_of(a, &tile, key), kv_head_of(a, item));
+  if (lane_index() == 0) prefetch_bulk(page, CACHED(4 * PAGE_TOKENS * WIDTH));
 #endif
 }
 
@@ -197,14 +203,14 @@ INLINE void attend_to_pages(const Attention* a, const AttentionTile* tile, int i
     if (SKIPS_SETTLED) load_queries(a, kv_head, row, q);
     return;
   }
-  global const ushort* page = page_at(a, page_of(a, tile, key), kv_head);
+  global const ushort* page = cached_page(a, page_of(a, tile, key), kv_head);
   int next = page_of(a, tile, key + step);
   load_keys(a, page, lane);
   load_values(a, page, tile->end_key - key, lane);
   prefetch_page(a, *tile, item, key + step);
   load_queries(a, kv_head, row, q);
   NO_UNROLL for (; key + step < tile->end_key; key += step) {
-    page = page_at(a, next, kv_head);
+    page = cached_page(a, next, kv_head);
     next = page_of(a, tile, key + 2 * step);
     const float4 scores = score_page(q, lane) * scale_of(a, tile);
     load_keys(a, page, lane);

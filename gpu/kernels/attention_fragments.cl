@@ -1,14 +1,12 @@
 // What the mma.sync and wgmma kernels for wide tiles share. In both, a warp owns 16 rows and takes KEYS keys at a time,
 // and a lane holds, for each 8 columns, two of row lane / 4 and then two of the row 8 below.
 // The host defines DEPTH, the head size padded with zeros to the 16 channels that a product takes at a time.
-#include "attention.cl"
-#include "ptx.cl"
+#include "attention_ptx.cl"
 
-// The channels that a warp sums, and where they start.
-#ifndef OWN_DEPTH
-#define OWN_DEPTH DEPTH
-#define FIRST_CHANNEL 0
-#endif
+// A warp's registers hold the sums of 256 channels. A head of 512 has a second four warps, with the same rows.
+#define HALVES (DEPTH > 256 ? 2 : 1)
+#define OWN_DEPTH (DEPTH / HALVES)
+#define FIRST_CHANNEL (HALVES == 2 ? (int)get_local_id(0) / 128 * OWN_DEPTH : 0)
 
 typedef struct {
   float sums[OWN_DEPTH / 2];
@@ -34,13 +32,40 @@ INLINE uint4 load_operand(int type, global const void* from, ulong index, bool v
   return (uint4)(pack4(PRECISION, x.lo), pack4(PRECISION, x.hi));
 }
 
-// A warp starts copying a page's keys or values as they lie, with zeros for the slots from `count` on, which may hold
-// NaN. Such copies are several times slower if they scatter what they read.
-INLINE void copy_page(uint to, global const ushort* page, int count) {
-  const int lane = lane_index();
-  page = as_base(page + 8 * lane), to += 16 * lane;
-  UNROLL for (int i = 0; i < DEPTH / 16; ++i) {
-    copy_async(to + 512 * i, page + 256 * i, (32 * i + lane) / DEPTH * 8 + lane % 8 < count);
+// The warp's 8 or 16 `rows` of queries as left operands, for its own channels.
+// Past the tile's last row, that one stands in.
+INLINE void load_query_fragments(const Attention* a, const AttentionTile* tile, int kv_head, int first, int rows,
+                                 uint4 q[OWN_DEPTH / 16]) {
+  uint words[2][OWN_DEPTH / 8];
+  UNROLL for (int r = 0; r < 2; ++r) {
+    const int row = min(first + lane_index() / 4 + 8 * r, tile->end_row - 1);
+    const ulong start = query_index(a, kv_head, row) + FIRST_CHANNEL + lane_index() % 4 * 2;
+    UNROLL for (int i = 0; i < OWN_DEPTH / 8; ++i) {
+      words[r][i] = 8 * r < rows && i < CHUNKS ? query_pair(a, start + 8 * i) : 0;
+    }
+  }
+  UNROLL for (int i = 0; i < OWN_DEPTH / 8; i += 2) {
+    q[i / 2] = (uint4)(words[0][i], words[1][i], words[0][i + 1], words[1][i + 1]);
+  }
+}
+
+// A warp starts copying a page's keys or values as they lie, or one of several equal `parts` of them, with zeros for
+// the slots from `count` on, which may hold NaN. Such copies are several times slower if they scatter what they read.
+// A page of fp8 is widened on its way, and so is there at once.
+INLINE void copy_page(uint to, global const ushort* page, int count, int part, int parts) {
+  const int steps = DEPTH / 16 / parts, first = 32 * steps * part + lane_index();
+  page = as_base(page + CACHED(8 * first)), to += 16 * first;
+  UNROLL for (int batch = 0; batch < steps; batch += 8) {
+    uint2 codes[8];
+    UNROLL for (int i = batch; i < batch + 8; ++i) {
+      if (i >= steps) continue;
+      const bool valid = (32 * i + first) / DEPTH * 8 + first % 8 < count;
+      if (!READS_FP8) copy_async(to + 512 * i, page + 256 * i, valid);
+      if (READS_FP8) codes[i - batch] = valid ? *(global const uint2*)(page + 128 * i) : 0;
+    }
+    UNROLL for (int i = batch; i < batch + 8; ++i) {
+      if (READS_FP8 && i < steps) store_local(to + 512 * i, widen_cached(PRECISION, codes[i - batch]));
+    }
   }
 }
 
@@ -117,7 +142,7 @@ INLINE void store_rows(const Attention* a, const AttentionTile* tile, int kv_hea
     const float total = rows->total[r] + shuffle_xor(rows->total[r], 1);
     const int row = first + lane / 4 + 8 * r, real_row = min(row, tile->end_row - 1);
     const float whole = total + shuffle_xor(total, 2);
-    const float inverse = native_recip(with_sink(a, kv_head, real_row, rows->largest[r], whole));
+    const float inverse = inverse_of(with_sink(a, kv_head, real_row, rows->largest[r], whole));
     uint4 words[OWN_DEPTH / 16];
     UNROLL for (int step = 0; step < OWN_DEPTH / 16; ++step) {
       const float* sums = rows->sums + 8 * step + 2 * r;

@@ -3,10 +3,13 @@
 // Four warps copy keys and values into a ring, running ahead into the next tile. Two teams of four warps have 64 rows
 // each, and take turns at the tensor cores: a team starts one block's scores together with the sums of the block
 // before, and weighs those scores while the sums, and then the other team's products, are under way.
+//
+// With heads of 512 a tile has 64 rows. Both teams work out their scores, and each sums half of the channels.
 #include "attention_products.cl"
 
 #define TEAMS 2
-#define QUERY_BYTES (8 * EIGHT_ROWS_BYTES)
+#define QUERY_BYTES (8 * EIGHT_ROWS_BYTES / HALVES)
+#define TILE_HEIGHT (64 * TEAMS / HALVES)
 #define SLOT_BYTES (KEYS / 8 * EIGHT_ROWS_BYTES)
 #define PAGE_BYTES (2 * EIGHT_ROWS_BYTES)
 #define SLOTS 4  // keys, values, keys, values; each has its own copying warp
@@ -36,21 +39,22 @@ INLINE global ushort* packed_key(const Attention* a, const AttentionTile* tile, 
 }
 
 INLINE global const ushort* page_at(const Attention* a, const AttentionTile* tile, int kv_head, int key, bool values) {
-  global const ushort* keys =
-      PAGED ? (global const ushort*)a->keys + key_index(a, tile, kv_head, key) : packed_key(a, tile, kv_head, key);
-  return keys + values * PAGE_TOKENS * DEPTH;
+  if (!PAGED) return packed_key(a, tile, kv_head, key) + values * PAGE_TOKENS * DEPTH;
+  return (global const ushort*)a->keys + CACHED(key_index(a, tile, kv_head, key) + values * VALUE_OFFSET);
 }
 
-// Whole pages go by the copy engine, one for each lane.
+// Whole pages go by the copy engine, one for each lane, unless they must be widened.
 INLINE void fill_slot(const Attention* a, const AttentionTile* tile, int kv_head, int first, uint base, uint turn) {
-  const int lane = lane_index(), count = min(tile->end_key - first, KEYS), whole = count / PAGE_TOKENS;
+  const int lane = lane_index(), count = min(tile->end_key - first, KEYS), whole = READS_FP8 ? 0 : count / PAGE_TOKENS;
   const int last = (count - 1) / PAGE_TOKENS;
   global const ushort* own = page_at(a, tile, kv_head, first + min(lane, last) * PAGE_TOKENS, turn % 2);
   const uint slot = slot_at(base, turn), full = full_at(base, turn);
   await_barrier(empty_at(base, turn), parity_of(turn) ^ 1);
-  if (count < KEYS) {
-    global const ushort* ragged = page_at(a, tile, kv_head, first + last * PAGE_TOKENS, turn % 2);
-    if (last == whole) copy_page(slot + last * PAGE_BYTES, ragged, count % PAGE_TOKENS);
+  if (whole < KEYS / PAGE_TOKENS) {
+    NO_UNROLL for (int page = whole; page <= last; ++page) {
+      const uint2 from = (uint2)(shuffle_from((ulong)own, page), shuffle_from((ulong)own >> 32, page));
+      copy_page(slot + page * PAGE_BYTES, (global const ushort*)as_ulong(from), count - page * PAGE_TOKENS, 0, 1);
+    }
     // Scores past the last key are replaced, but values there are multiplied by 0.
     NO_UNROLL for (int at = (last + 1) * PAGE_BYTES; turn % 2 && at < SLOT_BYTES; at += 512) {
       store_local(slot + at + 16 * lane, 0);
@@ -87,22 +91,26 @@ INLINE void free_slot(uint base, uint turn) {
                :: "r"(empty_at(base, turn)) : "memory");
 }
 
-// Two lanes to a row.
+// Two lanes to a row, for the team's own channels.
 INLINE void fetch_queries(const Attention* a, int item, uint queries) {
   if (item >= a->items) return;
   const AttentionTile tile = a->tiles[tile_of(a, item)];
-  const int thread = fresh_thread_index(), odd = thread % 2;
-  const ulong start = query_index(a, kv_head_of(a, item), min(tile.first_row + thread / 2, tile.end_row - 1)) + 8 * odd;
-  uint4 chunks[DEPTH / 16];
-  UNROLL for (int i = 0; i < DEPTH / 16; ++i) {
-    chunks[i] = load_operand(Q_TYPE, a->q, start + 16 * i, HEAD == DEPTH | 2 * i + odd < CHUNKS);
+  const int thread = fresh_thread_index(), odd = thread % 2, channel = FIRST_CHANNEL + 8 * odd;
+  const int row = min(tile.first_row + thread / 2 % TILE_HEIGHT, tile.end_row - 1);
+  const ulong start = query_index(a, kv_head_of(a, item), row) + channel;
+  queries += 2 * block_index(thread / 2 % 64, channel, DEPTH);
+  UNROLL for (int first = 0; first < OWN_DEPTH / 16; first += VALUE_WIDTH / 16) {
+    uint4 chunks[VALUE_WIDTH / 16];
+    UNROLL for (int i = 0; i < VALUE_WIDTH / 16; ++i) {
+      chunks[i] = load_operand(Q_TYPE, a->q, start + 16 * (first + i), HEAD == DEPTH | 2 * i + odd < CHUNKS);
+    }
+    UNROLL for (int i = 0; i < VALUE_WIDTH / 16; ++i) store_local(queries + 2 * BLOCK_BYTES * (first + i), chunks[i]);
   }
-  queries += 2 * block_index(thread / 2 % 64, 8 * odd, DEPTH);
-  UNROLL for (int i = 0; i < DEPTH / 16; ++i) store_local(queries + 2 * BLOCK_BYTES * i, chunks[i]);
   publish_local();
 }
 
-// Barriers 1 and 2 are the teams' own, and at 3 and 4 each waits for its turn.
+// Barriers 1 and 2 are for those who share queries, and at 3 and 4 each waits for its turn.
+INLINE void sync_queries(int team) { sync_team(HALVES == 2 ? 1 : 1 + team, 128 * HALVES); }
 INLINE void await_turn(int team) { sync_team(3 + team, 256); }
 INLINE void pass_turn(int team) { asm volatile("bar.arrive %0, 256;" :: "r"(4 - team) : "memory"); }
 
@@ -112,13 +120,17 @@ typedef struct {
   uint queries, base, turn;
 } Team;
 
+INLINE uint last_values(const Team* team) {
+  return slot_at(team->base, team->turn - 1) + (HALVES == 2 ? team->index * OWN_DEPTH / 8 * BLOCK_BYTES : 0);
+}
+
 // Adds the values of `weights`, unless this is the first block, and replaces them with the next block's.
 INLINE void attend_to_block(float scale, int first, bool is_first, Team* team, Rows* rows, uint4 weights[KEYS / 16]) {
   float scores[KEYS / 2];
   const uint keys = take_slot(team->base, team->turn);
   await_turn(team->index);
   start_scores(team->queries, keys, scores);
-  if (!is_first) start_values(weights, slot_at(team->base, team->turn - 1), rows->sums);
+  if (!is_first) start_values(weights, last_values(team), rows->sums);
   pass_turn(team->index);
   if (is_first) {
     AWAIT_PRODUCTS(0);
@@ -143,23 +155,24 @@ INLINE void attend_to_block(float scale, int first, bool is_first, Team* team, R
 }
 
 INLINE void attend_to_tiles(const Attention* a, int index, uint base) {
-  Team team = {index, base + SLOTS * SLOT_BYTES + index * QUERY_BYTES, base, 0};
+  Team team = {index, base + SLOTS * SLOT_BYTES + (HALVES == 2 ? 0 : index * QUERY_BYTES), base, 0};
   fetch_queries(a, item_in_round(0), team.queries);
   if (index == 1) pass_turn(index);
   NO_UNROLL for (int round = 0, item; (item = item_in_round(round)) < a->items; ++round) {
     const AttentionTile tile = a->tiles[tile_of(a, item)];
-    const int first_row = tile.first_row + get_local_id(0) / 32 * 16;
+    const int first_row = tile.first_row + get_local_id(0) / 32 * 16 % TILE_HEIGHT;
     // Through shuffles, as the assembler overlaps products only in loops that it knows a warp takes as one.
     const int first_key = shuffle_from(tile.first_key, 0), end_key = shuffle_from(tile.end_key, 0);
     Rows rows;
     begin_rows(a, &tile, first_row, &rows);
-    sync_team(1 + index, 128);
+    sync_queries(index);
     uint4 weights[KEYS / 16];
     attend_to_block(scale_of(a, &tile), first_key, true, &team, &rows, weights);
     NO_UNROLL for (int first = first_key + KEYS; first < end_key; first += KEYS) {
       attend_to_block(scale_of(a, &tile), first, false, &team, &rows, weights);
     }
-    start_values(weights, slot_at(base, team.turn - 1), rows.sums);
+    start_values(weights, last_values(&team), rows.sums);
+    if (HALVES == 2) sync_queries(index);
     fetch_queries(a, item_in_round(round + 1), team.queries);
     AWAIT_PRODUCTS(0);
     hold_sums(rows.sums);
@@ -189,6 +202,7 @@ KERNEL attend_by_wgmma(ATTENTION_PARAMETERS) {
   }
 }
 
+#if !PAGED
 // A work-group lays out the keys and values of its tile's own rows.
 KERNEL pack_pages(ATTENTION_PARAMETERS) {
   const Attention a = ATTENTION_ARGUMENTS;
@@ -206,3 +220,4 @@ KERNEL pack_pages(ATTENTION_PARAMETERS) {
   global uint4* to = (global uint4*)packed_key(&a, &tile, kv_head, key) + 8 * odd;
   UNROLL for (int i = 0; i < DEPTH / 16; ++i) to[16 * i] = keys_read[i], to[16 * i + 2 * DEPTH] = values_read[i];
 }
+#endif

@@ -18,8 +18,13 @@ INLINE ulong cache_index(int slot, int part, int kv_head, int channel, int kv_he
   return (ulong)tile * (uint)(PAGE_TOKENS * width) + block_index((uint)slot % PAGE_TOKENS, channel, width);
 }
 
-// Only the portable tier takes a cache of E4M3. Its code is that of cached_code_of in gpu/cache_layout.h.
-#define IS_FP8(type) (TIER == TIER_PORTABLE && (type) == kCachedFp8)
+// A cache of E4M3 has the code of cached_code_of in gpu/cache_layout.h. In the tensor-core tiers, only a build with
+// FP8_CACHE can write it.
+#define CACHED_FP8 I32
+#ifndef FP8_CACHE
+#define FP8_CACHE 0
+#endif
+#define IS_FP8(type) ((TIER == TIER_PORTABLE || FP8_CACHE) && (type) == CACHED_FP8)
 
 // As to_fp8 in graph/dtype.cpp.
 INLINE uchar4 to_fp8(float4 values) {

@@ -72,11 +72,11 @@ INLINE void stream_pages(Stream* s, int link, Attend attend) {
       open_stage(s, link, EARLY_IN_FLIGHT(false), min(left, STAGE_PAGES) * PAGE_BYTES);
       UNROLL for (int i = 0; i < STAGE_PAGES; i++) {
         if (i >= left) continue;
-        stream_bulk(stage_memory(&s->ring) + i * PAGE_BYTES, page_at(&a, own[i], kv_head_of(&a, item)), PAGE_BYTES,
+        stream_bulk(stage_memory(&s->ring) + i * PAGE_BYTES, cached_page(&a, own[i], kv_head_of(&a, item)), PAGE_BYTES,
                     weights_barrier(&s->ring));
       }
       advance(&s->ring);
-      if (unsettled >= 0) prefetch_bulk(page_at(&a, unsettled, kv_head_of(&a, item)), PAGE_BYTES);
+      if (unsettled >= 0) prefetch_bulk(cached_page(&a, unsettled, kv_head_of(&a, item)), PAGE_BYTES);
       unsettled = -1;
     }
   }

@@ -79,6 +79,24 @@ INLINE uint join_halves(uint first, uint second, bool high) {
   return pick_bytes(first, second, high ? 0x7632 : 0x5410);
 }
 
+// The first or second two numbers of E4M3 in a word. Their fields move to the wider type's, and a product mends the
+// exponent's bias, also for subnormals.
+INLINE uint widen_cached_pair(int type, uint codes, bool second) {
+  const uint pair = pick_bytes(codes, 0, second ? 0x3424 : 0x1404);
+  uint bits = (pair & 0x80008000u) | (pair & 0x7f007f00u) >> (type == BF16 ? 4 : 1);
+  if (type == BF16) {
+    asm("fma.rn.bf16x2 %0, %0, %1, %2;" : "+r"(bits) : "r"(0x7b807b80u), "r"(0x80008000u));
+  } else {
+    asm("fma.rn.f16x2 %0, %0, %1, %2;" : "+r"(bits) : "r"(0x5c005c00u), "r"(0x80008000u));
+  }
+  return bits;
+}
+
+INLINE uint4 widen_cached(int type, uint2 codes) {
+  return (uint4)(widen_cached_pair(type, codes.x, false), widen_cached_pair(type, codes.x, true),
+                 widen_cached_pair(type, codes.y, false), widen_cached_pair(type, codes.y, true));
+}
+
 // Starts copying 16 bytes to local memory; unless `valid`, it writes zeros and reads nothing.
 INLINE void copy_async(uint to, global const void* from, bool valid) {
   asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" :: "r"(to), "l"(from), "r"(valid ? 16 : 0) : "memory");

@@ -52,7 +52,7 @@ class PagedAttentionStep {
     if (const Value& gate = out.node->inputs[kGate]) form_.gate = gate.dtype();
     if (op_.sinks) sinks_ = planner.floats(to_base_2(op_.sinks.read_floats()));
     Device& device = planner.device();
-    choose_kernels(device, op_.precision);
+    choose_kernels(device, planner.cache().holds_fp8() ? DType::fp8 : op_.precision);
     planner.chain().plan_attention(planner, *narrow_.kernel);
     // Another cache type brings other kernels, so this is for the smallest tiles that any has.
     TileShape smallest = shape_;

@@ -76,22 +76,19 @@ int portable_rows(const DeviceTraits& traits, int head_size) {
 // they lie.
 bool suits_tensor_cores(const AttentionForm& form) {
   const bool can_slice = form.paged && (form.head_size == 256 || form.head_size == 512);
-  const bool readable = form.paged ? form.keys == form.precision && form.head_size % 16 == 0 : form.head_size % 8 == 0;
+  const bool suits_cache = form.keys == form.precision || form.keys == DType::fp8;
+  const bool readable = form.paged ? suits_cache && form.head_size % 16 == 0 : form.head_size % 8 == 0;
   return readable && size_of(form.precision) == 2 && (form.head_size <= kLargestHeadInAWarp || can_slice) &&
          form.scale > 0;
 }
 
 std::int64_t depth_of(const AttentionForm& form) { return round_up(form.head_size, 16); }
 
-AttentionKernel by_mma(Device& device, const AttentionForm& form) {
-  KernelSpec spec = spec_for(form, "attention_mma.cl", "attend_by_mma", 128, Tier::mma);
-  spec.defines["DEPTH"] = depth_of(form);
-  return {.kernel = &device.kernel(spec), .rows = 64};
-}
+// HALVES in attention_fragments.cl.
+int halves_of(const AttentionForm& form) { return form.head_size > 256 ? 2 : 1; }
 
-AttentionKernel for_large_heads(Device& device, const AttentionForm& form) {
-  KernelSpec spec =
-      spec_for(form, "attention_large_heads.cl", "attend_to_large_heads", form.head_size / 2, Tier::wgmma);
+AttentionKernel by_mma(Device& device, const AttentionForm& form) {
+  KernelSpec spec = spec_for(form, "attention_mma.cl", "attend_by_mma", 128 * halves_of(form), Tier::mma);
   spec.defines["DEPTH"] = depth_of(form);
   return {.kernel = &device.kernel(spec), .rows = 64};
 }
@@ -103,7 +100,7 @@ AttentionKernel by_wgmma(Device& device, const AttentionForm& form) {
   KernelSpec spec = spec_for(form, "attention_wgmma.cl", "attend_by_wgmma", 384, Tier::wgmma);
   spec.defines["DEPTH"] = depth_of(form);
   spec.max_registers = 168;  // all that a unit has, which the kernel deals out again
-  AttentionKernel chosen{.kernel = &device.kernel(spec), .rows = 128, .resident = true};
+  AttentionKernel chosen{.kernel = &device.kernel(spec), .rows = 128 / halves_of(form), .resident = true};
   spec.name = "pack_pages";
   if (!form.paged) chosen.pack = &device.kernel(spec);
   return chosen;
@@ -121,10 +118,8 @@ AttentionKernel narrow_attention(Device& device, const AttentionForm& form) {
 
 AttentionKernel wide_attention(Device& device, const AttentionForm& form, Tier highest) {
   const Tier tier = suits_tensor_cores(form) ? std::min(device.tier(), highest) : Tier::portable;
-  const bool is_large = form.head_size > kLargestHeadInAWarp;
-  if (tier >= Tier::wgmma && is_large) return for_large_heads(device, form);
   if (tier >= Tier::wgmma && suits_wgmma(form)) return by_wgmma(device, form);
-  if (tier >= Tier::mma && !is_large) return by_mma(device, form);
+  if (tier >= Tier::mma) return by_mma(device, form);
   return portable(device, form, portable_rows(device.traits(), form.head_size), false);
 }
 

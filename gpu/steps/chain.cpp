@@ -54,6 +54,10 @@ void Chain::add(const Link& link) {
   if (multiplication != nullptr && multiplication->epilogue.record.ragged != 0 && !features_->ragged) {
     throw GraphError("a Linear's heads differ from those of the KV cache");
   }
+  if (multiplication != nullptr && device_.tier() != Tier::portable && !features_->fp8_cache &&
+      std::ranges::count(multiplication->epilogue.record.sections, args::kCachedFp8, &args::Section::type) > 0) {
+    throw GraphError("a KV cache of fp8 must be allocated before its programs are compiled");
+  }
   links_.push_back(link);
   is_persisting_ = (is_persisting_ || multiplication != nullptr) && persistent_ && persistent_->can_run(link);
 }

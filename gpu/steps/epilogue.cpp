@@ -69,12 +69,14 @@ EpiloguePhase plan_epilogue(Planner& planner, const NodePtr& node, const op::Lin
     epilogue.record.factor_width = static_cast<int>(factor.type().width());
     epilogue.record.factor_stride = factor.shape().front() == Dim{1} ? 0 : epilogue.record.factor_width;
   }
+  features.fp8_cache = planner.cache().holds_fp8();
+  const DType cache_type = features.fp8_cache ? DType::fp8 : linear.precision;
   for (std::size_t i = 0; i < linear.sections.size(); ++i) {
     const op::Section& section = linear.sections[i];
     epilogue.record.sections[i] = {
         .first_pair = static_cast<int>(order.first_pair(i)),
         .width = static_cast<int>(section.width),
-        .type = code_of(section.cache ? linear.precision : node->outputs[i].dtype),
+        .type = cached_code_of(section.cache ? cache_type : node->outputs[i].dtype),
         .rotated = section.rotated,
         .normalised = section.head_norm.has_value(),
         .epsilon = section.head_norm ? section.head_norm->epsilon : 0,

@@ -38,6 +38,7 @@ struct PhaseFeatures {
   bool factors = false;
   bool four_sections = false;
   bool gate_limits = false;
+  bool fp8_cache = false;
   bool wide_head_norms = false;  // of heads that take two warps
   std::set<int> activations{};   // as kernels name them, other than none
   std::set<int> ropes{};
@@ -52,6 +53,7 @@ struct PhaseFeatures {
             {"FACTORS", factors},
             {"FOUR_SECTIONS", four_sections},
             {"GATE_LIMITS", gate_limits},
+            {"FP8_CACHE", fp8_cache},
             {"TWO_WARP_NORMS", wide_head_norms}};
   }
 };

@@ -12,6 +12,7 @@ KernelSpec phase_spec(const Device& device, const char* file, const char* name, 
     features.expert_biases = features.experts;
     features.wide_head_norms = features.head_norms;
   }
+  if (device.tier() == Tier::portable) features.fp8_cache = false;  // it needs no build of its own
   features.expert_scales = false;  // only routing has them
   KernelSpec spec{.file = file, .name = name, .defines = features.defines()};
   spec.defines["BEGINS_NORMS"] = device.tier() == Tier::wgmma && (features.post_norms || features.experts);

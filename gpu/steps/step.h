@@ -20,6 +20,8 @@ class Planner {
 
   virtual Device& device() = 0;
   virtual const Extents& bounds() const = 0;
+  // It may be empty, or be replaced later. Kernels are chosen for it.
+  virtual const KvCache& cache() const = 0;
   // Whether `value` is held as a product's operand (tiled_index in common.cl) rather than densely. Only the output of
   // a Linear, an ExpertLinear or a mixer can be; a mixer's only if a row is a multiple of 64 elements.
   virtual bool is_tiled(const Value& value) const = 0;

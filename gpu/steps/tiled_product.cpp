@@ -58,6 +58,7 @@ KernelSpec tiles_spec(const args::Epilogue& epilogue, DType type, int width) {
                   {"HAS_RESIDUAL", epilogue.has_residual},
                   {"RESIDUAL_TYPE", epilogue.residual_type},
                   {"TILED", epilogue.tiled},
+                  {"FP8_CACHE", 1},
                   {"CACHED", std::any_of(epilogue.sections, epilogue.sections + epilogue.section_count, is_cached)}},
       .group_size = 384,
       .tier = Tier::wgmma,

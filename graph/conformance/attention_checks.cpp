@@ -195,6 +195,15 @@ void check_fused_layer(Trial& trial, Heads heads, const op::Rope& rope, DType ty
   }
 }
 
+// A key or value may round to either of two numbers, which matters little among many others.
+void check_fused_into_fp8(Trial& trial, DType type) {
+  PagedSequences sequences(trial, {4, 2, 128}, type, {440, 330}, {.fp8_cache = true});
+  sequences.fill({300, 300});
+  for (const std::vector<int>& counts : {std::vector{130, 9}, {1, 13}, {1, 1}}) {
+    sequences.check_fused_step(counts, {Pairing::rotate_half, 128, 64});
+  }
+}
+
 void check_layer_with_head_norms(Trial& trial, Heads heads, const op::Rope& rope, DType type) {
   PagedSequences sequences(trial, heads, type, {150, 130, 140, 130});
   for (const std::vector<int>& counts :
@@ -256,7 +265,11 @@ void add_attention_checks(Checks& checks) {
     add("segments/64", check_segments, Heads{2, 2, 64});
     add("segments/80", check_segments, Heads{2, 2, 80});
     add("window/sinks", check_variant, Heads{8, 2, 64}, Variant{.window = 45, .sinks = true});
+    if (type != DType::f32) add("fp8_cache/128", check_variant, Heads{4, 2, 128}, Variant{.fp8_cache = true});
     if (type != DType::bf16) continue;
+    add("fp8_cache/80", check_variant, Heads{2, 1, 80}, Variant{.window = 45, .fp8_cache = true});
+    add("fp8_cache/512", check_variant, Heads{2, 1, 512}, Variant{.fp8_cache = true});
+    add("fp8_cache/fused", check_fused_into_fp8);
     add("sinks", check_variant, Heads{8, 2, 64}, Variant{.sinks = true});
     add("window/images/256", check_variant, Heads{2, 1, 256}, Variant{.window = 1024, .images = true});
     add("paged/512", check_variant, Heads{2, 1, 512}, Variant{});
