@@ -34,3 +34,12 @@ INLINE float add_squares(const Epilogue* e, float4 parts, int first) {
 INLINE float norm_factor(const Epilogue* e, float squares) {
   return e->norm.parts > 0 ? rsqrt(native_divide(squares, (float)e->norm.width) + e->norm.epsilon) : 1.0f;
 }
+
+INLINE float deferred_factor(const Epilogue* e, int row) {
+  if (e->norm.parts == 0) return 1;
+  float4 parts[kMostSquares / 4];
+  UNROLL for (int i = 0; i < kMostSquares / 4; i++) parts[i] = load_squares(e, row, 4 * i);
+  float squares = 0;
+  UNROLL for (int i = 0; i < kMostSquares / 4; i++) squares += add_squares(e, parts[i], 4 * i);
+  return norm_factor(e, squares);
+}

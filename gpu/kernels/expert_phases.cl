@@ -1,4 +1,7 @@
 // The phases before and after experts' products, each as a launch of its own.
+#if TIER != TIER_PORTABLE
+#include "ptx.cl"
+#endif
 #include "bind.cl"
 #include "expert_sum.cl"
 #include "finish_lanes.cl"

@@ -1,4 +1,7 @@
 // The phases before and after a product, each as a launch of its own.
+#if TIER != TIER_PORTABLE
+#include "ptx.cl"
+#endif
 #include "bind.cl"
 #include "finish_lanes.cl"
 #include "partials.cl"
@@ -8,8 +11,9 @@ INLINE void finish_partials(const Epilogue* e, Shares shares, global const float
                             bool exists, local float* cells) {
   const Columns columns = open_columns(e, pair);
   const OpenRow open = open_row(e, &columns, row);
-  close_row(e, &columns, open, exists, add_partials(find_partials(shares, partials, row, pair)), 1.0f,
-            squares_in_other_half(e, shares, partials, row, pair, 1.0f), cells);
+  const float factor = BEGINS_NORMS ? deferred_factor(e, row) : 1.0f;
+  close_row(e, &columns, open, exists, add_partials(find_partials(shares, partials, row, pair)), factor,
+            squares_in_other_half(e, shares, partials, row, pair, factor), cells);
 }
 
 // A work-group for each row.
@@ -23,15 +27,15 @@ KERNEL prepare_rows(PREPARE_PARAMETERS) {
 KERNEL finish_quads(PRODUCT_PARAMETERS, EPILOGUE_PARAMETERS) {
   local float cells[GROUP];
   BIND_EPILOGUE();
-  epilogue.norm.begins = false;
   const Shares shares = product.shares;
   const uint quads = epilogue.pairs / 4, index = get_global_id(0);
   const bool exists = shares.first_row + index / quads < shares.end_row;
   const int row = exists ? shares.first_row + index / quads : shares.first_row, pair = index % quads * 4;
-  if (!HEAD_NORMS && !exists) return;
+  const bool needs_all = HEAD_NORMS || (BEGINS_NORMS && epilogue.norm.begins);
+  if (!needs_all && !exists) return;
   const bool is_padding = EXPERTS && shares.expert_tiles > 0 &&
                           row % shares.token_tile >= EXPERT_TILES[row / shares.token_tile].rows;
-  if (!HEAD_NORMS && is_padding) return;
+  if (!needs_all && is_padding) return;
   if (EXPERT_BIASES && has_experts(shares) && !is_padding) {
     epilogue.at[kBias] = bias_of_expert(&epilogue, epilogue.at[kBias], EXPERT_TILES[row / shares.token_tile].expert);
   }

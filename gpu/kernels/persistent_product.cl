@@ -43,11 +43,7 @@ INLINE void compute_factors(local const Multiply* link, local float* factors) {
   Epilogue e;
   read_epilogue(&link->epilogue, &e);
   NO_UNROLL for (int row = get_local_id(0); row < link->product.shares.end_row; row += TEAM) {
-    float4 parts[kMostSquares / 4];
-    UNROLL for (int i = 0; i < kMostSquares / 4; i++) parts[i] = load_squares(&e, row, 4 * i);
-    float squares = 0;
-    UNROLL for (int i = 0; i < kMostSquares / 4; i++) squares += add_squares(&e, parts[i], 4 * i);
-    factors[row] = norm_factor(&e, squares);
+    factors[row] = deferred_factor(&e, row);
   }
 }
 

@@ -7,55 +7,73 @@
 // the next wait in registers. A work-item sums 8 outputs, as two fours 64 apart, for each of OWN_TOKENS rows.
 #define STEP 16
 #define OWN_TOKENS (TOKENS * 16 / GROUP)
-#define PITCH(rows) ((rows) + 4)
 #define LOADS(rows) (((rows) * 2 + GROUP - 1) / GROUP)
+// The second 8 columns lie half the banks further.
+#define CELL(rows, column) ((column) * (rows) + (column) / 8 * 16)
 
-// `first` is the index of an element at column 0.
-INLINE void fetch(int type, int bits, global const void* from, ulong first, int rows, int column, float8* held) {
+// Elements of 16 bits are widened only when they are used, since that must wait for them.
+typedef struct {
+  uint4 words;
+  float8 values;
+} Fetched;
+
+INLINE bool stays_narrow(int type, int bits) { return bits == 0 && type != F32; }
+
+// `origin` is the tile and the row at column 0.
+INLINE void fetch(int type, int bits, global const void* from, int2 origin, int rows, uint column, Fetched* held) {
   UNROLL for (int i = 0; i < LOADS(rows); i++) {
-    const int run = i * GROUP + get_local_id(0), at = column + run % 2 * 8;
-    if (run >= 2 * rows) continue;
-    const int row = first % TILE_ELEMENTS / TILE_COLUMNS + run / 2;
-    held[i] = load_run(type, bits, from, first / TILE_ELEMENTS + at / TILE_COLUMNS, row, at % TILE_COLUMNS);
+    const int run = i * GROUP + get_local_id(0), row = origin.y + run / 2, at = column % TILE_COLUMNS + run % 2 * 8;
+    const uint tile = origin.x + column / TILE_COLUMNS;
+    if (2 * rows % GROUP != 0 && run >= 2 * rows) continue;
+    if (stays_narrow(type, bits)) {
+      held[i].words = ((global const uint4*)from + (ulong)tile * (TILE_ELEMENTS / 8))[8 * row + (at / 8 ^ row & 7)];
+    } else {
+      held[i].values = load_run(type, bits, from, tile, row, at);
+    }
   }
 }
 
-INLINE void share_fetched(const float8* held, int rows, bool are_weights, local float* to) {
+INLINE void share_fetched(int type, int bits, const Fetched* held, int rows, bool are_weights, local float* to) {
   UNROLL for (int i = 0; i < LOADS(rows); i++) {
     const int run = i * GROUP + get_local_id(0);
-    if (run >= 2 * rows) continue;
-    local float* at = to + run % 2 * 8 * PITCH(rows) + (are_weights ? position_of(run / 2) : run / 2);
-    const float8 v = held[i];
+    if (2 * rows % GROUP != 0 && run >= 2 * rows) continue;
+    local float* at = to + run % 2 * CELL(rows, 8) + (are_weights ? position_of(run / 2) : run / 2);
+    const float8 v = stays_narrow(type, bits) ? unpack8(type, held[i].words) : held[i].values;
     const float values[8] = {v.s0, v.s1, v.s2, v.s3, v.s4, v.s5, v.s6, v.s7};
-    UNROLL for (int k = 0; k < 8; k++) at[k * PITCH(rows)] = values[k];
+    UNROLL for (int k = 0; k < 8; k++) at[k * rows] = values[k];
   }
 }
 
 KERNEL multiply(PRODUCT_PARAMETERS) {
-  local float4 weight_cells[STEP * PITCH(TILE_ROWS) / 4];
-  local float operand_cells[STEP * PITCH(TOKENS)] __attribute__((aligned(16)));
+  local float4 weight_cells[CELL(TILE_ROWS, STEP) / 4];
+  local float operand_cells[CELL(TOKENS, STEP)] __attribute__((aligned(16)));
   const Shares shares = product.shares;
-  const int across = get_local_id(0) % 16, first_token = get_local_id(0) / 16 * OWN_TOKENS;
+  // Neighbours read the same weights, and next neighbours the same rows, which halves local memory's work.
+  const int thread = get_local_id(0), across = thread / 2 % 16;
+  const int first_token = (thread / 32 * 2 + thread % 2) * OWN_TOKENS;
   for (Walk walk = begin_walk(shares, EXPERT_TILES); has_segment(shares, &walk);) {
     const Segment segment = take_segment(shares, EXPERT_TILES, &walk);
-    const ulong w_first = weights_index(shares, segment), x_first = operand_index(shares, segment.first_row);
-    float8 sums[OWN_TOKENS], w_held[LOADS(TILE_ROWS)], x_held[LOADS(TOKENS)];
+    const int2 w_origin = (int2)(segment.weight_tile * shares.depth, 0);
+    const int2 x_origin = (int2)(segment.first_row / TILE_ROWS * shares.depth, segment.first_row % TILE_ROWS);
+    float8 sums[OWN_TOKENS];
+    Fetched w_held[LOADS(TILE_ROWS)], x_held[LOADS(TOKENS)];
     UNROLL for (int i = 0; i < OWN_TOKENS; i++) sums[i] = 0.0f;
 
-    const int begin = segment.begin * TILE_COLUMNS, end = segment.end * TILE_COLUMNS;
-    fetch(WEIGHT_TYPE, CODE_BITS, AT(const void, weights), w_first, TILE_ROWS, begin, w_held);
-    fetch(OPERAND_TYPE, 0, AT(const void, operand), x_first, TOKENS, begin, x_held);
-    NO_UNROLL for (int column = begin; column < end; column += STEP) {
-      share_fetched(w_held, TILE_ROWS, true, (local float*)weight_cells);
-      share_fetched(x_held, TOKENS, false, operand_cells);
+    const uint begin = segment.begin * TILE_COLUMNS, end = segment.end * TILE_COLUMNS;
+    fetch(WEIGHT_TYPE, CODE_BITS, AT(const void, weights), w_origin, TILE_ROWS, begin, w_held);
+    fetch(OPERAND_TYPE, 0, AT(const void, operand), x_origin, TOKENS, begin, x_held);
+    NO_UNROLL for (uint column = begin; column < end; column += STEP) {
+      share_fetched(WEIGHT_TYPE, CODE_BITS, w_held, TILE_ROWS, true, (local float*)weight_cells);
+      share_fetched(OPERAND_TYPE, 0, x_held, TOKENS, false, operand_cells);
+      const uint next = min(column + STEP, end - STEP);
+      fetch(WEIGHT_TYPE, CODE_BITS, AT(const void, weights), w_origin, TILE_ROWS, next, w_held);
+      fetch(OPERAND_TYPE, 0, AT(const void, operand), x_origin, TOKENS, next, x_held);
       barrier(CLK_LOCAL_MEM_FENCE);
-      const int next = min(column + STEP, end - STEP);
-      fetch(WEIGHT_TYPE, CODE_BITS, AT(const void, weights), w_first, TILE_ROWS, next, w_held);
-      fetch(OPERAND_TYPE, 0, AT(const void, operand), x_first, TOKENS, next, x_held);
       UNROLL for (int k = 0; k < STEP; k++) {
-        local const float4* fours = weight_cells + k * (PITCH(TILE_ROWS) / 4);
+        local const float4* fours = weight_cells + CELL(TILE_ROWS, k) / 4;
+        local const float* x = operand_cells + CELL(TOKENS, k) + first_token;
         const float8 w = (float8)(fours[across], fours[across + 16]);
-        UNROLL for (int i = 0; i < OWN_TOKENS; i++) sums[i] += w * operand_cells[k * PITCH(TOKENS) + first_token + i];
+        UNROLL for (int i = 0; i < OWN_TOKENS; i++) sums[i] = fma(w, (float8)x[i], sums[i]);
       }
       barrier(CLK_LOCAL_MEM_FENCE);
     }

@@ -1,75 +1,154 @@
-// A product by mma.sync, for tiles of TOKENS rows of x, with both operands of TYPE. It keeps to the 48 KiB of local
-// memory that every device allows, so a stage is only 32 columns deep.
+// A product by mma.sync, for tiles of TOKENS rows of x, with both operands of TYPE. If the product is in place, its
+// segments are whole tiles, and the epilogue runs here too.
+//
+// Devices need allow only 48 KiB of local memory, so only x passes through it. Each of four warps loads its own 32
+// weight rows straight into registers, a block ahead. A sum's terms may come in any order, so of each 32 columns a lane
+// takes 8 adjacent ones, from both operands.
 #include "bind.cl"
 #include "fragments.cl"
+#include "plain_epilogue.cl"
 
-#define STEP 32
-#define ROW_BYTES (2 * STEP)
-#define STAGE_BYTES ((TILE_ROWS + TOKENS) * ROW_BYTES)
-#define STAGES (48 * 1024 / STAGE_BYTES)
-#define SLABS (TOKENS >= 64 ? 2 : 1)  // a warp's share of the weight rows, in sixteens
-#define OWN_TOKENS (TOKENS / SLABS)
+#define ROW_BYTES (2 * TILE_COLUMNS)
+#define STAGE_BYTES (TOKENS * ROW_BYTES)
+#define STAGES (TOKENS < 128 ? 3 : 2)
+#define SLAB_SUMS (TOKENS / 2)  // for 16 weight rows
 
-// Runs of 8 elements are permuted so that any 8 adjacent rows lie in different banks.
-INLINE uint run_offset(int row, int run) { return row * ROW_BYTES + (run ^ (row >> 1 & 3)) * 16; }
+typedef struct {
+  uint4 stages[STAGES * STAGE_BYTES / 16];
+  float factors[TOKENS];  // of a deferred norm
+} ProductMemory;
 
-INLINE void fetch_rows(uint to, global const ushort* from, int rows, int step) {
-  from += step / 2 * TILE_ELEMENTS;
-  UNROLL for (int first = 0; first < rows; first += GROUP / 4) {
-    const int row = first + get_local_id(0) / 4, run = get_local_id(0) % 4;
-    if (rows % (GROUP / 4) != 0 && row >= rows) continue;
-    copy_async(to + run_offset(row, run), from + (uint)tiled_index(row, step % 2 * STEP + 8 * run, TILE_COLUMNS), true);
+// A lane's part of a block: for each 32 columns, of rows lane / 4 + 8 * i.
+typedef struct {
+  uint4 at[2][4];
+} WeightBlock;
+
+// A lane's place in a segment.
+typedef struct {
+  global const uchar *weights[2], *operand;
+  int blocks;
+  uint first_stage, stage;
+} Cursor;
+
+INLINE uint4 stream_4_words(global const void* from) {
+  uint x, y, z, w;
+  asm volatile("ld.global.nc.L1::no_allocate.L2::128B.v4.b32 {%0, %1, %2, %3}, [%4];"
+               : "=r"(x), "=r"(y), "=r"(z), "=r"(w) : "l"(from));
+  return (uint4)(x, y, z, w);
+}
+
+INLINE void load_weights(const Cursor* c, int block, WeightBlock* to) {
+  if (block >= c->blocks) return;
+  UNROLL for (int i = 0; i < 8; i++) {
+    to->at[i % 2][i / 2] = stream_4_words(c->weights[i % 2] + block * (2 * TILE_ELEMENTS) + i / 2 * 8 * ROW_BYTES);
   }
 }
 
-INLINE void fetch_stage(uint to, global const ushort* weights, global const ushort* operand, int step, int end) {
-  if (step < end) {
-    fetch_rows(to, weights, TILE_ROWS, step);
-    fetch_rows(to + TILE_ROWS * ROW_BYTES, operand, TOKENS, step);
+INLINE uint next_stage(const Cursor* c, uint stage) {
+  return stage == c->first_stage + (STAGES - 1) * STAGE_BYTES ? c->first_stage : stage + STAGE_BYTES;
+}
+
+// Odd rows have their halves swapped, so that the 8 lanes which read together meet different banks.
+INLINE int place_in_stage(int row, int run) { return row * ROW_BYTES + (run ^ row % 2 * 4) * 16; }
+
+INLINE void fetch_operand(const Cursor* c, int block, uint stage) {
+  const int row = get_local_id(0) / 8, own = place_in_stage(row, get_local_id(0) % 8 ^ row % 8);
+  UNROLL for (int at = 0; at < STAGE_BYTES; at += 16 * GROUP) {
+    if (block < c->blocks && (TOKENS >= GROUP / 8 || row < TOKENS)) {
+      copy_async(stage + own + at, c->operand + block * (2 * TILE_ELEMENTS) + at, true);
+    }
   }
   commit_copies();
 }
 
-INLINE void multiply_stage(uint stage, int first_row, int first_token, float sums[SLABS][OWN_TOKENS / 2]) {
-  const int lane = lane_index();
-  uint4 weights[SLABS][2];
-  UNROLL for (int i = 0; i < 2 * SLABS; i++) {
-    weights[i / 2][i % 2] = load_blocks(stage + run_offset(first_row + i / 2 * 16 + lane % 16, i % 2 * 2 + lane / 16));
-  }
-  UNROLL for (int token = 0; token < OWN_TOKENS; token += 8) {
-    const uint4 x = load_blocks(stage + run_offset(TILE_ROWS + first_token + token + lane % 8, lane / 8));
-    UNROLL for (int slab = 0; slab < SLABS; slab++) mma(TYPE, sums[slab] + token / 2, weights[slab][0], x.xy);
-    UNROLL for (int slab = 0; slab < SLABS; slab++) mma(TYPE, sums[slab] + token / 2, weights[slab][1], x.zw);
+INLINE void multiply_block(Cursor* c, int block, const WeightBlock* w, float sums[2][SLAB_SUMS]) {
+  AWAIT_COPIES_BUT(STAGES - 2);
+  barrier(CLK_LOCAL_MEM_FENCE);
+  const uint stage = c->stage;
+  c->stage = next_stage(c, stage);
+  fetch_operand(c, block + STAGES - 1, STAGES == 2 ? c->stage : next_stage(c, c->stage));
+  UNROLL for (int part = 0; part < 2; part++) {
+    const uint own = stage + place_in_stage(lane_index() / 4, 4 * part + lane_index() % 4);
+    const uint4* rows = w->at[part];
+    uint4 x = load_local_4(own);
+    UNROLL for (int token = 0; token < TOKENS; token += 8) {
+      const uint4 next = token + 8 < TOKENS ? load_local_4(own + (token + 8) * ROW_BYTES) : x;
+      UNROLL for (int i = 0; i < 4; i += 2) {
+        mma(TYPE, sums[i / 2] + token / 2, (uint4)(rows[i].x, rows[i + 1].x, rows[i].y, rows[i + 1].y), x.xy);
+      }
+      UNROLL for (int i = 0; i < 4; i += 2) {
+        mma(TYPE, sums[i / 2] + token / 2, (uint4)(rows[i].z, rows[i + 1].z, rows[i].w, rows[i + 1].w), x.zw);
+      }
+      x = next;
+    }
   }
 }
 
-KERNEL multiply(PRODUCT_PARAMETERS) {
-  local uint4 memory[STAGES * STAGE_BYTES / 16] __attribute__((aligned(128)));
+// A lane has two adjacent positions for two tokens. It trades with the lane four further, for four and one.
+INLINE float4 gather_positions(const float sums[4], bool odd) {
+  const float2 even_token = (float2)(sums[0], sums[2]), odd_token = (float2)(sums[1], sums[3]);
+  const float2 given = odd ? even_token : odd_token;
+  const float2 taken = (float2)(shuffle_xor(given.x, 4), shuffle_xor(given.y, 4));
+  return odd ? (float4)(taken, odd_token) : (float4)(even_token, taken);
+}
+
+// Sums move down through their registers, so that the loop need not be unrolled. The next rows' loads are under way
+// while these are finished.
+INLINE void finish_segment(Epilogue* e, Segment segment, float sums[2][SLAB_SUMS], local const float* factors) {
+  const uint tiles = 2 * e->pairs / TILE_ROWS;
+  const ulong biases = e->at[kBias];
+  e->at[kBias] = bias_of_expert(e, biases, segment.weight_tile / tiles);
+  const int pair = segment.weight_tile % tiles * (TILE_ROWS / 2) + get_local_id(0) / 8 * 4, odd = lane_index() / 4 % 2;
+  const Columns columns = open_columns(e, pair);
+  e->at[kBias] = biases;
+  const int own = lane_token() + odd, last = segment.rows - 1;
+  OpenRow open = open_row(e, &columns, segment.first_row + min(own, last));
+  NO_UNROLL for (int first = 0; first <= last; first += 8) {
+    const OpenRow next = open_row(e, &columns, segment.first_row + min(first + 8 + own, last));
+    const Quad quad = {gather_positions(sums[0], odd), gather_positions(sums[1], odd)};
+    UNROLL for (int i = 4; i < SLAB_SUMS; i++) sums[0][i - 4] = sums[0][i], sums[1][i - 4] = sums[1][i];
+    close_row(e, &columns, open, first + own <= last, quad, factors[min(first + own, last)], 0.0f, 0);
+    open = next;
+  }
+}
+
+KERNEL multiply(PRODUCT_PARAMETERS, EPILOGUE_PARAMETERS) {
+  local ProductMemory memory __attribute__((aligned(128)));
+  BIND_EPILOGUE();
   const Shares shares = product.shares;
-  const int warp = get_local_id(0) / 32, first_row = warp / SLABS * SLABS * 16, first_token = warp % SLABS * OWN_TOKENS;
+  const int thread = get_local_id(0), first_row = thread / 32 * 32;
   for (Walk walk = begin_walk(shares, EXPERT_TILES); has_segment(shares, &walk);) {
     const Segment segment = take_segment(shares, EXPERT_TILES, &walk);
-    global const ushort* weights = AT(const ushort, weights) + weights_index(shares, segment);
-    global const ushort* operand = AT(const ushort, operand) + operand_index(shares, segment.first_row);
-    float sums[SLABS][OWN_TOKENS / 2];
-    UNROLL for (int i = 0; i < TOKENS / 2; i++) sums[i / (OWN_TOKENS / 2)][i % (OWN_TOKENS / 2)] = 0;
-
-    const int begin = 2 * segment.begin, end = 2 * segment.end;
-    UNROLL for (int i = 0; i < STAGES - 1; i++) {
-      fetch_stage(SHARED(memory) + i * STAGE_BYTES, weights, operand, begin + i, end);
+    const uint skipped = segment.begin * TILE_ELEMENTS;
+    global const ushort* weights = AT(const ushort, weights) + weights_index(shares, segment) + skipped;
+    const uint own = tiled_index(first_row + lane_index() / 4, lane_index() % 4 * 8, TILE_COLUMNS);
+    global const ushort* operand = AT(const ushort, operand) + operand_index(shares, segment.first_row) + skipped;
+    Cursor c = {{(global const uchar*)(weights + own), (global const uchar*)(weights + (own ^ 32))},
+                (global const uchar*)operand + 16 * thread,
+                segment.end - segment.begin,
+                SHARED(memory.stages),
+                SHARED(memory.stages)};
+    WeightBlock even, odd;
+    load_weights(&c, 0, &even);
+    UNROLL for (int i = 0; i < STAGES - 1; i++) fetch_operand(&c, i, c.first_stage + i * STAGE_BYTES);
+    if (product.in_place && thread < segment.rows) {
+      memory.factors[thread] = deferred_factor(&epilogue, segment.first_row + thread);
     }
-    uint current = SHARED(memory), spare = current + (STAGES - 1) * STAGE_BYTES;
-    NO_UNROLL for (int step = begin; step < end; step++) {
-      asm volatile("cp.async.wait_group %0;" :: "n"(STAGES - 2) : "memory");
-      barrier(CLK_LOCAL_MEM_FENCE);
-      fetch_stage(spare, weights, operand, step + STAGES - 1, end);
-      multiply_stage(current, first_row, first_token, sums);
-      spare = current;
-      current = current == SHARED(memory) + (STAGES - 1) * STAGE_BYTES ? SHARED(memory) : current + STAGE_BYTES;
+    float sums[2][SLAB_SUMS];
+    UNROLL for (int i = 0; i < SLAB_SUMS; i++) sums[0][i] = sums[1][i] = 0;
+    NO_UNROLL for (int block = 0; block < c.blocks; block += 2) {
+      load_weights(&c, block + 1, &odd);
+      multiply_block(&c, block, &even, sums);
+      if (block + 1 == c.blocks) break;
+      load_weights(&c, block + 2, &even);
+      multiply_block(&c, block + 1, &odd, sums);
     }
-    UNROLL for (int slab = 0; slab < SLABS; slab++) {
-      store_fragments(shares, segment, AT(float, partials), first_row + 16 * slab, first_token, sums[slab],
-                      OWN_TOKENS / 8);
+    if (product.in_place) {
+      finish_segment(&epilogue, segment, sums, memory.factors);
+    } else {
+      UNROLL for (int slab = 0; slab < 2; slab++) {
+        store_fragments(shares, segment, AT(float, partials), first_row + 16 * slab, 0, sums[slab], TOKENS / 8);
+      }
     }
     barrier(CLK_LOCAL_MEM_FENCE);
   }

@@ -1,4 +1,7 @@
 // Routing and sorting, each as a launch of its own.
+#if TIER != TIER_PORTABLE
+#include "ptx.cl"
+#endif
 #include "bind.cl"
 #include "route.cl"
 #include "sort_choices.cl"

@@ -71,7 +71,7 @@ bool Chain::try_adding(const Link& link) {
 bool Chain::takes_attention(const Kernel& kernel) const { return is_persisting_ && persistent_->attends_as(kernel); }
 
 void Chain::flush(Recorder& recorder, Launches& launches) {
-  defer_norms(links_, squares_.region());
+  if (device_.tier() != Tier::portable && device_.policy().defers_norms()) defer_norms(links_, squares_.region());
   for (std::span<const Link> rest = links_; !rest.empty();) {
     const std::size_t count = persistent_ ? persistent_->launch(recorder, launches, rest) : 0;
     rest = rest.subspan(count > 0 ? count : separate_->launch(rest, launches));

@@ -43,6 +43,7 @@ EpiloguePhase plan_epilogue(Planner& planner, const NodePtr& node, const op::Lin
   features.head_norms |= has_head_norm(linear);
   features.wide_head_norms |= has_head_norm(linear) && linear.head_size > args::kWidestHeadInAWarp;
   features.four_sections |= linear.sections.size() == 4;
+  features.f32_products |= linear.precision == DType::f32;
   features.gate_limits |= linear.gate_limit > 0;
   features.expert_biases |= node->as<op::ExpertLinear>() && linear.bias;
   if (linear.activation != Activation::none) features.activations.insert(code_of(linear.activation));

@@ -51,7 +51,8 @@ void ExpertProduct::record(Recorder& recorder, Region weights, Region operand, E
   const int token_tile = sort.record.token_tile;
   const ProductVariant& variant = variant_for(variants_, token_tile);
   const bool by_tiles = is_by_tiles(sort.record.choices / top_k_);
-  const Method method = by_tiles ? Method::tiles : variant.spec ? Method::split : Method::persistent;
+  const Method launched = variant.has_epilogue && can_finish_alone(epilogue.record) ? Method::unsplit : Method::split;
+  const Method method = by_tiles ? Method::tiles : variant.spec ? launched : Method::persistent;
   const int expert_tiles = static_cast<int>(shape_.weight_rows / kTileRows);
   const int rows = sort.record.tiles * token_tile;
   const int rows_at_once = method == Method::split ? static_cast<int>(rows_in_a_pass(shape_)) : rows;

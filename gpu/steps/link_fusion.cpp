@@ -40,7 +40,8 @@ int begin_norm(EpiloguePhase& epilogue, int tile_width, const PreparePhase& norm
 }
 
 int begin_norm(Multiplication& first, const PreparePhase& norm, Region squares) {
-  const bool can_begin = first.method != Method::split && output_of(first) == input_of(norm) &&
+  const bool can_begin = first.method != Method::unsplit && first.method != Method::one_row &&
+                         output_of(first) == input_of(norm) &&
                          first.product.at[args::kProductOperand] != norm.at[args::kPrepareTo];
   return can_begin ? begin_norm(first.epilogue, first.tile_width, norm, squares) : 0;
 }
@@ -65,14 +66,18 @@ int begin_norm(Other& /*first*/, const PreparePhase& /*norm*/, Region /*squares*
   return 0;
 }
 
-// Only the products of the wgmma tier can end a deferred norm.
+// Whether `prepare` is only an RMS norm of f32 rows, whose divisor `second` could apply instead.
+bool is_plain_prologue(const PreparePhase& prepare, const Multiplication& second) {
+  const args::Prepare& norm = prepare.record;
+  return norm.norm == args::kRmsNorm && norm.has_shift == 0 && norm.has_residual == 0 &&
+         norm.from_type == code_of(DType::f32) && second.epilogue.record.has_residual == 0 &&
+         second.product.at[args::kProductOperand] == prepare.at[args::kPrepareTo];
+}
+
 bool can_end_norm(const PreparePhase& prepare, const Multiplication& second) {
   const args::Prepare& norm = prepare.record;
-  const bool is_plain = norm.norm == args::kRmsNorm && norm.has_shift == 0 && norm.has_residual == 0 &&
-                        norm.multiplier == 1 && norm.from_type == code_of(DType::f32) &&
-                        norm.to_type == code_of(DType::bf16);
-  return is_plain && second.method != Method::split && second.epilogue.record.has_residual == 0 &&
-         second.product.at[args::kProductOperand] == prepare.at[args::kPrepareTo] &&
+  return is_plain_prologue(prepare, second) && norm.multiplier == 1 && norm.to_type == code_of(DType::bf16) &&
+         second.method != Method::one_row &&
          second.product.record.shares.end_row == norm.rows &&
          (second.method == Method::tiles || norm.rows <= args::kMostDeferredRows);
 }
@@ -92,6 +97,11 @@ bool try_deferring(Link& first, const Link& middle, Link& last, Region squares) 
 
 bool writes_all_of(const Multiplication& multiplication, const PreparePhase& prepare) {
   return output_of(multiplication) == input_of(prepare);
+}
+
+bool takes_its_norm(const Multiplication& multiplication, const PreparePhase& prepare) {
+  return multiplication.method == Method::one_row && is_plain_prologue(prepare, multiplication) &&
+         prepare.record.width % 8 == 0;
 }
 
 void defer_norms(std::vector<Link>& links, Region squares) {

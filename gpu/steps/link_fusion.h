@@ -10,6 +10,9 @@ namespace windlass::gpu {
 // Whether the multiplication's one output is all that `prepare` normalises.
 bool writes_all_of(const Multiplication& multiplication, const PreparePhase& prepare);
 
+// Whether the product's own launch can do the work of the Prepare before it.
+bool takes_its_norm(const Multiplication& multiplication, const PreparePhase& prepare);
+
 // Removes each Prepare that its neighbours can do as a DeferredNorm (kernels/arguments.h).
 void defer_norms(std::vector<Link>& links, Region squares);
 

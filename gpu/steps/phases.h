@@ -39,6 +39,7 @@ struct PhaseFeatures {
   bool four_sections = false;
   bool gate_limits = false;
   bool fp8_cache = false;
+  bool f32_products = false;     // beside which the approximations of the tensor-core tiers would show
   bool wide_head_norms = false;  // of heads that take two warps
   std::set<int> activations{};   // as kernels name them, other than none
   std::set<int> ropes{};
@@ -70,7 +71,9 @@ struct PersistentForm {
 enum class Method : std::uint8_t {
   split,       // one launch leaves partial sums, and another finishes them
   persistent,  // the same, inside the persistent kernel
-  tiles,       // one launch does both; of the shares, it reads only the rows and the depth
+  tiles,       // one launch does both; of the shares, it reads only the rows, the depth and where to cut sums
+  unsplit,     // the kernel for `split` takes whole tiles, and finishes them
+  one_row,     // one launch does both, and the norm before
 };
 
 // A product with its epilogue.
@@ -97,6 +100,11 @@ struct Summation {
 
 using Link = std::variant<Multiplication, PreparePhase, AttendPhase, RoutePhase, SortPhase, Dispatch, Summation,
                           LoopPhase, DeltaPhase>;
+
+// Whether kernels/plain_epilogue.cl can run it.
+inline bool can_finish_alone(const args::Epilogue& epilogue) {
+  return epilogue.ragged == 0 && epilogue.has_head_norm == 0;
+}
 
 // What profiles call a product.
 inline std::string product_name(const Multiplication& multiplication) {

@@ -44,7 +44,8 @@ Step plan_norm(Planner& planner, const NodePtr& node) {
     constexpr std::int64_t kWidestHead = 256;
     Kernel& kernel = phase_kernel(planner.device(), "prepare_rows", {.ragged = width % 4 != 0}, width <= kWidestHead);
     planner.chain().plan_passengers(planner, 1);
-    const bool may_join = planner.chain().follows_a_mixer() && width % 4 == 0;
+    const bool may_join =
+        planner.chain().follows_a_mixer() && width % 4 == 0 && planner.device().policy().reorders_for_few_rows();
     return [node, x, planned, may_join, &kernel](Recorder& recorder) {
       const PreparePhase prepare = bind_prepare(planned, recorder, x, recorder.region({node}));
       if (may_join && recorder.chain().try_adding(prepare)) return;

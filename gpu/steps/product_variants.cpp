@@ -5,44 +5,60 @@
 namespace windlass::gpu {
 namespace {
 
-std::vector<ProductVariant> portable_variants(const DeviceTraits& traits, const ProductShape& shape) {
-  const auto variant = [&](const char* file, int tokens, int groups_per_unit) {
+std::vector<ProductVariant> portable_variants(const Device& device, const ProductShape& shape) {
+  const DeviceTraits& traits = device.traits();
+  const auto variant = [&](const char* file, int tokens, int groups_per_unit, int group_size = 256) {
     const KernelSpec spec{.file = file,
                           .name = "multiply",
                           .defines = {{"WEIGHT_TYPE", code_of(shape.weights)},
                                       {"CODE_BITS", shape.code_bits},
                                       {"OPERAND_TYPE", code_of(shape.operand)},
-                                      {"TOKENS", tokens}}};
+                                      {"TOKENS", tokens}},
+                          .group_size = traits.is_gpu ? group_size : 256};
     return ProductVariant{spec, tokens, groups_per_unit};
   };
+  std::vector variants{variant("product_few_rows.cl", 1, 4), variant("product_few_rows.cl", 8, 2),
+                       variant("product_many_rows.cl", 32, 6, 64), variant("product_many_rows.cl", 128, 2)};
   // A CPU's compiler takes seconds over each coded kernel, so it gets one build of each file.
-  if (!traits.is_gpu && shape.code_bits != 0) {
-    return {variant("product_few_rows.cl", 1, 4), variant("product_many_rows.cl", 32, 3)};
-  }
-  return {variant("product_few_rows.cl", 1, 4), variant("product_few_rows.cl", 8, 2),
-          variant("product_many_rows.cl", 32, 3), variant("product_many_rows.cl", 128, 2)};
+  if (!traits.is_gpu && shape.code_bits != 0) variants = {variants[0], variants[2]};
+  if (!device.policy().reorders_for_few_rows())
+    std::erase_if(variants, [](const ProductVariant& each) { return each.token_tile < 32; });
+  return variants;
+}
+
+// Every device of this tier has 65,536 registers in a unit, which is what limits its work-groups.
+ProductVariant plain_mma_variant(const ProductShape& shape, int tokens) {
+  constexpr int kGroup = 128;
+  const int groups_per_unit = tokens <= 64 ? 3 : 2;
+  const KernelSpec spec{.file = "product_mma.cl",
+                        .name = "multiply",
+                        .defines = {{"TYPE", code_of(shape.operand)}, {"TOKENS", tokens}, {"HAS_EPILOGUE", 1}},
+                        .group_size = kGroup,
+                        .tier = Tier::mma,
+                        .max_registers = std::min(255, 65536 / kGroup / groups_per_unit / 8 * 8)};
+  return {.spec = spec, .token_tile = tokens, .groups_per_unit = groups_per_unit, .has_epilogue = true};
 }
 
 std::vector<ProductVariant> mma_variants(const ProductShape& shape) {
   std::vector<ProductVariant> variants;
   for (const int tokens : {8, 32, 64, 128}) {
-    KernelSpec spec{.file = "product_mma.cl",
-                    .name = "multiply",
-                    .defines = {{"TYPE", code_of(shape.operand)}, {"TOKENS", tokens}},
-                    .tier = Tier::mma,
-                    .max_registers = 128};
-    if (shape.code_bits != 0) {
-      if (tokens > 64) break;  // two stages would not fit in local memory
-      spec.file = "product_coded.cl";
-      spec.defines["CODE_BITS"] = shape.code_bits;
+    if (shape.code_bits == 0) {
+      variants.push_back(plain_mma_variant(shape, tokens));
+      continue;
     }
+    if (tokens > 64) break;  // two stages would not fit in local memory
+    const KernelSpec spec{.file = "product_coded.cl",
+                          .name = "multiply",
+                          .defines = {{"TYPE", code_of(shape.operand)}, {"TOKENS", tokens}, {"CODE_BITS", shape.code_bits}},
+                          .tier = Tier::mma,
+                          .max_registers = 128};
     variants.push_back({spec, tokens, 2});
   }
   return variants;
 }
 
 std::vector<ProductVariant> variants_for(Planner& planner, const ProductShape& shape) {
-  if (tier_for(planner.device(), shape) == Tier::portable) return portable_variants(planner.device().traits(), shape);
+  if (tier_for(planner.device(), shape) == Tier::portable) return portable_variants(planner.device(), shape);
   if (!planner.chain().persistent()) return mma_variants(shape);
   return {{.token_tile = 8}, {.token_tile = 32}, {.token_tile = 64}, {.token_tile = 128}};
 }

@@ -23,6 +23,7 @@ struct ProductVariant {
   int token_tile = 1;
   int groups_per_unit = 1;
   Kernel* kernel = nullptr;
+  bool has_epilogue = false;  // for Method::unsplit
 };
 
 // By token tile, ascending, up to the first that holds `most_rows`.

@@ -5,6 +5,10 @@
 namespace windlass::gpu {
 namespace {
 
+Tier phase_tier(const Device& device, const PhaseFeatures& features) {
+  return features.f32_products ? Tier::portable : std::min(device.tier(), Tier::mma);
+}
+
 KernelSpec phase_spec(const Device& device, const char* file, const char* name, PhaseFeatures features) {
   const bool is_gpu = device.traits().is_gpu;
   if (!is_gpu) {  // its compiler is slow, so a few small builds serve all
@@ -14,8 +18,8 @@ KernelSpec phase_spec(const Device& device, const char* file, const char* name, 
   }
   if (device.tier() == Tier::portable) features.fp8_cache = false;  // it needs no build of its own
   features.expert_scales = false;  // only routing has them
-  KernelSpec spec{.file = file, .name = name, .defines = features.defines()};
-  spec.defines["BEGINS_NORMS"] = device.tier() == Tier::wgmma && (features.post_norms || features.experts);
+  KernelSpec spec{.file = file, .name = name, .defines = features.defines(), .tier = phase_tier(device, features)};
+  spec.defines["BEGINS_NORMS"] = device.tier() != Tier::portable;
   if (!is_gpu) spec.defines["PARTIALS_IN_FLIGHT"] = 2;
   // With more to hold for each column, larger batches would leave room for few work-groups on a unit.
   if (!is_gpu || features.post_norms || features.experts) spec.defines["BATCH"] = 2;
@@ -29,7 +33,7 @@ Grid quads_of(Kernel& kernel, std::int64_t rows, const EpiloguePhase& epilogue) 
 }  // namespace
 
 Kernel& phase_kernel(Device& device, const char* name, const PhaseFeatures& features, bool has_little_work) {
-  constexpr int kSmallGroup = 32;
+  constexpr int kSmallGroup = 64;
   KernelSpec spec = phase_spec(device, "linear_phases.cl", name, features);
   if (has_little_work && device.traits().is_gpu) spec.group_size = kSmallGroup;
   return device.kernel(spec);
@@ -45,11 +49,12 @@ SeparateLaunches::SeparateLaunches(Device& device, const PhaseFeatures& features
     return &device.kernel({.file = "routing_phases.cl",
                            .name = name,
                            .defines = {{"EXPERT_SCALES", features.expert_scales || !device.traits().is_gpu}},
-                           .group_size = device.traits().is_gpu ? on_gpu : 64});
+                           .group_size = device.traits().is_gpu ? on_gpu : 64,
+                           .tier = phase_tier(device, features)});
   };
-  route_rows_ = routing("route_rows", 128);
+  route_rows_ = routing("route_rows", device.policy().reorders_for_few_rows() ? 128 : 256);  // as the persistent team
   sort_all_choices_ = routing("sort_all_choices", 1024);
-  const PhaseFeatures own{.ragged = features.ragged, .experts = true};
+  const PhaseFeatures own{.ragged = features.ragged, .experts = true, .f32_products = features.f32_products};
   dispatch_rows_ = &device.kernel(phase_spec(device, "expert_phases.cl", "dispatch_rows", own));
   sum_experts_ = &device.kernel(phase_spec(device, "expert_phases.cl", "sum_experts", own));
 }
@@ -60,6 +65,11 @@ std::size_t SeparateLaunches::launch(std::span<const Link> links, Launches& laun
     return multiply(*multiplication, links.size() > 1 ? std::get_if<PreparePhase>(&links[1]) : nullptr, launches);
   }
   if (const auto* prepare = std::get_if<PreparePhase>(&link)) {
+    const auto* next = links.size() > 1 ? std::get_if<Multiplication>(&links[1]) : nullptr;
+    if (next != nullptr && takes_its_norm(*next, *prepare)) {
+      launch_product(*next, *prepare, launches);
+      return 2;
+    }
     launches.add(prepare_rows_, {prepare->record.rows}, prepare->record, prepare->at);
   } else if (const auto* route = std::get_if<RoutePhase>(&link)) {
     launches.add(*route_rows_, {route->record.rows}, route->record, route->at);
@@ -76,20 +86,31 @@ std::size_t SeparateLaunches::launch(std::span<const Link> links, Launches& laun
   return 1;
 }
 
-std::size_t SeparateLaunches::multiply(const Multiplication& link, const PreparePhase* next, Launches& launches) const {
-  const ProductPhase& product = link.product;
+void SeparateLaunches::launch_product(const Multiplication& link, const PreparePhase& norm, Launches& launches) const {
+  ProductPhase product = link.product;
   const EpiloguePhase& epilogue = link.epilogue;
-  if (link.method == Method::tiles) {
+  product.record.in_place = link.method != Method::split;
+  if (link.method == Method::one_row) {
+    launches.add(*link.kernel, {link.groups}, product.record, product.at, epilogue.record, epilogue.at, norm.record,
+                 norm.at);
+  } else if (link.method == Method::tiles || spec_of(*link.kernel).defines.contains("HAS_EPILOGUE")) {
     launches.add(*link.kernel, {link.groups}, product.record, product.at, epilogue.record, epilogue.at);
   } else {
     launches.add(*link.kernel, {link.groups}, product.record, product.at);
   }
   if (device_.is_profiling()) launches.describe({"product " + product_name(link)});
-  if (link.method == Method::tiles) return 1;
+}
+
+std::size_t SeparateLaunches::multiply(const Multiplication& link, const PreparePhase* next, Launches& launches) const {
+  const ProductPhase& product = link.product;
+  const EpiloguePhase& epilogue = link.epilogue;
+  launch_product(link, {}, launches);
+  if (link.method != Method::split) return 1;
 
   const std::int64_t rows = product.record.shares.end_row - product.record.shares.first_row;
   // A work-group for each row is worth it only with rows for every unit.
-  if (next != nullptr && rows >= device_.traits().units && writes_all_of(link, *next)) {
+  if (next != nullptr && rows >= device_.traits().units && epilogue.record.norm.begins == 0 &&
+      writes_all_of(link, *next)) {
     launches.add(finish_and_prepare_rows_, {rows}, product.record, product.at, epilogue.record, epilogue.at,
                  next->record, next->at);
     return 2;

@@ -17,6 +17,7 @@ class SeparateLaunches {
   std::size_t launch(std::span<const Link> links, Launches& launches) const;
 
  private:
+  void launch_product(const Multiplication& link, const PreparePhase& norm, Launches& launches) const;
   std::size_t multiply(const Multiplication& link, const PreparePhase* next, Launches& launches) const;
 
   Device& device_;
