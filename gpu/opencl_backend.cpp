@@ -47,10 +47,12 @@ class OpenClBackend final : public Backend {
     resources_.device.set_tier(choose_tier(traits, options_.tier));
     describe_tier();
     if (resources_.device.tier() != Tier::wgmma) return;
-    resources_.can_persist = gpu::PersistentKernel::is_resident_on(resources_.device);
-    if (!resources_.can_persist) {
-      options_.warn("the persistent kernel cannot be resident, so small batches run as separate launches");
-    }
+    resources_.can_persist = options_.may_persist && gpu::PersistentKernel::is_resident_on(resources_.device);
+    if (resources_.can_persist) return;
+    options_.warn("the persistent kernel cannot be resident, so small batches run as separate launches");
+    // Those add in another order than wgmma does.
+    if (!resources_.device.policy().reorders_for_few_rows()) resources_.device.set_tier(Tier::mma);
+    describe_tier();
   }
 
   const DeviceInfo& device() const override { return info_; }
@@ -67,6 +69,7 @@ class OpenClBackend final : public Backend {
 
   std::unique_ptr<Program> compile(const Graph& graph, const Extents& bounds) override {
     gpu::repertoire().require(graph, *this);
+    if (options_.batch_invariant) gpu::require_invariance(graph);
     std::vector<SpotCheck> checks;
     if (options_.checks_kernels) checks = spot_checks_for(graph, resources_.cache.holds_fp8());
     const auto compile_in_tier = [&] {

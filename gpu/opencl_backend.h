@@ -28,6 +28,7 @@ struct OpenClOptions {
   std::function<void(const std::string&)> warn{};
   // For tests. A CPU otherwise gets fewer and more general builds of the portable kernels than a GPU does.
   bool pose_as_gpu = false;
+  bool may_persist = true;  // for tests too: otherwise it runs as if the persistent kernel could not be resident
   // Whether compiling runs spot checks of the kernels, and throws DeviceUnfit if no tier passes.
   bool checks_kernels = false;
   bool batch_invariant = false;

@@ -92,4 +92,16 @@ bool supports(const Node& node) {
   return linear == nullptr || RowOrder::of(*linear).has_value();
 }
 
+void require_invariance(const Graph& graph) {
+  const auto refuse = [](const std::string& what) {
+    throw GraphError("--batch-invariant cannot be kept on a GPU for " + what + "; --device cpu is always invariant");
+  };
+  for (const NodePtr& node : graph.nodes()) {
+    if (node->as<op::GatedDelta>()) refuse("Gated DeltaNet layers");
+    const op::Linear* product = product_of(*node);
+    if (product != nullptr && product->weight.encoding().is_coded())
+      refuse("weights in " + to_string(product->weight.encoding()));
+  }
+}
+
 }  // namespace windlass::gpu

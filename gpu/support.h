@@ -12,4 +12,7 @@ Encoding holds_as(const Encoding& encoding);
 // Whether the node is in the repertoire, and its sizes and layout suit the kernels.
 bool supports(const Node& node);
 
+// Throws GraphError, with the reason, if some result would depend on the batch whatever the policy.
+void require_invariance(const Graph& graph);
+
 }  // namespace windlass::gpu

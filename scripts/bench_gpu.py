@@ -6,6 +6,7 @@ Other flags, such as --gpu-tier, go to every `windlass` command that loads a mod
 
 import argparse
 import json
+import os
 import shutil
 import subprocess
 import sys
@@ -15,6 +16,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
+from unittest.mock import patch
 
 from serving import FIXTURES, ROOT, fetch, serving
 
@@ -32,6 +34,7 @@ VLLM = {
     "VL-7B, first token for an 896×896 JPEG": 114,
     "VL-7B, 32 image requests at once": 13.3,
     "7B, process start to first token, warm": 35,
+    "7B, process start to first token, with empty caches": 85,
     "Qwen3-8B decode ×1 at 1,024": 152,
     "Qwen3-8B decode ×8 at 1,024": 1137,
     "Qwen3-8B decode ×32 at 1,024": 3839,
@@ -47,6 +50,10 @@ VLLM = {
     "Qwen3-30B-A3B decode ×128 at 1,024": 4427,
     "Qwen3-30B-A3B prefill of 2,048": 25248,
     "Qwen3-30B-A3B over HTTP, 64 prompts of 2,048, 16 at once": 62634,
+    "Qwen3.5-27B decode ×1 at 1,024": 48.3,
+    "Qwen3.5-27B decode ×8 at 1,024": 365,
+    "Qwen3.5-27B decode ×32 at 1,024": 1252,
+    "Qwen3.5-27B prefill of 2,048": 10798,
 }
 # A row's model is the folder of its name in lower case, but for these.
 SHAPES = {"3B": "qwen2.5-3b", "7B": "qwen2.5-7b", "VL-7B": "qwen2.5-vl-7b"}
@@ -134,12 +141,17 @@ class Bench:
                 yield Row(f"{model}, 32 image requests at once", run["requests_per_second"], "requests/s")
 
     def start(self) -> Iterator[Row]:
-        for _ in range(2):  # the first start fills the cache of built kernels
-            began = time.monotonic()
-            with self.serve(self.shape("7B")) as url:
-                fetch(f"{url}/v1/completions", {"prompt": [1, 2, 3], "max_tokens": 1})
-                seconds = time.monotonic() - began
-        yield Row("7B, process start to first token, warm", seconds, "s")
+        with tempfile.TemporaryDirectory() as caches, patch.dict(os.environ):
+            os.environ.update(XDG_CACHE_HOME=caches, CUDA_CACHE_PATH=caches)  # the second is NVIDIA's driver's
+            for state in ["with empty caches", "warm"]:
+                began = time.monotonic()
+                with self.serve(self.shape("7B")) as url:
+                    fetch(f"{url}/v1/completions", {"prompt": [1, 2, 3], "max_tokens": 1})
+                    yield Row(f"7B, process start to first token, {state}", time.monotonic() - began, "s")
+
+    def long_and_short(self, model: str, batches: str) -> Iterator[Row]:
+        yield from self.steps(model, f"--decode {batches} --context 1024 --prefill 2048 {CROWDED}")
+        yield from self.steps(model, "--decode 1 --context 32768 --prefill 32768 --gpu-memory-utilization 0.95")
 
 
 def write_chat_model(shape: Path, folder: Path) -> None:
@@ -167,6 +179,8 @@ GROUPS: dict[str, Callable[[Bench], Iterator[Row]]] = {
     "30b": lambda bench: bench.steps("Qwen3-30B-A3B", f"{DECODE} --prefill 2048 {CROWDED}"),
     "30b-q8": lambda bench: bench.steps("Qwen3-30B-A3B", "--decode 1,32 --prefill 2048 --quantization q8", ", q8"),
     "30b-q4": lambda bench: bench.steps("Qwen3-30B-A3B", "--decode 1,32 --prefill 2048 --quantization q4", ", q4"),
+    "qwen3.5": lambda bench: bench.long_and_short("Qwen3.5-27B", "1,8,32"),
+    "gemma4": lambda bench: bench.long_and_short("Gemma-4-31B", "1,8"),
     "30b-http": Bench.http_with_experts,
     "30b-images": lambda bench: bench.images("Qwen3-VL-30B-A3B", 64, CROWDED),
 }

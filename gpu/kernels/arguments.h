@@ -9,7 +9,7 @@ using Word64 = std::uint64_t;
 typedef ulong Word64;
 #endif
 
-enum { kTileHeight = 128, kTileWidth = 64, kTokensInPage = 16, kRowsInNarrowTile = 8 };
+enum { kTileHeight = 128, kTileWidth = 64, kTokensInPage = 16, kRowsInNarrowTile = 8, kKeysInSpan = 512 };
 
 // A Linear is up to three phases: Prepare makes its operand, a Product multiplies, and an Epilogue finishes.
 // Each lists the addresses it uses in `at`.

@@ -4,10 +4,10 @@
 #include "attention_fragments.cl"
 
 // In local memory, pages keep their blocks and dense rows stay rows, padded so that 8 of them lie in different banks.
-#define ROW_BYTES (2 * DEPTH + 16)
+#define PADDED_ROW_BYTES (2 * DEPTH + 16)
 #define ROW_CHUNKS (DEPTH / 8)
 INLINE uint place_of(bool paged, int row, int chunk) {
-  return paged ? 2 * block_index(row, 8 * chunk, DEPTH) : row * ROW_BYTES + 16 * chunk;
+  return paged ? 2 * block_index(row, 8 * chunk, DEPTH) : row * PADDED_ROW_BYTES + 16 * chunk;
 }
 
 // They are there after await_copies().

@@ -3,8 +3,8 @@
 #include "attention_blocks.cl"
 
 typedef struct {
-  uint4 keys[KEYS * ROW_BYTES / 16];
-  uint4 values[KEYS * ROW_BYTES / 16];
+  uint4 keys[KEYS * PADDED_ROW_BYTES / 16];
+  uint4 values[KEYS * PADDED_ROW_BYTES / 16];
 #if HALVES == 2
   float4 scores[KEYS / 8][GROUP];
 #endif

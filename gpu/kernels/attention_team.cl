@@ -131,8 +131,10 @@ INLINE void attend_to_tile(const Attention* a, int item, local AttentionMemory* 
   float largest = NO_SCORE, total = 0;
   float8 sums[8];
   UNROLL for (int i = 0; i < 8; ++i) sums[i] = 0;
-  for (int first = tile.first_key; first < tile.end_key; first += TEAM) {
-    const ulong key = key_index(a, &tile, kv_head, min(first + thread, tile.end_key - 1));
+  // With blocks at fixed positions, a row's sums do not depend on where its tile begins.
+  const int begin = BATCH_INVARIANT && PAGED ? tile.first_key & -TEAM : tile.first_key;
+  for (int first = begin; first < tile.end_key; first += TEAM) {
+    const ulong key = key_index(a, &tile, kv_head, clamp(first + thread, tile.first_key, tile.end_key - 1));
     TEAM_SYNC();
     shared->keys[thread] = key;
     if (first + thread < tile.end_key) score_key(a, key, scale_of(a, &tile), shared);

@@ -2,6 +2,13 @@
 // and the types' (BF16).
 #include "arguments.h"
 
+// BatchPolicy in runtime/batch_policy.h.
+#ifdef BATCH_INVARIANT
+#pragma OPENCL FP_CONTRACT OFF
+#else
+#define BATCH_INVARIANT 0
+#endif
+
 #define INLINE static inline __attribute__((always_inline))
 #define KERNEL kernel __attribute__((reqd_work_group_size(GROUP, 1, 1))) void
 #define UNROLL _Pragma("unroll")

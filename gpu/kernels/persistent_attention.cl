@@ -30,7 +30,7 @@ INLINE Attention attention_of(Attend link) {
 }
 #endif
 
-#if MMA_ATTENTION && !IS_SLICED
+#if STREAMS_PAGES
 INLINE int settled_pages(const AttentionTile* tile) {
   return STAGE_PAGES > 0 ? (uint)(tile->end_settled - tile->first_key) / PAGE_TOKENS : 0;
 }
@@ -78,14 +78,19 @@ INLINE void attend_to_settled(const Attention* a, const AttentionTile* tile, Rin
 #endif
 
 INLINE void attend(Attend link, Rings* rings, local TeamMemory* memory) {
-#if MMA_ATTENTION
+#if MMA_ATTENTION && BATCH_INVARIANT
+  const Attention a = attention_of(link);
+  NO_UNROLL for (int item = get_group_id(0); item < a.items; item += get_num_groups(0)) {
+    attend_to_spans(&a, item, &memory->attention);
+  }
+#elif MMA_ATTENTION
   const Attention a = attention_of(link);
   local DecodeShared* shared = &memory->attention;
   NO_UNROLL for (int item = get_group_id(0); item < a.items; item += get_num_groups(0)) {
     const AttentionTile tile = a.tiles[tile_of(&a, item)];
     DecodeLane lane;
     attend_to_pages(&a, &tile, item, shared, &lane);
-#if !IS_SLICED
+#if STREAMS_PAGES
     attend_to_settled(&a, &tile, rings, own_queries(shared), &lane);
 #endif
     end_item(&a, tile, item, shared, &lane);

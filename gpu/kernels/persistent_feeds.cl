@@ -57,7 +57,7 @@ INLINE void stream_weights(Stream* s, int link, Product product) {
 
 // Tiles and pages are looked up before they are needed, since under this load a look-up takes as long as a stage.
 INLINE void stream_pages(Stream* s, int link, Attend attend) {
-#if MMA_ATTENTION && !IS_SLICED
+#if STREAMS_PAGES
   const Attention a = attention_of(attend);
   AttentionTile ahead = a.tiles[tile_of(&a, min((int)get_group_id(0), a.items - 1))];
   NO_UNROLL for (int item = get_group_id(0); item < a.items; item += get_num_groups(0)) {
@@ -151,7 +151,7 @@ INLINE void feed_operand(Feed* f, int link, Product product) {
 
 // Stages of pages have no operand, but the rings must stay in step.
 INLINE void pass_pages(Feed* f, Attend attend) {
-#if MMA_ATTENTION && !IS_SLICED
+#if STREAMS_PAGES
   const Attention a = attention_of(attend);
   AttentionTile ahead = a.tiles[tile_of(&a, min((int)get_group_id(0), a.items - 1))];
   NO_UNROLL for (int item = get_group_id(0); item < a.items; item += get_num_groups(0)) {

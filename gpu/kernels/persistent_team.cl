@@ -22,9 +22,9 @@
 #define ROW_BYTES (TILE_COLUMNS * 2)
 #define OPERAND_BYTES (WGMMA_WIDTH * ROW_BYTES)
 
-// A stage of the full size carries attention's settled pages too, at most one for each warp, unless heads are sliced
-// or in fp8.
-#if MMA_ATTENTION && LARGEST_HEAD <= 128 && KEY_TYPE != CACHED_FP8
+// A stage of the full size carries attention's settled pages too, at most one for each warp.
+#define STREAMS_PAGES (MMA_ATTENTION && LARGEST_HEAD <= 128 && KEY_TYPE != CACHED_FP8 && !BATCH_INVARIANT)
+#if STREAMS_PAGES
 #define PAGE_BYTES (4 * PAGE_TOKENS * HEAD)
 #define PAGES_THAT_FIT (WEIGHT_BYTES / PAGE_BYTES)
 #define STAGE_PAGES (WEIGHT_BYTES < PLAIN_BYTES ? 0 : PAGES_THAT_FIT < 8 ? PAGES_THAT_FIT : 8)
@@ -39,6 +39,11 @@
 #include "attention.cl"
 #endif
 #if MMA_ATTENTION
+#include "attention_ptx.cl"
+#endif
+#if MMA_ATTENTION && BATCH_INVARIANT
+#include "attention_spans_narrow.cl"
+#elif MMA_ATTENTION
 #define SKIPS_SETTLED (STAGE_PAGES > 0)
 #include "attention_decode.cl"
 #elif PORTABLE_ATTENTION

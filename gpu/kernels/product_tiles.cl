@@ -4,13 +4,15 @@
 #include "tile_epilogue.cl"
 #include "tile_feeds.cl"
 
-INLINE void multiply_tile(const Problem* p, const Epilogue* e, int2 origin, int end_row, Ring* ring) {
+#ifndef SHARE
+#define SHARE 0
+#endif
+
+INLINE void multiply_blocks(int blocks, Ring* ring, float* sums) {
   const uint own_rows = warp_index() / 4 * 64 * ROW_BYTES;
-  const Lane lane = lane_in(e, end_row, origin);
-  float sums[WGMMA_SUMS];
   UNROLL for (int i = 0; i < WGMMA_SUMS; i++) sums[i] = 0;
   uint previous = 0;
-  NO_UNROLL for (int block = 0; block < p->depth; block++) {
+  NO_UNROLL for (int block = 0; block < blocks; block++) {
     await_full(ring);
     if (GATHERS) fence_async();
     start_block(sums, stage_memory(ring) + own_rows, stage_memory(ring) + OPERAND_BYTES, false);
@@ -21,6 +23,36 @@ INLINE void multiply_tile(const Problem* p, const Epilogue* e, int2 origin, int 
   }
   await_blocks(sums);
   if (lane_index() == 0) arrive_at(previous);
+}
+
+// Sums are cut every SHARE blocks, and their parts added in order, as a split product's are. Registers have no room
+// for the total so far, so that waits among the partial sums.
+INLINE void multiply_in_parts(const Problem* p, Ring* ring, float* sums) {
+  global float4* total = (global float4*)p->counters + get_group_id(0) * (64 * WGMMA_SUMS) + get_local_id(0);
+  NO_UNROLL for (int done = 0;;) {
+    multiply_blocks(SHARE, ring, sums);
+    if (done > 0) {
+      UNROLL for (int i = 0; i < WGMMA_SUMS; i += 4) {
+        const float4 before = total[64 * i];
+        sums[i] += before.x, sums[i + 1] += before.y, sums[i + 2] += before.z, sums[i + 3] += before.w;
+      }
+    }
+    done += SHARE;
+    if (done == p->depth) return;
+    UNROLL for (int i = 0; i < WGMMA_SUMS; i += 4) {
+      total[64 * i] = (float4)(sums[i], sums[i + 1], sums[i + 2], sums[i + 3]);
+    }
+  }
+}
+
+INLINE void multiply_tile(const Problem* p, const Epilogue* e, int2 origin, int end_row, Ring* ring) {
+  const Lane lane = lane_in(e, end_row, origin);
+  float sums[WGMMA_SUMS];
+  if (SHARE > 0) {
+    multiply_in_parts(p, ring, sums);
+  } else {
+    multiply_blocks(p->depth, ring, sums);
+  }
   finish_tile(e, lane, sums);
 }
 
@@ -78,8 +110,8 @@ INLINE void specialise(Epilogue* e) {
   e->residual_type = RESIDUAL_TYPE;
   e->tiled = TILED;
   e->ragged = false;
-  if (TYPE != BF16 || !HAS_RESIDUAL) e->norm.begins = false;
-  if (TYPE != BF16 || HAS_RESIDUAL || EXPERTS) e->norm.parts = 0;
+  if (TYPE != BF16 || !HAS_RESIDUAL || BATCH_INVARIANT) e->norm.begins = false;
+  if (TYPE != BF16 || HAS_RESIDUAL || EXPERTS || BATCH_INVARIANT) e->norm.parts = 0;
   if (!CACHED) e->kv_heads = 0;
   if (ROPE != kNoRope || HEAD_NORMS) e->kv_head_size = HEAD_SIZE;
 }
@@ -91,7 +123,7 @@ KERNEL multiply_tiles(PRODUCT_PARAMETERS, EPILOGUE_PARAMETERS) {
   EXIT_UNTIL_RETARGETED();
   BIND_EPILOGUE();
   specialise(&epilogue);
-  // It has no partial sums, and takes the counters in their place.
+  // Experts have no partial sums, and take the counters in their place.
   const Problem problem = {AT(const uchar, weights), AT(const uchar, operand), EXPERT_TILES, AT(uint, partials),
                            &drawn, product.choices_a_row, product.shares.end_row,
                            2 * epilogue.pairs, product.shares.depth};

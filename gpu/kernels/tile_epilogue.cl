@@ -32,8 +32,8 @@ typedef struct {
 INLINE int first_part(int load) { return 16 * load + lane_index() % 4 * 4; }
 
 INLINE float sum_over_row(float value) {
-  value += shuffle_xor(value, 1);
-  return value + shuffle_xor(value, 2);
+  value += shuffle_xor(value, 2);
+  return value + shuffle_xor(value, 1);
 }
 
 // Its loads have the whole product to arrive in.
@@ -86,9 +86,11 @@ INLINE void sum_head_squares(const Epilogue* e, Lane* lane, const float* sums) {
                              group_squares(e, lane, sums, 4), group_squares(e, lane, sums, 5),
                              group_squares(e, lane, sums, 6), group_squares(e, lane, sums, 7)};
   UNROLL for (int first = 0; first < GROUPS; first += HEAD_SIZE / 32) {
-    float2 own = 0.0f;
-    UNROLL for (int i = 0; i < HEAD_SIZE / 32; i++) own += squares[first + i];
-    const float upper = sum_over_row(own.x), lower = sum_over_row(own.y);
+    const float2* own = squares + first;  // added in the order of sum_over_lanes() in team.cl
+    float2 sum = HEAD_SIZE == 32 ? own[0] : own[0] + own[1];
+    if (HEAD_SIZE == 128) sum = (own[0] + own[2]) + (own[1] + own[3]);
+    if (HEAD_SIZE == 256) sum = ((own[0] + own[4]) + (own[2] + own[6])) + ((own[1] + own[5]) + (own[3] + own[7]));
+    const float upper = sum_over_row(sum.x), lower = sum_over_row(sum.y);
     UNROLL for (int i = 0; i < HEAD_SIZE / 32; i++) {
       lane->upper.head_squares[first + i] = upper;
       lane->lower.head_squares[first + i] = lower;

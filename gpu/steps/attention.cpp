@@ -53,14 +53,15 @@ class PagedAttentionStep {
     if (op_.sinks) sinks_ = planner.floats(to_base_2(op_.sinks.read_floats()));
     Device& device = planner.device();
     choose_kernels(device, planner.cache().holds_fp8() ? DType::fp8 : op_.precision);
-    planner.chain().plan_attention(planner, *narrow_.kernel);
+    // The persistent kernel's team is larger than the portable kernel's, and so adds in another order.
+    if (shape_.splitting != Splitting::none) planner.chain().plan_attention(planner, *narrow_.kernel);
     // Another cache type brings other kernels, so this is for the smallest tiles that any has.
     TileShape smallest = shape_;
     smallest.wide_rows = kNarrowRows;
     const auto count = [&](const Value& value) { return value.shape().front().at(planner.bounds()); };
     planner.reserve_upload(upload_bytes(most_tiles(count(out), count(out.node->inputs[kSequences]), smallest,
                                                    static_cast<bool>(out.node->inputs[kKeyEnds]))));
-    planner.reserve_scratch(partial_bytes(form_.head_size) * shape_.room * op_.kv_heads);
+    planner.reserve_scratch(partial_bytes(form_.head_size) * shape_.most_splits() * op_.kv_heads);
   }
 
   void operator()(Recorder& recorder) {
@@ -103,7 +104,8 @@ class PagedAttentionStep {
               .split_keys = narrow_.split_keys,
               .window = op_.window,
               .growth_gain = op_.growth ? op_.growth->gain : 0,
-              .growth_period = op_.growth ? op_.growth->period : 0};
+              .growth_period = op_.growth ? op_.growth->period : 0,
+              .splitting = narrow_.splitting};
   }
 
   // The cache may be replaced after compiling, by one of another type.
@@ -153,7 +155,7 @@ Step plan_segment_attention(Planner& planner, const NodePtr& node) {
                                      .scale = scale};
     const auto segments = host_records<SegmentRow>(recorder, *node, kSegments);
     const bool all_short = std::ranges::all_of(segments, [](SegmentRow row) { return row.count <= kLongestWindow; });
-    const AttentionKernel& kernel = all_short ? for_windows : for_frames;
+    const AttentionKernel& kernel = all_short && recorder.device().policy().reorders_for_few_rows() ? for_windows : for_frames;
     launch_attention(recorder, kernel, operands, tile_segments(segments, kernel.rows));
   };
 }

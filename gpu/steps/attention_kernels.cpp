@@ -82,6 +82,12 @@ bool suits_tensor_cores(const AttentionForm& form) {
          form.scale > 0;
 }
 
+// attention_spans.cl has fewer forms.
+bool suits_spans(const Device& device, const AttentionForm& form) {
+  return device.tier() >= Tier::mma && suits_tensor_cores(form) && form.head_size <= kLargestHeadInAWarp &&
+         form.keys == form.precision;
+}
+
 std::int64_t depth_of(const AttentionForm& form) { return round_up(form.head_size, 16); }
 
 // HALVES in attention_fragments.cl.
@@ -109,14 +115,23 @@ AttentionKernel by_wgmma(Device& device, const AttentionForm& form) {
 }  // namespace
 
 AttentionKernel narrow_attention(Device& device, const AttentionForm& form) {
-  if (device.tier() >= Tier::mma && suits_tensor_cores(form)) {
+  const bool is_even = device.policy().evens_out_keys();
+  if (is_even ? device.tier() >= Tier::mma && suits_tensor_cores(form) : suits_spans(device, form)) {
     const KernelSpec spec = spec_for(form, "attention_narrow.cl", "attend_narrow_tiles", 256, Tier::mma);
-    return {.kernel = &device.kernel(spec), .rows = kNarrowRows};
+    return {.kernel = &device.kernel(spec), .rows = kNarrowRows, .splitting = is_even ? Splitting::even : Splitting::at_spans};
   }
-  return portable(device, form, kNarrowRows, true);
+  AttentionKernel chosen = portable(device, form, kNarrowRows, is_even);
+  if (!is_even) chosen.splitting = Splitting::none;
+  return chosen;
 }
 
 AttentionKernel wide_attention(Device& device, const AttentionForm& form, Tier highest) {
+  if (form.paged && !device.policy().evens_out_keys()) {
+    if (!suits_spans(device, form)) return narrow_attention(device, form);
+    KernelSpec spec = spec_for(form, "attention_spans_wide.cl", "attend_to_wide_spans", 128, Tier::mma);
+    spec.max_registers = 168;  // for three work-groups on a unit
+    return {.kernel = &device.kernel(spec), .rows = 64};
+  }
   const Tier tier = suits_tensor_cores(form) ? std::min(device.tier(), highest) : Tier::portable;
   if (tier >= Tier::wgmma && suits_wgmma(form)) return by_wgmma(device, form);
   if (tier >= Tier::mma) return by_mma(device, form);

@@ -30,6 +30,7 @@ struct AttentionKernel {
   int rows = 0;             // in a tile
   int groups_per_unit = 1;  // that a compute unit runs at once
   int split_keys = 128;     // a split of fewer would be no faster
+  Splitting splitting = Splitting::even;
   int form = 0;             // for a kernel that was built without it
   bool resident = false;    // whether its work-groups take one tile after another
   Kernel* pack = nullptr;   // a launch before it, which lays out dense keys and values as pages in scratch

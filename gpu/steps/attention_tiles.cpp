@@ -103,6 +103,46 @@ void split_keys(AttentionTile tile, int splits, std::vector<AttentionTile>& tile
   }
 }
 
+// Each tile gets its share of the device, by length.
+void split_evenly(std::span<const AttentionTile> whole, const TileShape& shape, PagedTiles& tiles) {
+  std::int64_t keys = 0;
+  for (const AttentionTile& tile : whole) keys += keys_of(tile);
+  for (const AttentionTile& tile : whole) {
+    const std::int64_t share = std::int64_t{keys_of(tile)} * shape.room / keys;
+    const std::int64_t useful = std::min<std::int64_t>(ceil_div(keys_of(tile), shape.split_keys), kMostSplits);
+    const auto splits = static_cast<int>(std::clamp<std::int64_t>(share, 1, useful));
+    split_keys(tile, splits, tiles.narrow);
+    if (splits > 1) tiles.split_tiles += splits;
+  }
+}
+
+// A tile is split if it has well over a work-group's share of the keys.
+void split_at_spans(std::span<const AttentionTile> whole, const TileShape& shape, PagedTiles& tiles) {
+  constexpr int kSpan = args::kKeysInSpan;
+  std::int64_t keys = 0;
+  for (const AttentionTile& tile : whole) keys += keys_of(tile);
+  std::vector<AttentionTile> unsplit;
+  for (const AttentionTile& tile : whole) {
+    const int first_span = tile.first_key / kSpan;
+    const int spans = static_cast<int>(ceil_div(tile.end_key, kSpan)) - first_span;
+    const bool is_long = 2 * std::int64_t{keys_of(tile)} * shape.room > 3 * keys;
+    if (!is_long || spans == 1 || tiles.split_tiles + spans > shape.most_splits()) {
+      unsplit.push_back(tile);
+      continue;
+    }
+    AttentionTile split = tile;
+    split.first_split = tiles.split_tiles;
+    split.splits = spans;
+    for (int span = first_span; span < first_span + spans; ++span) {
+      split.first_key = std::max(tile.first_key, span * kSpan);
+      split.end_key = std::min(tile.end_key, (span + 1) * kSpan);
+      tiles.narrow.push_back(split);
+    }
+    tiles.split_tiles += spans;
+  }
+  tiles.narrow.insert(tiles.narrow.end(), unsplit.begin(), unsplit.end());
+}
+
 }  // namespace
 
 PagedTiles tile_sequences(std::span<const SequenceRow> sequences, const TileShape& shape,
@@ -122,16 +162,10 @@ PagedTiles tile_sequences(std::span<const SequenceRow> sequences, const TileShap
   }
   put_longest_first(whole);
   put_longest_first(tiles.wide);
-
-  // Each tile gets its share of the device, by length.
-  std::int64_t keys = 0;
-  for (const AttentionTile& tile : whole) keys += keys_of(tile);
-  for (const AttentionTile& tile : whole) {
-    const std::int64_t share = std::int64_t{keys_of(tile)} * shape.room / keys;
-    const std::int64_t useful = std::min<std::int64_t>(ceil_div(keys_of(tile), shape.split_keys), kMostSplits);
-    const auto splits = static_cast<int>(std::clamp<std::int64_t>(share, 1, useful));
-    split_keys(tile, splits, tiles.narrow);
-    if (splits > 1) tiles.split_tiles += splits;
+  switch (shape.splitting) {
+    case Splitting::even: split_evenly(whole, shape, tiles); break;
+    case Splitting::at_spans: split_at_spans(whole, shape, tiles); break;
+    case Splitting::none: tiles.narrow = std::move(whole); break;
   }
   return tiles;
 }
@@ -161,7 +195,7 @@ std::int64_t most_tiles(std::int64_t tokens, std::int64_t sequences, const TileS
   const std::int64_t runs = has_key_ends              ? tokens
                             : shape.growth_period > 0 ? tokens / shape.growth_period + sequences
                                                       : 0;
-  return runs + tokens * shape.group / shape.wide_rows + sequences * narrow + shape.room;
+  return runs + tokens * shape.group / shape.wide_rows + sequences * narrow + shape.most_splits();
 }
 
 }  // namespace windlass::gpu

@@ -19,6 +19,13 @@ inline constexpr int kMostNarrowRows = 4 * kNarrowRows;
 // One work-group merges a tile's splits, so more would cost more than they save.
 inline constexpr int kMostSplits = 32;
 
+// Of a narrow tile's keys.
+enum class Splitting : std::uint8_t {
+  even,      // by its share of the step's
+  at_spans,  // into all of its spans (kernels/attention_spans.cl), or not at all
+  none,
+};
+
 struct TileShape {
   int group = 1;       // query heads for each KV head
   int wide_rows = 1;   // in the tiles of prompts
@@ -28,6 +35,10 @@ struct TileShape {
   int window = 0;
   float growth_gain = 0;
   int growth_period = 0;
+  Splitting splitting = Splitting::even;
+
+  // The splits of a step that scratch has room for. Spans are short, and a long context has many.
+  int most_splits() const { return splitting == Splitting::at_spans ? 32 * room : room; }
 
   auto operator<=>(const TileShape&) const = default;
 };
@@ -36,7 +47,7 @@ struct TileShape {
 struct PagedTiles {
   std::vector<AttentionTile> narrow;
   std::vector<AttentionTile> wide;
-  int split_tiles = 0;  // these come first in `narrow`, and number at most `room`
+  int split_tiles = 0;  // these come first in `narrow`, and number at most most_splits()
 };
 
 // Without the list of pages, no key is settled. Without key ends, attention is causal.

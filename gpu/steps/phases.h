@@ -71,7 +71,7 @@ struct PersistentForm {
 enum class Method : std::uint8_t {
   split,       // one launch leaves partial sums, and another finishes them
   persistent,  // the same, inside the persistent kernel
-  tiles,       // one launch does both; of the shares, it reads only the rows, the depth and where to cut sums
+  tiles,       // one launch does both; of the shares, it reads only the rows and the depth
   unsplit,     // the kernel for `split` takes whole tiles, and finishes them
   one_row,     // one launch does both, and the norm before
 };

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "gpu/steps/split_product.h"
+
 namespace windlass::gpu {
 namespace {
 
@@ -77,13 +79,18 @@ TiledProduct::TiledProduct(Planner& planner, const ProductShape& shape, const ar
   if (tier_for(planner.device(), shape) != Tier::wgmma || !can_specialise(epilogue, out_types_)) return;
   std::vector<int> widths(kWidths.begin(), kWidths.end());
   if (epilogue.has_head_norm != 0) std::erase_if(widths, [&](int width) { return width % epilogue.head_size != 0; });
+  const int share = fixed_share(planner.device(), shape);
+  cuts_sums_ = share > 0 && share < shape.depth;
+  if (cuts_sums_) planner.chain().reserve_partials(sizeof(float) * units_ * kTileRows * kWidths.front());
   // A build takes a second or so the first time, so each further width must gain this much at some size.
   constexpr double kWorthwhile = 1.06;
   for (std::int64_t rows = round_up(most_rows, kTileRows); rows > kTileRows; rows -= kTileRows) {
     const int width = std::ranges::min(widths, {}, [&](int choice) { return microseconds(choice, rows); });
     if (kernels_.empty() || kWorthwhile * microseconds(width, rows) <
                                 std::min(microseconds(best_built_width(rows), rows), split_microseconds(rows))) {
-      kernels_[width] = &planner.device().kernel(tiles_spec(epilogue, shape.operand, width));
+      KernelSpec spec = tiles_spec(epilogue, shape.operand, width);
+      if (cuts_sums_) spec.defines["SHARE"] = share;
+      kernels_[width] = &planner.device().kernel(spec);
     }
   }
   if (shape.code_bits == 0 || kernels_.empty()) return;
@@ -134,7 +141,8 @@ void TiledProduct::record(Recorder& recorder, Region weights, Region operand, co
       .kernel = kernels_.at(width),
       .groups = std::min<std::int64_t>(tiles(width, rows), units_),
       .tile_width = width,
-      .product = {{.shares = {.end_row = static_cast<int>(rows), .depth = shape_.depth}}, {weights, operand}},
+      .product = {{.shares = {.end_row = static_cast<int>(rows), .depth = shape_.depth}},
+                  {weights, operand, recorder.chain().partials()}},
       .epilogue = epilogue});
 }
 

@@ -31,6 +31,7 @@ class TiledProduct {
   ProductShape shape_;
   int units_;
   int out_types_;
+  bool cuts_sums_ = false;          // where a SplitProduct with fixed shares does
   Kernel* expand_ = nullptr;        // coded weights are first written out in scratch, as floats
   std::map<int, Kernel*> kernels_;  // by the width of a tile
 };

@@ -63,13 +63,18 @@ def programs_folder() -> Path:
     return folder
 
 
-def assemble(source: Path) -> Assembly:
+def assemble(source: Path, architecture: str = "") -> Assembly:
+    """For the H100, or else for another architecture, such as sm_86, with only the instructions of sm_80."""
     ptx = source.with_suffix(".ptx")
     text = ptx.read_text()
-    report = source.with_suffix(f".{digest(text)}.report")
+    if architecture:
+        ptx = source.with_suffix(f".{architecture}.ptx")
+        text = text.replace(".target sm_90", ".target sm_80")
+        ptx.write_text(text)
+    report = ptx.with_suffix(f".{digest(text)}.report")
     if not report.exists():
-        target = re.findall(r"^\.target (\w+)", text, re.MULTILINE)[0]
-        command = [str(PTXAS), "-v", f"-arch={target}", str(ptx), "-o", str(source.with_suffix(".cubin"))]
+        target = architecture or re.findall(r"^\.target (\w+)", text, re.MULTILINE)[0]
+        command = [str(PTXAS), "-v", f"-arch={target}", str(ptx), "-o", str(ptx.with_suffix(".cubin"))]
         result = subprocess.run(command, capture_output=True, text=True)
         if result.returncode != 0:
             return Assembly(Source.read(source), ptx, f"{result.stderr}ptxas error: status {result.returncode}")

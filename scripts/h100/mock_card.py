@@ -46,6 +46,17 @@ def shrunk(config: dict[str, Any], layers: int, vocabulary: int | None) -> dict[
     return config
 
 
+def card_settings(folder: Path) -> dict[str, str]:
+    """The variables that make the mock the only device. Its log, its programs and the kernel cache go in `folder`."""
+    return {
+        "LD_LIBRARY_PATH": str(BUILD / "tests/gpu/h100"),
+        "OCL_ICD_VENDORS": str(folder),
+        "XDG_CACHE_HOME": str(folder),
+        "MOCK_H100_LOG": str(folder / "log"),
+        "MOCK_H100_PROGRAMS": str(folder),
+    }
+
+
 def record(
     model: Path,
     flags: Sequence[str],
@@ -63,14 +74,10 @@ def record(
         config = shrunk(json.loads((model / "config.json").read_text()), layers, vocabulary)
         (folder / "config.json").write_text(json.dumps(config))
         programs = programs or folder
-        settings = {
-            "LD_LIBRARY_PATH": str(BUILD / "tests/gpu/h100"),
-            "OCL_ICD_VENDORS": scratch,
-            "XDG_CACHE_HOME": scratch,
-            "MOCK_H100_LOG": str(folder / "log"),
+        settings = card_settings(folder) | {
             "MOCK_H100_PROGRAMS": str(programs),
             "MOCK_H100_COMPILER": compiler,
-            "WINDLASS_THREADS": "1",  # so that no other process builds
+            "WINDLASS_THREADS": "1",  # builds then stay in one process
             "WINDLASS_GPU_TIER": "wgmma",  # with a tier named, a kernel that does not build is an error
         }
         command = [str(BUILD / "windlass"), "bench", "step", scratch, "--load-format", "dummy", "--device", "gpu"]

@@ -286,13 +286,18 @@ class Decoder {
 };
 
 // `most` has the most sequences, the most tokens in a step and the longest sequence.
-void compare(const std::vector<std::string>& tiers, std::unique_ptr<Backend> judge, const Widths& widths,
+void compare(std::vector<std::string> tiers, std::unique_ptr<Backend> judge, const Widths& widths,
              const StepSize& most, const std::vector<StepSize>& steps) {
   Decoder expected(std::move(judge), widths, most);
   std::vector<Decoder> tested;
-  tested.reserve(tiers.size());
+  tested.reserve(tiers.size() + 1);
   for (const std::string& tier : tiers)
     tested.emplace_back(make_opencl_backend({.tier = tier, .build_ahead = false}), widths, most);
+  if (tiers.front() == "wgmma") {
+    tiers.emplace_back("wgmma with no persistent kernel");
+    tested.emplace_back(make_opencl_backend({.tier = "wgmma", .build_ahead = false, .may_persist = false}), widths,
+                        most);
+  }
   for (const StepSize& step : steps) {
     const std::vector<std::byte> wanted = expected.run(step);
     for (std::size_t i = 0; i < tiers.size(); ++i) {

@@ -1,11 +1,13 @@
 // An OpenCL driver that presents itself as an H100 and runs nothing. The back end plans against it as against the card,
 // and it records what is built and launched. scripts/h100/mock_card.py is its other half.
 //
-// MOCK_H100_LOG names a file that gets a line for each event: "build STEM", "launch KERNEL" and "read".
+// MOCK_H100_LOG names a file that gets a line for each event: "build STEM in PID", "launch KERNEL" or "read".
 // MOCK_H100_PROGRAMS names a folder. STEM.cl there is a program's source, and STEM.ptx the PTX that would run.
 // MOCK_H100_COMPILER, if set, is a command. Given STEM.cl, it writes STEM.compiled unless it has no use for it.
+// MOCK_H100_MEBIBYTES, MOCK_H100_UNITS and MOCK_H100_RESIDENT_GROUPS, if set, make it a lesser card.
 #define CL_TARGET_OPENCL_VERSION 120
 #include <CL/cl_icd.h>
+#include <unistd.h>
 
 #include <atomic>
 #include <cstdlib>
@@ -58,8 +60,6 @@ struct _cl_kernel : Object {
 
 namespace {
 
-constexpr cl_uint kUnits = 132;
-constexpr cl_ulong kMemoryBytes = cl_ulong{81'000} << 20;
 constexpr std::string_view kStemComment = "// ";  // opens a binary, so that it can be traced to its source
 
 _cl_platform_id platform;
@@ -70,9 +70,13 @@ std::string setting(const char* name) {
   return value != nullptr ? value : "";
 }
 
+cl_ulong number(const char* name, cl_ulong usual) { return setting(name).empty() ? usual : std::stoul(setting(name)); }
+cl_uint units() { return number("MOCK_H100_UNITS", 132); }
+cl_ulong memory_bytes() { return number("MOCK_H100_MEBIBYTES", 81'000) << 20; }
+
 void record(const std::string& event) {
   static std::mutex mutex;
-  static std::ofstream log(setting("MOCK_H100_LOG"));
+  static std::ofstream log(setting("MOCK_H100_LOG"), std::ios::app);
   const std::scoped_lock lock(mutex);
   log << event << '\n' << std::flush;
 }
@@ -148,18 +152,18 @@ cl_int describe_device(cl_device_info what, Reply reply) {
     case CL_DEVICE_VENDOR_ID: return reply.value<cl_uint>(0x10de);
     case CL_DEVICE_COMPUTE_CAPABILITY_MAJOR_NV: return reply.value<cl_uint>(9);
     case CL_DEVICE_HOST_UNIFIED_MEMORY: return reply.value<cl_bool>(CL_FALSE);
-    case CL_DEVICE_MAX_COMPUTE_UNITS: return reply.value(kUnits);
+    case CL_DEVICE_MAX_COMPUTE_UNITS: return reply.value(units());
     case CL_DEVICE_MAX_WORK_GROUP_SIZE: return reply.value<std::size_t>(1024);
     case CL_DEVICE_LOCAL_MEM_SIZE: return reply.value<cl_ulong>(48 << 10);
-    case CL_DEVICE_GLOBAL_MEM_SIZE: return reply.value(kMemoryBytes);
-    case CL_DEVICE_MAX_MEM_ALLOC_SIZE: return reply.value(kMemoryBytes / 4);
+    case CL_DEVICE_GLOBAL_MEM_SIZE: return reply.value(memory_bytes());
+    case CL_DEVICE_MAX_MEM_ALLOC_SIZE: return reply.value(memory_bytes() / 4);
     default: return CL_INVALID_VALUE;
   }
 }
 
 cl_int build_from_source(_cl_program& program) {
   const std::string stem = std::to_string(std::hash<std::string>{}(program.source));
-  record("build " + stem);
+  record("build " + stem + " in " + std::to_string(getpid()));
   std::ofstream(program_file(stem, ".cl")) << program.source;
   if (const std::string compiler = setting("MOCK_H100_COMPILER"); !compiler.empty()) {
     const std::string log = program_file(stem, ".log");
@@ -200,7 +204,7 @@ void launch(const _cl_kernel& kernel) {
     kernel.arguments.at(2 * index).copy(reinterpret_cast<char*>(&buffer), sizeof(cl_mem));
     return *buffer;
   };
-  if (kernel.name == "count_resident") region(0).answer = std::uint64_t{kUnits} << 32 | kUnits;
+  if (kernel.name == "count_resident") region(0).answer = number("MOCK_H100_RESIDENT_GROUPS", units()) << 32 | units();
   if (kernel.name == "report_address") region(1).answer = region(0).address;
 }
 

@@ -22,14 +22,24 @@ CASES = [
     ("granite-3.1-1b-a400m", "", "product_tiles.* EXPERTS=1|persistent.* WGMMA_WIDTH=(8|128)$"),
     ("granite-3.1-1b-a400m", "--quantization q4", "persistent.* ALSO_PLAIN=1 .* WGMMA_WIDTH=(8|128)$"),
     ("glm-4-9b-0414", "--max-num-batched-tokens 8 --decode 1", "persistent"),
-    ("qwen2.5-0.5b", "--gpu-tier mma", ""),
-    ("qwen2.5-0.5b", "--gpu-tier mma --dtype float16", "product"),
-    ("qwen2.5-0.5b", "--gpu-tier mma --quantization q4", "product"),
-    ("qwen2.5-0.5b", "--gpu-tier mma --quantization q8 --dtype float16", "product"),
     ("qwen3.5-0.8b", "--max-num-batched-tokens 8 --decode 1", "persistent.* DELTA=1|delta|attention.* PAGED=1"),
     ("gemma-4-e4b", "--decode 1", "attention.* HEAD=512|persistent.* MMA_ATTENTION=1 .* WGMMA_WIDTH=8$"),
     ("gpt-oss-20b", "--decode 1", "attention.* HAS_WINDOW=1|product_tiles.* GATE_LIMITS=1"),
+    ("qwen2.5-0.5b", "--batch-invariant", "attention|persistent.* WGMMA_WIDTH=8$|product_tiles.* SHARE="),
+    ("qwen2.5-0.5b", "--kv-cache-dtype fp8", "attention"),
+    ("qwen2.5-0.5b", "--gpu-tier mma --dtype float16", "product.* TOKENS=32"),
+    ("qwen2.5-0.5b", "--gpu-tier mma --quantization q8 --dtype float16", "product"),
 ]
+# Between them they have every file of that tier.
+MMA_CASES = [
+    ("qwen2.5-0.5b", "--gpu-tier mma", ""),
+    ("qwen2.5-0.5b", "--gpu-tier mma --quantization q4", "product"),
+    ("qwen2.5-0.5b", "--gpu-tier mma --batch-invariant", "attention"),
+    ("granite-3.1-1b-a400m", "--gpu-tier mma", "expert|routing"),
+    ("qwen3.5-0.8b", "--gpu-tier mma --decode 1", "delta|attention_mma.* PAGED=1"),
+    ("gemma-4-e4b", "--gpu-tier mma --decode 1 --kv-cache-dtype fp8", "attention.* HEAD=512"),
+]
+CASES += MMA_CASES
 
 
 @functools.cache
@@ -48,6 +58,15 @@ def test_kernels_assemble(case):
     assemblies = assemblies_of(*case)
     assert assemblies
     assert [str(assembly) for assembly in assemblies if assembly.faults] == []
+
+
+@pytest.mark.parametrize("architecture", ["sm_80", "sm_86", "sm_89", "sm_120"])
+def test_the_mma_tier_assembles_for_other_cards(architecture):
+    """A kernel may declare 48 KiB of local memory on each, less what the driver adds."""
+    for ptx in {each.ptx for case in MMA_CASES for each in assemblies_of(*case)}:
+        assembly = assemble(ptx.with_suffix(".cl"), architecture)
+        assert not assembly.faults, str(assembly)
+        assert all(int(size) <= 47 << 10 for size in re.findall(r"(\d+) bytes smem", assembly.report)), str(assembly)
 
 
 def test_no_file_is_missed():

@@ -74,3 +74,20 @@ def test_launches_of_a_decode_step(tmp_path, fixture, sequences, weights):
         launches = record(tmp_path, flags, layers=layers).last_step
         more = MORE_LAUNCHES.get((fixture, sequences, layers), 0)
         assert len(launches) == expected + more, f"{layers} layers launch {' '.join(launches)}"
+
+
+@pytest.mark.parametrize("fixture", ["llama", "qwen3_moe", "qwen3_5"])
+def test_a_persistent_kernel_that_cannot_be_resident_is_not_launched(monkeypatch, fixture):
+    monkeypatch.setenv("MOCK_H100_RESIDENT_GROUPS", "100")
+    launches = record(ROOT / "tests/fixtures" / fixture, ["--dtype", "bfloat16", "--decode", "8"]).last_step
+    assert "run_chain" not in launches
+    assert {"multiply", "attend_narrow_tiles"} <= set(launches)
+
+
+@pytest.mark.parametrize(("tier", "sequences", "launches"), [("portable", 1, 6), ("mma", 1, 5), ("mma", 32, 8)])
+def test_launches_of_a_layer_in_the_other_tiers(tier, sequences, launches):
+    flags = ["--gpu-tier", tier, "--decode", str(sequences), "--max-num-batched-tokens", "32"]
+    two, three = (
+        record(ROOT / "configs/shapes/qwen2.5-7b", flags, layers=layers, vocabulary=1024).last_step for layers in (2, 3)
+    )
+    assert len(three) - len(two) == launches, " ".join(three)
