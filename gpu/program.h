@@ -5,8 +5,8 @@
 
 namespace windlass::gpu {
 
-// `ready_kernels` is called once the program has named its kernels, while the weights are uploaded. Any that it does not
-// build are built at their first launch.
+// `ready_kernels` is called once the program has named its kernels, while the weights are uploaded. Any that it does
+// not build are built at their first launch.
 std::unique_ptr<Program> compile_program(Resources& resources, const Graph& graph, const Extents& bounds,
                                          const std::function<void()>& ready_kernels);
 

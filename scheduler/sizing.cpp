@@ -113,8 +113,8 @@ std::string format_bytes(std::size_t bytes) {
 SchedulerOptions size_steps(const ModelInfo& model, const ModelSize& size, const Backend& backend,
                             const EngineOptions& options) {
   if (size.weight_bytes > backend.memory().total) {
-    throw DeviceUnfit("the model's weights take " + format_bytes(size.weight_bytes) + ", but " +
-                      backend.device().name + " has " + format_bytes(backend.memory().total));
+    throw DeviceUnfit("the model's weights take " + format_bytes(size.weight_bytes) + ", but " + backend.device().name +
+                      " has " + format_bytes(backend.memory().total));
   }
   const Defaults& defaults = defaults_for(backend);
   SchedulerOptions sizes{.cache = CacheOptions{.groups = model.cache.groups, .page_size = backend.device().page_size},

@@ -2,15 +2,18 @@
 // epilogue. Memory sets the pace and each launch leaves it idle for a while, so there is only this one.
 //
 // A work-group has QUADS quads of outputs. A work-item reads the 8 weight rows of one quad, always at the same 8
-// columns of a block, and takes every BLOCK_LANESth block.
+// columns of a block, and takes every BLOCK_LANESth block. The last 16 work-items are left for the epilogue, and load
+// what it needs meanwhile.
 #if TIER != TIER_PORTABLE
 #include "ptx.cl"
 #endif
+#define EXPERTS 0
 #include "bind.cl"
 #include "plain_epilogue.cl"
 
 #define ROW_LANES (8 * QUADS)
-#define BLOCK_LANES (GROUP / ROW_LANES)
+#define BLOCK_LANES ((GROUP - 16) / ROW_LANES)
+#define READERS (BLOCK_LANES * ROW_LANES)
 #define SUMS 9  // the last is of the squares of x
 
 INLINE float dot8(float8 a, float8 b, float sum) {
@@ -27,35 +30,39 @@ INLINE float8 load_x(const Prepare* norm, global const void* operand, int column
   return x * load8(F32, (global const void*)norm->at[kPrepareGain], at);
 }
 
-KERNEL multiply_one_row(PRODUCT_PARAMETERS, EPILOGUE_PARAMETERS, PREPARE_PARAMETERS) {
-  local float cells[SUMS][GROUP];
-  BIND_EPILOGUE();
-  BIND_PREPARE();
-  const int thread = get_local_id(0), depth = product.shares.depth, first_quad = get_group_id(0) * QUADS;
-  // The last work-items have the fewest blocks, and so the time for what the epilogue loads.
-  const int own_quad = thread - (GROUP - QUADS);
-  Columns columns;
-  OpenRow row;
-  if (own_quad >= 0) {
-    columns = open_columns(&epilogue, 4 * (first_quad + own_quad));
-    row = open_row(&epilogue, &columns, 0);
-  }
-
-  const int position = packed_position(4 * (first_quad + thread / 8 % QUADS)), within = thread % 8 * 8;
+INLINE void multiply_quad(global const void* weights, global const void* operand, const Prepare* norm, int depth,
+                          local float cells[SUMS][READERS]) {
+  const int thread = get_local_id(0), within = thread % 8 * 8;
+  const int position = packed_position(4 * (get_group_id(0) * QUADS + thread / 8 % QUADS));
   const ulong first = (ulong)(position / TILE_ROWS * depth) * TILE_ELEMENTS;
+  const int first_row = stored_row(position % TILE_ROWS);
   float sums[SUMS];
   UNROLL for (int i = 0; i < SUMS; i++) sums[i] = 0;
   NO_UNROLL for (int block = thread / ROW_LANES; block < depth; block += BLOCK_LANES) {
     float8 w[8];
     UNROLL for (int i = 0; i < 8; i++) {
-      const uint in_tile = tiled_index(stored_row(position % TILE_ROWS + i % 4 + i / 4 * 16), within, TILE_COLUMNS);
-      w[i] = load8(WEIGHT_TYPE, AT(const void, weights), first + (block * TILE_ELEMENTS + in_tile));
+      const uint in_tile = block * TILE_ELEMENTS + tiled_index(first_row + i / 2 % 2, within, TILE_COLUMNS);
+      w[i] = load8(WEIGHT_TYPE, weights, first + in_tile + (i % 2 * 8 + i / 4 * 16) * TILE_COLUMNS);
     }
-    const float8 x = load_x(&prepare, AT(const void, operand), block * TILE_COLUMNS + within, sums + 8);
+    const float8 x = load_x(norm, operand, block * TILE_COLUMNS + within, sums + 8);
     UNROLL for (int i = 0; i < 8; i++) sums[i] = dot8(w[i], x, sums[i]);
   }
-
   UNROLL for (int i = 0; i < SUMS; i++) cells[i][thread] = sums[i];
+}
+
+KERNEL multiply_one_row(PRODUCT_PARAMETERS, EPILOGUE_PARAMETERS, PREPARE_PARAMETERS) {
+  local float cells[SUMS][READERS];
+  BIND_EPILOGUE();
+  BIND_PREPARE();
+  const int thread = get_local_id(0), own_quad = thread - (GROUP - QUADS);
+  Columns columns;
+  OpenRow row;
+  if (thread < READERS) {
+    multiply_quad(AT(const void, weights), AT(const void, operand), &prepare, product.shares.depth, cells);
+  } else if (own_quad >= 0) {
+    columns = open_columns(&epilogue, 4 * (get_group_id(0) * QUADS + own_quad));
+    row = open_row(&epilogue, &columns, 0);
+  }
   barrier(CLK_LOCAL_MEM_FENCE);
   for (int i = thread; i < SUMS * ROW_LANES; i += GROUP) {
     local float* lanes = cells[i / ROW_LANES] + i % ROW_LANES;
@@ -65,6 +72,7 @@ KERNEL multiply_one_row(PRODUCT_PARAMETERS, EPILOGUE_PARAMETERS, PREPARE_PARAMET
   }
   barrier(CLK_LOCAL_MEM_FENCE);
   if (own_quad < 0) return;
+  float sums[SUMS];
   UNROLL for (int i = 0; i < SUMS; i++) {
     const float8 parts = vload8(own_quad, cells[i]);
     sums[i] = ((parts.s0 + parts.s1) + (parts.s2 + parts.s3)) + ((parts.s4 + parts.s5) + (parts.s6 + parts.s7));

@@ -57,8 +57,7 @@ std::size_t Device::allocated_bytes() const { return driver_->allocated_bytes; }
 Buffer Device::allocate(std::size_t bytes, const std::string& purpose) {
   const auto size = static_cast<std::size_t>(round_up(std::max<std::int64_t>(bytes, 1), kGranule));
   const auto refusal = [&](const std::string& reason) {
-    return DeviceUnfit("no room for " + purpose + " (" + mebibytes(size) + ") on " + traits().name + ": " +
-                              reason);
+    return DeviceUnfit("no room for " + purpose + " (" + mebibytes(size) + ") on " + traits().name + ": " + reason);
   };
   const auto usage = [&] {
     return mebibytes(allocated_bytes()) + " of its " + mebibytes(traits().memory_bytes) + " are already allocated";

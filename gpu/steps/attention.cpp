@@ -155,7 +155,8 @@ Step plan_segment_attention(Planner& planner, const NodePtr& node) {
                                      .scale = scale};
     const auto segments = host_records<SegmentRow>(recorder, *node, kSegments);
     const bool all_short = std::ranges::all_of(segments, [](SegmentRow row) { return row.count <= kLongestWindow; });
-    const AttentionKernel& kernel = all_short && recorder.device().policy().reorders_for_few_rows() ? for_windows : for_frames;
+    const AttentionKernel& kernel =
+        all_short && recorder.device().policy().reorders_for_few_rows() ? for_windows : for_frames;
     launch_attention(recorder, kernel, operands, tile_segments(segments, kernel.rows));
   };
 }

@@ -118,7 +118,9 @@ AttentionKernel narrow_attention(Device& device, const AttentionForm& form) {
   const bool is_even = device.policy().evens_out_keys();
   if (is_even ? device.tier() >= Tier::mma && suits_tensor_cores(form) : suits_spans(device, form)) {
     const KernelSpec spec = spec_for(form, "attention_narrow.cl", "attend_narrow_tiles", 256, Tier::mma);
-    return {.kernel = &device.kernel(spec), .rows = kNarrowRows, .splitting = is_even ? Splitting::even : Splitting::at_spans};
+    return {.kernel = &device.kernel(spec),
+            .rows = kNarrowRows,
+            .splitting = is_even ? Splitting::even : Splitting::at_spans};
   }
   AttentionKernel chosen = portable(device, form, kNarrowRows, is_even);
   if (!is_even) chosen.splitting = Splitting::none;

@@ -77,8 +77,7 @@ bool is_plain_prologue(const PreparePhase& prepare, const Multiplication& second
 bool can_end_norm(const PreparePhase& prepare, const Multiplication& second) {
   const args::Prepare& norm = prepare.record;
   return is_plain_prologue(prepare, second) && norm.multiplier == 1 && norm.to_type == code_of(DType::bf16) &&
-         second.method != Method::one_row &&
-         second.product.record.shares.end_row == norm.rows &&
+         second.method != Method::one_row && second.product.record.shares.end_row == norm.rows &&
          (second.method == Method::tiles || norm.rows <= args::kMostDeferredRows);
 }
 

@@ -44,18 +44,14 @@ struct PhaseFeatures {
   std::set<int> activations{};   // as kernels name them, other than none
   std::set<int> ropes{};
 
+  // For kernels/plain_epilogue.cl.
+  bool has_rare() const { return four_sections || gate_limits || factors || fp8_cache || expert_biases; }
+
   std::map<std::string, std::int64_t> defines() const {
-    return {{"MAY_BE_RAGGED", ragged},
-            {"HEAD_NORMS", head_norms},
-            {"POST_NORMS", post_norms},
-            {"EXPERTS", experts},
-            {"EXPERT_BIASES", expert_biases},
-            {"EXPERT_SCALES", expert_scales},
-            {"FACTORS", factors},
-            {"FOUR_SECTIONS", four_sections},
-            {"GATE_LIMITS", gate_limits},
-            {"FP8_CACHE", fp8_cache},
-            {"TWO_WARP_NORMS", wide_head_norms}};
+    return {{"MAY_BE_RAGGED", ragged}, {"HEAD_NORMS", head_norms},         {"POST_NORMS", post_norms},
+            {"EXPERTS", experts},      {"EXPERT_BIASES", expert_biases},   {"EXPERT_SCALES", expert_scales},
+            {"FACTORS", factors},      {"FOUR_SECTIONS", four_sections},   {"GATE_LIMITS", gate_limits},
+            {"FP8_CACHE", fp8_cache},  {"TWO_WARP_NORMS", wide_head_norms}};
   }
 };
 

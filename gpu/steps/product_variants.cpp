@@ -32,7 +32,7 @@ ProductVariant plain_mma_variant(const ProductShape& shape, int tokens) {
   const int groups_per_unit = tokens <= 64 ? 3 : 2;
   const KernelSpec spec{.file = "product_mma.cl",
                         .name = "multiply",
-                        .defines = {{"TYPE", code_of(shape.operand)}, {"TOKENS", tokens}, {"HAS_EPILOGUE", 1}},
+                        .defines = {{"TYPE", code_of(shape.operand)}, {"TOKENS", tokens}},
                         .group_size = kGroup,
                         .tier = Tier::mma,
                         .max_registers = std::min(255, 65536 / kGroup / groups_per_unit / 8 * 8)};
@@ -47,11 +47,12 @@ std::vector<ProductVariant> mma_variants(const ProductShape& shape) {
       continue;
     }
     if (tokens > 64) break;  // two stages would not fit in local memory
-    const KernelSpec spec{.file = "product_coded.cl",
-                          .name = "multiply",
-                          .defines = {{"TYPE", code_of(shape.operand)}, {"TOKENS", tokens}, {"CODE_BITS", shape.code_bits}},
-                          .tier = Tier::mma,
-                          .max_registers = 128};
+    const KernelSpec spec{
+        .file = "product_coded.cl",
+        .name = "multiply",
+        .defines = {{"TYPE", code_of(shape.operand)}, {"TOKENS", tokens}, {"CODE_BITS", shape.code_bits}},
+        .tier = Tier::mma,
+        .max_registers = 128};
     variants.push_back({spec, tokens, 2});
   }
   return variants;
@@ -80,6 +81,8 @@ ProductShape shape_of(const op::Linear& linear, const RowOrder& order) {
 std::vector<ProductVariant> plan_variants(Planner& planner, const ProductShape& shape, std::int64_t most_rows) {
   std::vector<ProductVariant> planned;
   for (ProductVariant& variant : variants_for(planner, shape)) {
+    if (variant.has_epilogue)
+      variant.spec->defines["RARE_FEATURES"] = planner.chain().plan_links(planner, 0).has_rare();
     if (variant.spec) {
       variant.kernel = &planner.device().kernel(*variant.spec);
     } else {

@@ -47,7 +47,8 @@ Step plan_sample(Planner& planner, const NodePtr& node) {
     const auto operand = [&](op::Sample::Operand which) { return recorder.region(node->inputs[which]); };
     const auto records = host_records<SampleRow>(recorder, *node, kRows);
     const std::int64_t rows = std::ssize(records);
-    const int slices = slices_for(recorder.device().traits(), recorder.device().policy().evens_out_logits() ? rows : 1, vocabulary);
+    const int slices =
+        slices_for(recorder.device().traits(), recorder.device().policy().evens_out_logits() ? rows : 1, vocabulary);
     const Region adjusted = recorder.scratch();
     const Region summaries = adjusted + adjusted_bytes;
     const Region results = recorder.region({node});

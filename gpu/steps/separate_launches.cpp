@@ -17,7 +17,7 @@ KernelSpec phase_spec(const Device& device, const char* file, const char* name, 
     features.wide_head_norms = features.head_norms;
   }
   if (device.tier() == Tier::portable) features.fp8_cache = false;  // it needs no build of its own
-  features.expert_scales = false;  // only routing has them
+  features.expert_scales = false;                                   // only routing has them
   KernelSpec spec{.file = file, .name = name, .defines = features.defines(), .tier = phase_tier(device, features)};
   spec.defines["BEGINS_NORMS"] = device.tier() != Tier::portable;
   if (!is_gpu) spec.defines["PARTIALS_IN_FLIGHT"] = 2;
@@ -90,10 +90,11 @@ void SeparateLaunches::launch_product(const Multiplication& link, const PrepareP
   ProductPhase product = link.product;
   const EpiloguePhase& epilogue = link.epilogue;
   product.record.in_place = link.method != Method::split;
+  const bool has_epilogue = link.method == Method::tiles || spec_of(*link.kernel).defines.contains("RARE_FEATURES");
   if (link.method == Method::one_row) {
     launches.add(*link.kernel, {link.groups}, product.record, product.at, epilogue.record, epilogue.at, norm.record,
                  norm.at);
-  } else if (link.method == Method::tiles || spec_of(*link.kernel).defines.contains("HAS_EPILOGUE")) {
+  } else if (has_epilogue) {
     launches.add(*link.kernel, {link.groups}, product.record, product.at, epilogue.record, epilogue.at);
   } else {
     launches.add(*link.kernel, {link.groups}, product.record, product.at);

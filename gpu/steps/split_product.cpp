@@ -23,12 +23,14 @@ Kernel* one_row_kernel(Planner& planner, const ProductShape& shape) {
   const bool persists = tier != Tier::portable && planner.chain().persistent();
   if (persists || shape.code_bits != 0 || !device.traits().is_gpu || !device.policy().reorders_for_few_rows())
     return nullptr;
-  return &device.kernel(
-      {.file = "product_one_row.cl",
-       .name = "multiply_one_row",
-       .defines = {{"WEIGHT_TYPE", code_of(shape.weights)}, {"OPERAND_TYPE", code_of(shape.operand)}, {"QUADS", 2}},
-       .group_size = 128,
-       .tier = tier});
+  return &device.kernel({.file = "product_one_row.cl",
+                         .name = "multiply_one_row",
+                         .defines = {{"WEIGHT_TYPE", code_of(shape.weights)},
+                                     {"OPERAND_TYPE", code_of(shape.operand)},
+                                     {"QUADS", 2},
+                                     {"RARE_FEATURES", planner.chain().plan_links(planner, 0).has_rare()}},
+                         .group_size = 128 + 16,
+                         .tier = tier});
 }
 
 }  // namespace
@@ -66,7 +68,8 @@ SplitProduct::SplitProduct(Planner& planner, const ProductShape& shape, std::int
       variants_(plan_variants(planner, shape, std::min(most_rows, rows_at_once_))) {
   // A work-group of the persistent kernel has only one share, so with fixed shares it has only one block of rows.
   const int parts = fixed_share_ > 0 ? shape.depth / fixed_share_ : 0;
-  if (parts > 1) rows_at_once_ = variants_.back().spec ? round_up(ceil_div(rows_at_once_, parts), kTileRows) : kTileRows;
+  if (parts > 1)
+    rows_at_once_ = variants_.back().spec ? round_up(ceil_div(rows_at_once_, parts), kTileRows) : kTileRows;
   planner.chain().plan_links(planner, 1 + ceil_div(most_rows, rows_at_once_));
   most_rows = std::min(most_rows, rows_at_once_);
   for (const ProductVariant& variant : variants_) {
@@ -97,7 +100,8 @@ void SplitProduct::record(Chain& chain, Region weights, Region operand, const Ep
   };
   if (const args::Shares all = shares_for(variant, 0, rows); can_finish_alone(epilogue.record)) {
     if (rows == 1 && one_row_ != nullptr)
-      return add_whole(Method::one_row, one_row_, all, epilogue.record.pairs / 4 / spec_of(*one_row_).defines.at("QUADS"));
+      return add_whole(Method::one_row, one_row_, all,
+                       epilogue.record.pairs / 4 / spec_of(*one_row_).defines.at("QUADS"));
     if (variant.has_epilogue && all.share == all.depth)
       return add_whole(Method::unsplit, variant.kernel, all, all.units / all.share);
   }

@@ -136,14 +136,14 @@ void TiledProduct::record(Recorder& recorder, Region weights, Region operand, co
     recorder.launch(*expand_, {shape_.weight_rows / kTileRows * shape_.depth}, weights, recorder.scratch());
     weights = recorder.scratch();
   }
-  recorder.chain().add(Multiplication{
-      .method = Method::tiles,
-      .kernel = kernels_.at(width),
-      .groups = std::min<std::int64_t>(tiles(width, rows), units_),
-      .tile_width = width,
-      .product = {{.shares = {.end_row = static_cast<int>(rows), .depth = shape_.depth}},
-                  {weights, operand, recorder.chain().partials()}},
-      .epilogue = epilogue});
+  recorder.chain().add(
+      Multiplication{.method = Method::tiles,
+                     .kernel = kernels_.at(width),
+                     .groups = std::min<std::int64_t>(tiles(width, rows), units_),
+                     .tile_width = width,
+                     .product = {{.shares = {.end_row = static_cast<int>(rows), .depth = shape_.depth}},
+                                 {weights, operand, recorder.chain().partials()}},
+                     .epilogue = epilogue});
 }
 
 }  // namespace windlass::gpu

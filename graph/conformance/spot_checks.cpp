@@ -71,10 +71,8 @@ std::string SpotCheck::name() const {
   std::string name = kKinds[static_cast<std::size_t>(kind)];
   if (kind == Kind::sampling) return name;
   if (heads > 0) name += "/" + std::to_string(heads) + ":" + std::to_string(kv_heads) + "x" + std::to_string(head_size);
-  for (const auto& [has, part] : {std::pair{has_window, "/window"},
-                                  {has_sinks, "/sinks"},
-                                  {has_gate, "/gate"},
-                                  {has_fp8_cache, "/fp8_cache"}}) {
+  for (const auto& [has, part] :
+       {std::pair{has_window, "/window"}, {has_sinks, "/sinks"}, {has_gate, "/gate"}, {has_fp8_cache, "/fp8_cache"}}) {
     if (has) name += part;
   }
   return conformance::named(name, weights) + "/" + std::to_string(rows);

@@ -286,8 +286,8 @@ class Decoder {
 };
 
 // `most` has the most sequences, the most tokens in a step and the longest sequence.
-void compare(std::vector<std::string> tiers, std::unique_ptr<Backend> judge, const Widths& widths,
-             const StepSize& most, const std::vector<StepSize>& steps) {
+void compare(std::vector<std::string> tiers, std::unique_ptr<Backend> judge, const Widths& widths, const StepSize& most,
+             const std::vector<StepSize>& steps) {
   Decoder expected(std::move(judge), widths, most);
   std::vector<Decoder> tested;
   tested.reserve(tiers.size() + 1);
@@ -444,8 +444,7 @@ TEST_P(OpenClRealLayer, TiersAgree) {
   std::vector<std::string> tiers = opencl_tiers(0);
   tiers.pop_back();
   if (tiers.empty()) GTEST_SKIP() << "this device has only the portable tier";
-  compare(tiers, make_opencl_backend({.tier = "portable", .build_ahead = false}),
-          GetParam().widths, {200, 2600, 2600},
+  compare(tiers, make_opencl_backend({.tier = "portable", .build_ahead = false}), GetParam().widths, {200, 2600, 2600},
           {{200, 13, 0},
            {200, 1, 13},
            {128, 1, 14},
