@@ -33,7 +33,7 @@ KERNEL attend_by_mma(ATTENTION_PARAMETERS) {
   const int kv_head = kv_head_of(&a, get_group_id(0));
   const AttentionTile tile = a.tiles[tile_of(&a, get_group_id(0))];
   const int first_row = tile.first_row + get_local_id(0) / 32 % 4 * 16;
-  const uint keys = SHARED(blocks.keys), values = SHARED(blocks.values), own = place_of(PAGED, 0, FIRST_CHANNEL / 8);
+  const uint keys = SHARED(blocks.keys), values = SHARED(blocks.values), own = chunk_offset(PAGED, 0, FIRST_CHANNEL / 8);
   stage_block(&a, &tile, kv_head, tile.first_key, false, keys);
   uint4 q[OWN_DEPTH / 16];
   load_query_fragments(&a, &tile, kv_head, first_row, 16, q);

@@ -194,10 +194,12 @@ KERNEL attend_by_wgmma(ATTENTION_PARAMETERS) {
   barrier(CLK_LOCAL_MEM_FENCE);
   const int warp = warp_index();
   if (warp / 4 == TEAMS) {
-    SHRINK_REGISTERS(56);
+    if (DEPTH > 128) SHRINK_REGISTERS(40);
+    if (DEPTH <= 128) SHRINK_REGISTERS(56);
     feed_slot(&a, base, warp % 4);
   } else {
-    GROW_REGISTERS(224);
+    if (DEPTH > 128) GROW_REGISTERS(232);
+    if (DEPTH <= 128) GROW_REGISTERS(224);
     attend_to_tiles(&a, warp / 4, base);
   }
 }

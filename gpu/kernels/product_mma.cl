@@ -27,6 +27,7 @@ typedef struct {
 typedef struct {
   global const uchar *weights[2], *operand;
   int blocks;
+  uint zero;  // which the assembler does not know
   uint first_stage, stage;
 } Cursor;
 
@@ -69,16 +70,18 @@ INLINE void multiply_block(Cursor* c, int block, const WeightBlock* w, float sum
   fetch_operand(c, block + STAGES - 1, STAGES == 2 ? c->stage : next_stage(c, c->stage));
   UNROLL for (int part = 0; part < 2; part++) {
     const uint own = stage + place_in_stage(lane_index() / 4, 4 * part + lane_index() % 4);
-    const uint4* rows = w->at[part];
+    // Operands must lie in adjacent registers. Mere copies the assembler would make again for each product.
+    uint4 slabs[2][2];
+    UNROLL for (int slab = 0; slab < 2; slab++) {
+      const uint4 upper = w->at[part][2 * slab] ^ c->zero, lower = w->at[part][2 * slab + 1] ^ c->zero;
+      slabs[slab][0] = (uint4)(upper.x, lower.x, upper.y, lower.y);
+      slabs[slab][1] = (uint4)(upper.z, lower.z, upper.w, lower.w);
+    }
     uint4 x = load_local_4(own);
     UNROLL for (int token = 0; token < TOKENS; token += 8) {
       const uint4 next = token + 8 < TOKENS ? load_local_4(own + (token + 8) * ROW_BYTES) : x;
-      UNROLL for (int i = 0; i < 4; i += 2) {
-        mma(TYPE, sums[i / 2] + token / 2, (uint4)(rows[i].x, rows[i + 1].x, rows[i].y, rows[i + 1].y), x.xy);
-      }
-      UNROLL for (int i = 0; i < 4; i += 2) {
-        mma(TYPE, sums[i / 2] + token / 2, (uint4)(rows[i].z, rows[i + 1].z, rows[i].w, rows[i + 1].w), x.zw);
-      }
+      UNROLL for (int slab = 0; slab < 2; slab++) mma(TYPE, sums[slab] + token / 2, slabs[slab][0], x.xy);
+      UNROLL for (int slab = 0; slab < 2; slab++) mma(TYPE, sums[slab] + token / 2, slabs[slab][1], x.zw);
       x = next;
     }
   }
@@ -126,6 +129,7 @@ KERNEL multiply(PRODUCT_PARAMETERS, EPILOGUE_PARAMETERS) {
     Cursor c = {{(global const uchar*)(weights + own), (global const uchar*)(weights + (own ^ 32))},
                 (global const uchar*)operand + 16 * thread,
                 segment.end - segment.begin,
+                (uint)shares.expert_tiles >> 31,
                 SHARED(memory.stages),
                 SHARED(memory.stages)};
     WeightBlock even, odd;
