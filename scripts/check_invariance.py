@@ -24,7 +24,8 @@ def complete(url: str, prompt: list[int], tokens: int, **fields: object) -> Any:
 
 
 def answer(url: str, prompt: list[int], tokens: int, salt: str) -> Answer:
-    choice = complete(url, prompt, tokens, cache_salt=salt)
+    """The bias leaves few tokens, so that replies repeat themselves and get drafts."""
+    choice = complete(url, prompt, tokens, cache_salt=salt, logit_bias={"5": 100, "6": 100})
     return tuple(choice["token_ids"]), tuple(choice["logprobs"]["token_logprobs"])
 
 
@@ -63,7 +64,8 @@ def main() -> None:
         for length in map(int, options.prompt_lengths.split(",")):
             prompt = chance.choices(range(VOCABULARY), k=length)
             alone = answer(url, prompt, options.reply_length, "alone")
-            crowded = {alone} | in_a_crowd(url, prompt, options.reply_length, options.copies, chance)
+            cached = answer(url, prompt, options.reply_length, "alone")
+            crowded = {alone, cached} | in_a_crowd(url, prompt, options.reply_length, options.copies, chance)
             counts += [len(crowded), len({alone, scored(url, prompt, alone)})]
             print(f"A prompt of {length}: {counts[-2]} alone or in a crowd, {counts[-1]} decoded or scored", flush=True)
         for name in ["num_preemptions", "prefix_cache_hits", "spec_decode_num_draft_tokens"]:

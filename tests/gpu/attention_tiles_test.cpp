@@ -38,7 +38,7 @@ std::vector<int> keys_seen(const PagedTiles& tiles, const std::vector<int>& firs
 }
 
 void expect_within_bounds(const PagedTiles& tiles, const TileShape& shape) {
-  EXPECT_LE(tiles.split_tiles, shape.room);
+  EXPECT_LE(tiles.split_tiles, shape.most_splits());
   for (const AttentionTile& tile : tiles.wide) EXPECT_LE(tile.end_row - tile.first_row, shape.wide_rows);
   for (int i = 0; i < std::ssize(tiles.narrow); ++i) {
     const AttentionTile& tile = tiles.narrow[i];
@@ -46,17 +46,22 @@ void expect_within_bounds(const PagedTiles& tiles, const TileShape& shape) {
     EXPECT_LT(tile.first_key, tile.end_key);
     EXPECT_EQ(tile.first_key % kPageTokens, 0);
     EXPECT_EQ(tile.splits > 1, i < tiles.split_tiles);
+    if (shape.splitting == Splitting::at_spans && tile.splits > 1) {
+      EXPECT_EQ(tile.first_key / args::kKeysInSpan, (tile.end_key - 1) / args::kKeysInSpan);
+      EXPECT_TRUE(i == tile.first_split || tile.first_key % args::kKeysInSpan == 0);
+    }
     EXPECT_EQ(tiles.narrow.at(tile.first_split + tile.splits - 1).first_split, tile.first_split);
   }
 }
 
 TEST(AttentionTiles, EachRowSeesEachOfItsKeysOnce) {
   std::mt19937 random(1);
-  for (int trial = 0; trial < 300; ++trial) {
+  for (int trial = 0; trial < 900; ++trial) {
     const TileShape shape{.group = std::array{1, 3, 7, 16, 48}[random() % 5],
                           .wide_rows = std::array{8, 64, 192}[random() % 3],
                           .room = 1 + static_cast<int>(random() % 130),
-                          .split_keys = 128};
+                          .split_keys = 128,
+                          .splitting = static_cast<Splitting>(trial / 300)};
     const std::vector<SequenceRow> sequences = random_step(random);
     std::vector<int> first_pages;
     std::vector<int> expected;

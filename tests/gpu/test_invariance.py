@@ -12,14 +12,15 @@ FIXTURES = ROOT / "tests/fixtures"
 
 def check(family, *flags):
     command = [sys.executable, ROOT / "scripts/check_invariance.py", FIXTURES / family, "--device", "opencl"]
-    command += ["--prompt-lengths", "9,170", "--reply-length", "24", "--copies", "4", "--dtype", "float32"]
+    command += ["--prompt-lengths", "9,130", "--reply-length", "60", "--copies", "4", "--dtype", "float32"]
     command += ["--max-num-batched-tokens", "77", "--max-model-len", "256", *flags]
     return subprocess.run(command, capture_output=True, text=True, timeout=600)
 
 
-@pytest.mark.parametrize("family", ["qwen3", "gpt_oss"])
-def test_neighbours_chunks_cache_hits_preemption_and_drafts_change_no_bit(family):
-    result = check(family, "--batch-invariant", "--kv-cache-memory-bytes", "1M", "--speculative-config", "{}")
+# Each pool holds about one context.
+@pytest.mark.parametrize(("family", "pool"), [("qwen3", "1M"), ("gpt_oss", "220K")])
+def test_neighbours_chunks_cache_hits_preemption_and_drafts_change_no_bit(family, pool):
+    result = check(family, "--batch-invariant", "--kv-cache-memory-bytes", pool, "--speculative-config", "{}")
     assert result.returncode == 0, result.stdout + result.stderr
     counts = dict(re.findall(r"^(\w+): (\d+)$", result.stdout, re.MULTILINE))
     assert int(counts["num_preemptions"]) > 0
