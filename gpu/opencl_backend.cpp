@@ -45,13 +45,7 @@ class OpenClBackend final : public Backend {
              .uses_host_memory = traits.shares_host_memory};
     if (!options_.warn) options_.warn = [](const std::string&) {};
     resources_.device.set_tier(choose_tier(traits, options_.tier));
-    describe_tier();
-    if (resources_.device.tier() != Tier::wgmma) return;
-    resources_.can_persist = options_.may_persist && gpu::PersistentKernel::is_resident_on(resources_.device);
-    if (resources_.can_persist) return;
-    options_.warn("the persistent kernel cannot be resident, so small batches run as separate launches");
-    // Those add in another order than wgmma does.
-    if (!resources_.device.policy().reorders_for_few_rows()) resources_.device.set_tier(Tier::mma);
+    if (resources_.device.tier() == Tier::wgmma) probe_persistence();
     describe_tier();
   }
 
@@ -102,6 +96,22 @@ class OpenClBackend final : public Backend {
   }
 
  private:
+  void probe_persistence() {
+    gpu::Device& device = resources_.device;
+    try {
+      resources_.can_persist = options_.may_persist && gpu::PersistentKernel::is_resident_on(device);
+    } catch (const gpu::BuildError& error) {
+      if (options_.tier != "auto") throw;
+      options_.warn(std::string("the wgmma kernels did not build, so the mma ones run: ") + error.what());
+      device.set_tier(Tier::mma);
+      return;
+    }
+    if (resources_.can_persist) return;
+    options_.warn("the persistent kernel cannot be resident, so small batches run as separate launches");
+    // Those add in another order than wgmma does.
+    if (!device.policy().reorders_for_few_rows()) device.set_tier(Tier::mma);
+  }
+
   // Helpers do what they can, and the rest is done here.
   void ready_kernels(std::span<const SpotCheck> checks) {
     gpu::Device& device = resources_.device;

@@ -125,6 +125,8 @@ bool PersistentKernel::is_resident_on(Device& device) {
     launches.add(probe, {units}, buffer.region());
     launches.submit(device);
     device.read(buffer.region(), std::as_writable_bytes(std::span(words)));
+  } catch (const BuildError&) {
+    throw;
   } catch (const std::runtime_error&) {
     return false;
   }

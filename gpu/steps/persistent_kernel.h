@@ -8,7 +8,7 @@ namespace windlass::gpu {
 
 class PersistentKernel {
  public:
-  // Whether every unit takes one of its work-groups at once. Its barriers rely on that.
+  // Whether every unit takes one of its work-groups at once. Its barriers rely on that. Throws BuildError.
   static bool is_resident_on(Device& device);
   // The most that this many links add to a run's upload.
   static std::size_t upload_bytes(std::int64_t links);
