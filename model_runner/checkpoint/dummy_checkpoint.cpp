@@ -8,6 +8,7 @@
 #include <numeric>
 
 #include "model_runner/checkpoint/checkpoint.h"
+#include "model_runner/checkpoint/scrambled.h"
 
 namespace windlass {
 namespace {
@@ -16,13 +17,6 @@ constexpr std::int64_t kPoolPlaces = 1 << 16;  // stays in a core's L2 cache
 constexpr std::int64_t kRun = 251;             // prime, so that runs do not line up with rows
 
 using Pool = std::vector<std::byte>;
-
-// The finaliser of SplitMix64.
-std::uint64_t mix(std::uint64_t bits) {
-  bits = (bits ^ (bits >> 30)) * 0xbf58476d1ce4e5b9;
-  bits = (bits ^ (bits >> 27)) * 0x94d049bb133111eb;
-  return bits ^ (bits >> 31);
-}
 
 struct Distribution {
   float mean = 0;
@@ -54,7 +48,7 @@ Distribution distribution_for(const std::string& name, const TensorShape& shape,
 std::shared_ptr<const Pool> make_pool(Distribution distribution, DType type) {
   std::vector<float> values(kPoolPlaces + kRun);
   for (std::size_t i = 0; i < values.size(); ++i) {
-    const std::uint64_t bits = mix(i + 1);
+    const std::uint64_t bits = scrambled(i + 1);
     float sum = 0;
     for (int shift = 0; shift < 64; shift += 16) sum += static_cast<float>(bits >> shift & 0xffff) / 0xffff - 0.5F;
     values[i] = distribution.mean + distribution.deviation * std::sqrt(3.0F) * sum;
@@ -72,7 +66,7 @@ class RandomTensor final : public WeightSource {
  public:
   RandomTensor(const std::string& name, std::shared_ptr<const Pool> pool, DType type)
       : pool_(std::move(pool)), type_(type) {
-    for (const unsigned char letter : name) seed_ = mix(seed_ + letter);
+    for (const unsigned char letter : name) seed_ = scrambled(seed_ + letter);
   }
 
   DType stored_type() const override { return type_; }
@@ -82,7 +76,7 @@ class RandomTensor final : public WeightSource {
     for (std::int64_t done = 0; done < count;) {
       const std::int64_t within = (first + done) % kRun;
       const std::int64_t length = std::min(kRun - within, count - done);
-      const std::uint64_t place = mix(seed_ + (first + done) / kRun) % kPoolPlaces;
+      const std::uint64_t place = scrambled(seed_ + (first + done) / kRun) % kPoolPlaces;
       std::memmove(static_cast<std::byte*>(to) + done * size, pool_->data() + (place + within) * size, length * size);
       done += length;
     }

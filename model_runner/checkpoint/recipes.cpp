@@ -1,9 +1,12 @@
 #include "model_runner/checkpoint/recipes.h"
 
+#include <algorithm>
 #include <map>
 #include <mutex>
+#include <tuple>
 
 #include "model_runner/checkpoint/packed_format.h"
+#include "model_runner/checkpoint/scrambled.h"
 
 namespace windlass {
 namespace {
@@ -11,17 +14,39 @@ namespace {
 constexpr std::string_view kLayers = "model.layers.";
 constexpr std::string_view kEmbedding = "model.embed_tokens";
 
-class QuantisingSource final : public CodedSource {
+// Quantising billions of random weights would take minutes. So only a few rows are, and every row is then made of short
+// runs from those.
+constexpr std::int64_t kPoolRows = 61;
+constexpr std::int64_t kRunColumns = 128;
+
+class RandomCodes final : public CodedSource {
  public:
-  QuantisingSource(std::shared_ptr<const WeightSource> floats, std::int64_t columns, const Coding& coding)
-      : CodedSource(columns, coding), floats_(std::move(floats)) {}
+  RandomCodes(const std::string& name, std::shared_ptr<const CodedRows> pool)
+      : CodedSource(pool->columns, pool->coding), pool_(std::move(pool)) {
+    for (const unsigned char letter : name) seed_ = scrambled(seed_ + letter);
+  }
 
   void read_codes(std::int64_t first, std::int64_t count, CodedRows& to, std::int64_t place) const override {
-    quantise_rows(*floats_, first, count, to, place);
+    const std::int64_t run = ceil_div(kRunColumns, to.group);
+    for (std::int64_t row = 0; row < count; ++row) {
+      for (std::int64_t group = 0; group < to.groups; group += run) {
+        const auto drawn = static_cast<std::int64_t>(scrambled(seed_ + (first + row) * to.groups + group) % kPoolRows);
+        const auto copy = [&](const auto& from, auto& into, std::int64_t each) {
+          if (from.empty()) return;
+          std::copy_n(&from[(drawn * to.groups + group) * each], std::min(run, to.groups - group) * each,
+                      &into[((place + row) * to.groups + group) * each]);
+        };
+        copy(pool_->codes, to.codes, to.group);
+        copy(pool_->scales, to.scales, 1);
+        copy(pool_->zeros, to.zeros, 1);
+        copy(pool_->fractional_zeros, to.fractional_zeros, 1);
+      }
+    }
   }
 
  private:
-  std::shared_ptr<const WeightSource> floats_;
+  std::shared_ptr<const CodedRows> pool_;
+  std::uint64_t seed_ = 0;
 };
 
 class RecipeCheckpoint final : public Checkpoint {
@@ -42,15 +67,27 @@ class RecipeCheckpoint final : public Checkpoint {
         module.starts_with(kLayers) && module.find("_proj") != std::string::npos && !module.ends_with("bias");
     if (shape.size() < 2 || (!is_projection && module != "lm_head" && module != kEmbedding)) return source;
     if (const std::optional<Coding> coding = recipe_(module, shape.back()))
-      source = std::make_shared<QuantisingSource>(source, shape.back(), *coding);
+      source = std::make_shared<RandomCodes>(name, pool_for(name, shape, *coding));
     return source;
   }
 
  private:
+  // Tensors whose names differ only in their numbers have the same distribution.
+  std::shared_ptr<const CodedRows> pool_for(std::string name, const TensorShape& shape, const Coding& coding) const {
+    std::erase_if(name, [](char letter) { return letter >= '0' && letter <= '9'; });
+    std::shared_ptr<CodedRows>& pool = pools_[{name, shape.back(), to_string(coding)}];
+    if (pool) return pool;
+    pool = std::make_shared<CodedRows>(kPoolRows, shape.back(), coding);
+    const std::string own_name = std::to_string(shape.back()) + "." + name;
+    quantise_rows(*dummy_->tensor(own_name, {kPoolRows, shape.back()}), 0, kPoolRows, *pool, 0);
+    return pool;
+  }
+
   std::unique_ptr<Checkpoint> dummy_;
   Recipe recipe_;
   mutable std::mutex mutex_;
   mutable std::map<std::string, std::shared_ptr<const WeightSource>> sources_;
+  mutable std::map<std::tuple<std::string, std::int64_t, std::string>, std::shared_ptr<CodedRows>> pools_;
 };
 
 }  // namespace
