@@ -47,12 +47,29 @@ VLLM = {
     "Qwen3-30B-A3B decode ×128 at 1,024": 4427,
     "Qwen3-30B-A3B prefill of 2,048": 25248,
     "Qwen3-30B-A3B over HTTP, 64 prompts of 2,048, 16 at once": 62634,
+    "Qwen3-8B decode ×1 at 1,024, FP8": 199,
+    "Qwen3-8B decode ×8 at 1,024, FP8": 1535,
+    "Qwen3-8B decode ×128 at 1,024, FP8": 10608,
+    "Qwen3-8B prefill of 2,048, FP8": 46032,
+    "Qwen3.5-35B-A3B decode ×1 at 1,024, FP8": 238,
+    "Qwen3.5-35B-A3B decode ×32 at 1,024, FP8": 2702,
+    "Qwen3.5-35B-A3B prefill of 2,048, FP8": 12706,
+    "gpt-oss-20b decode ×1 at 1,024, MXFP4": 312,
+    "gpt-oss-20b prefill of 2,048, MXFP4": 30246,
 }
 # A row's model is the folder of its name in lower case, but for these.
 SHAPES = {"3B": "qwen2.5-3b", "7B": "qwen2.5-7b", "VL-7B": "qwen2.5-vl-7b"}
 DECODE = "--decode 1,8,32,128 --context 1024"
 # The weights of the 30B shapes take three quarters of an H100.
 CROWDED = "--gpu-memory-utilization 0.95 --max-model-len 8192"
+
+
+def stored_as(**quantization: object) -> str:
+    return "--hf-overrides " + json.dumps({"quantization_config": quantization}, separators=(",", ":"))
+
+
+FP8 = stored_as(quant_method="fp8", weight_block_size=[128, 128])
+MXFP4 = stored_as(quant_method="mxfp4")
 TIMES = {"ms", "s"}
 
 
@@ -167,6 +184,10 @@ GROUPS: dict[str, Callable[[Bench], Iterator[Row]]] = {
     "30b": lambda bench: bench.steps("Qwen3-30B-A3B", f"{DECODE} --prefill 2048 {CROWDED}"),
     "30b-q8": lambda bench: bench.steps("Qwen3-30B-A3B", "--decode 1,32 --prefill 2048 --quantization q8", ", q8"),
     "30b-q4": lambda bench: bench.steps("Qwen3-30B-A3B", "--decode 1,32 --prefill 2048 --quantization q4", ", q4"),
+    "fp8": lambda bench: bench.steps("Qwen3-8B", f"{DECODE} --prefill 2048 {FP8}", ", FP8"),
+    "35b-fp8": lambda bench: bench.steps("Qwen3.5-35B-A3B", f"--decode 1,32 --prefill 2048 {FP8}", ", FP8"),
+    "mxfp4": lambda bench: bench.steps("gpt-oss-20b", f"--decode 1,32 --prefill 2048 {MXFP4}", ", MXFP4"),
+    "q4_k_m": lambda bench: bench.steps("7B", f"{DECODE} --prefill 2048 --quantization q4_k_m", ", Q4_K_M"),
     "30b-http": Bench.http_with_experts,
     "30b-images": lambda bench: bench.images("Qwen3-VL-30B-A3B", 64, CROWDED),
 }

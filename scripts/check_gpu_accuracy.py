@@ -1,8 +1,8 @@
 #!/usr/bin/env python3
 """Checks that logprobs served in bf16 are as close to transformers' f32 as its own bf16 is, within a factor of 2.
 
-Each FOLDER comes from `scripts/fixtures/make.py --wide`. Each tier answers every case alone, and then in a crowd that
-overflows the KV pool. Other flags, given after the folders, go to `windlass serve`.
+Each FOLDER comes from `scripts/fixtures/make.py --wide` or `wide_encodings.py`. Each tier answers every case alone, and
+then in a crowd that overflows the KV pool. Other flags, given after the folders, go to `windlass serve`.
 """
 
 import argparse
@@ -117,8 +117,10 @@ def check_folder(folder: Path, binary: str, tier: str, flags: list[str]) -> bool
     pool, crowd = overflow_states(cases, token_bytes, config) if is_recurrent else overflow_pages(cases, token_bytes)
     sizes = ["--kv-cache-memory-bytes", pool, "--max-model-len", max(map(length_of, cases))]
 
-    name = f"{config['model_type'].removesuffix('_text')}, {tier}"
-    with serving(binary, folder, "--gpu-tier", tier, *flags, *sizes) as url:
+    name = f"{folder.name}, {tier}"
+    gguf = folder / "model.gguf"
+    model = [gguf, "--tokenizer", folder] if gguf.exists() else [folder]
+    with serving(binary, *model, "--gpu-tier", tier, *flags, *sizes) as url:
         results = [check(f"{name}, alone", url, cases, 1), check(f"{name}, preempted", url, crowd, len(crowd))]
         if count_preemptions(url) == 0:
             raise SystemExit("no request was preempted")
