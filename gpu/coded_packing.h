@@ -3,12 +3,9 @@
 
 #include <span>
 
-#include "graph/weight.h"
+#include "gpu/block_coding.h"
 
 namespace windlass::gpu {
-
-// One tile's codes, scales and zeros.
-std::size_t coded_block_bytes(int bits);
 
 // Writes one row of blocks. `source_rows` has the weight's row for each of a tile's 128, or -1 for padding.
 void pack_coded_blocks(const Weight& weight, std::span<const std::int64_t> source_rows, std::byte* to);

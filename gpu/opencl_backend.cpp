@@ -52,7 +52,6 @@ class OpenClBackend final : public Backend {
 
   DType precision_for(DType weights) const override { return weights; }
 
-  Encoding holds_as(const Encoding& encoding) const override { return gpu::holds_as(encoding); }
   bool supports(const Node& node) const override { return gpu::supports(node); }
 
   std::unique_ptr<Program> compile(const Graph& graph, const Extents& bounds) override {

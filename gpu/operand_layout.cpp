@@ -35,7 +35,8 @@ bool takes_sorted_rows(const Graph& graph, const NodePtr& first, const NodePtr& 
   return second->inputs[kX] == value && graph.users(value).size() == 1 && !graph.is_output(value) &&
          first->inputs[kChoices] == second->inputs[kChoices] && maker.experts == reader.experts &&
          maker.product.precision == reader.product.precision &&
-         maker.product.weight.encoding() == reader.product.weight.encoding() &&
+         maker.product.weight.encoding().type == reader.product.weight.encoding().type &&
+         maker.product.weight.encoding().is_coded() == reader.product.weight.encoding().is_coded() &&
          needs_no_prologue(reader.product, value);
 }
 

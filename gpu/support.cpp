@@ -1,8 +1,8 @@
 #include "gpu/support.h"
 
+#include "gpu/block_coding.h"
 #include "gpu/weight_packing.h"
 #include "graph/attributes.h"
-#include "graph/quantise.h"
 #include "graph/rope_layout.h"
 
 namespace windlass::gpu {
@@ -14,9 +14,7 @@ bool fits_routing(std::int64_t experts, const TensorType& choices) {
 
 bool fits_delta(std::int64_t head_size) { return head_size <= args::kWidestDeltaHead && head_size % 4 == 0; }
 
-bool has_kernels(const Weight& weight) {
-  return !weight.is_mixed() && holds_as(weight.encoding()) == weight.encoding();
-}
+bool has_kernels(const Weight& weight) { return block_coding_of(weight).has_value(); }
 
 }  // namespace
 
@@ -67,14 +65,6 @@ const Repertoire& repertoire() {
       {"Sample", 6, "usable_tokens"},
   };
   return kRepertoire;
-}
-
-Encoding holds_as(const Encoding& encoding) {
-  if (!encoding.coding) return encoding;
-  const Coding block = coding::grouped(*encoding.coding, kQuantisedGroup);
-  if (!encoding.coding->has_half_blocks() && (block == coding::kQ4 || block == coding::kQ8)) return encoding;
-  if (encoding.type == DType::f32 && !widens_exactly(*encoding.coding)) return {DType::f32};
-  return {encoding.type, coding::kQ8, encoding.integer_products};
 }
 
 bool supports(const Node& node) {

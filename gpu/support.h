@@ -7,8 +7,6 @@ namespace windlass::gpu {
 
 const Repertoire& repertoire();
 
-// The kernels read q4 and q8. Other codes become q8, or floats where f32 was asked for and q8 would round them.
-Encoding holds_as(const Encoding& encoding);
 // Whether the node is in the repertoire, and its sizes and layout suit the kernels.
 bool supports(const Node& node);
 

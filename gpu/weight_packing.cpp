@@ -95,7 +95,7 @@ std::int64_t RowOrder::source_row(std::int64_t position) const {
 std::size_t tile_row_bytes(const Weight& weight) {
   const Encoding& encoding = weight.encoding();
   if (!encoding.is_coded()) return tiled_bytes(kTileRows, weight.columns(), encoding.type);
-  return ceil_div(weight.columns(), kTileColumns) * coded_block_bytes(encoding.code_bits());
+  return ceil_div(weight.columns(), kTileColumns) * block_coding_of(weight).value().block_bytes();
 }
 
 void pack_tile_row(const Weight& weight, const RowOrder& order, std::int64_t tile_row, std::byte* to) {

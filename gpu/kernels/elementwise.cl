@@ -24,14 +24,14 @@ KERNEL gather(REGION(x), REGION(indices), REGION(out), int outer, int length, in
 }
 
 // The table is packed as a plain Linear's weight.
-KERNEL embed(REGION(table), int table_type, int code_bits, int table_rows, REGION(ids), REGION(last_tokens), int slots,
+KERNEL embed(REGION(table), int table_type, int coding, int table_rows, REGION(ids), REGION(last_tokens), int slots,
              float scale, REGION(out), int out_type, int rows, int width) {
   ROW_AND_COLUMN(rows, width);
   int id = AT(const int, ids)[row];
   if (id < 0 && -1 - id < slots) id = AT(const int, last_tokens)[-1 - id];
   const ulong at = tiled_index(stored_row(clamp(id, 0, table_rows - 1)), column, width);
-  const float value = code_bits == 0 ? load1(table_type, AT(const void, table), at)
-                                     : decode_element(code_bits, AT(const uchar, table), at);
+  const float value = coding == 0 ? load1(table_type, AT(const void, table), at)
+                                  : decode_element(coding, AT(const uchar, table), at);
   store1(out_type, AT(void, out), index, value * scale);
 }
 

@@ -20,7 +20,7 @@ typedef struct {
 // team reaches a link, its stages therefore come one at a time. Experts' come by twos, since they start late, and so do
 // codes for the fewest rows.
 #define MOST_IN_FLIGHT 4
-#define EARLY_IN_FLIGHT(are_experts) ((are_experts) || (CODE_BITS != 0 && WGMMA_WIDTH <= 8) ? 2 : 1)
+#define EARLY_IN_FLIGHT(are_experts) ((are_experts) || (CODING_0 != 0 && WGMMA_WIDTH <= 8) ? 2 : 1)
 
 // Waits until the ring's next stage may be asked for, on behalf of link `link`.
 INLINE void open_stage(Stream* s, int link, int early_in_flight, int bytes) {
@@ -37,8 +37,7 @@ INLINE void open_stage(Stream* s, int link, int early_in_flight, int bytes) {
 INLINE void stream_weights(Stream* s, int link, Product product) {
   const Shares shares = at_own_width(product.shares);
   global const ExpertTile* tiles = (global const ExpertTile*)product.at[kProductExpertTiles];
-  const int block_bytes = holds_codes(product.is_coded) ? BLOCK_BYTES : PLAIN_BYTES;
-  const int stage_blocks = holds_codes(product.is_coded) ? STAGE_BLOCKS : 1;
+  const int block_bytes = stage_shape(product.coding).block_bytes, stage_blocks = stage_shape(product.coding).blocks;
   if (has_experts(shares)) await_progress(&s->progress->passed, product.sorted_by);
   NO_UNROLL for (Walk walk = begin_walk(shares, tiles); has_segment(shares, &walk);) {
     const Segment segment = take_segment(shares, tiles, &walk);
@@ -112,7 +111,7 @@ INLINE void advance_feed(Feed* f) {
 INLINE void feed_operand(Feed* f, int link, Product product) {
   const Shares shares = at_own_width(product.shares);
   global const ExpertTile* tiles = (global const ExpertTile*)product.at[kProductExpertTiles];
-  const int stage_blocks = holds_codes(product.is_coded) ? STAGE_BLOCKS : 1;
+  const int stage_blocks = stage_shape(product.coding).blocks;
   if (has_experts(shares)) await_progress(&f->progress->passed, product.sorted_by);
   bool exists = false;
   NO_UNROLL for (Walk walk = begin_walk(shares, tiles); has_segment(shares, &walk);) {

@@ -6,9 +6,8 @@
 //   its sums start from the next work-group's.
 // - It is in place, and the segment is the rest of a tile. The sums are stored, and the work-group sets its signal.
 //   Shares are at least a tile, so this is its first segment, and the other's last: nobody waits long.
-#include "persistent_rings.cl"
+#include "persistent_codes.cl"
 
-#include "coded_mma.cl"
 #include "finish_lanes.cl"
 #include "fragments.cl"
 #include "grid_barrier.cl"
@@ -137,31 +136,12 @@ INLINE void multiply_blocks(int blocks, bool is_narrow, Rings* rings, float* sum
   if (lane_index() == 0) arrive_at(previous);
 }
 
-INLINE void multiply_coded_blocks(int blocks, int used, Rings* rings, float* sums) {
-  const Ring* ring = &rings->weights;
-  NO_UNROLL for (; blocks > 0; blocks -= STAGE_BLOCKS) {
-    await_stage(ring);
-    const uint weights = stage_memory(ring), operand = operand_memory(rings);
-    if (blocks >= STAGE_BLOCKS) {
-      UNROLL for (int i = 0; i < STAGE_BLOCKS; i++) {
-        multiply_coded(weights + i * BLOCK_BYTES, operand + i * OPERAND_BYTES, WGMMA_WIDTH, used, sums);
-      }
-    } else {
-      NO_UNROLL for (int i = 0; i < blocks; i++) {
-        multiply_coded(weights + i * BLOCK_BYTES, operand + i * OPERAND_BYTES, WGMMA_WIDTH, used, sums);
-      }
-    }
-    sync_warp();
-    if (lane_index() == 0) arrive_at(empty_barrier(ring));
-    advance_both(rings);
-  }
-}
-
 INLINE void multiply(local const Multiply* link, Rings* rings, global uint* signals, int nth,
                      local TeamMemory* memory) {
   const Shares shares = at_own_width(link->product.shares);
   global const ExpertTile* tiles = (global const ExpertTile*)link->product.at[kProductExpertTiles];
-  const bool in_place = uniform(link->product.in_place), is_coded = holds_codes(uniform(link->product.is_coded));
+  const bool in_place = uniform(link->product.in_place);
+  const int coding = uniform(link->product.coding);
   for (Walk walk = begin_walk(shares, tiles); uniform(has_segment(shares, &walk));) {
     Segment segment = take_segment(shares, tiles, &walk);
     segment.rows = uniform(segment.rows);
@@ -171,8 +151,8 @@ INLINE void multiply(local const Multiply* link, Rings* rings, global uint* sign
     UNROLL for (int i = 0; i < WGMMA_SUMS; i++) sums[i] = 0;
     const bool takes_over = finishes && blocks < uniform(shares.depth);
     if (takes_over) take_over_sums(&link->product, segment, signals, nth, sums);
-    if (is_coded) {
-      multiply_coded_blocks(blocks, EXPERTS ? segment.rows : WGMMA_WIDTH, rings, sums);
+    if (holds_codes(coding)) {
+      multiply_coded_blocks(coding, blocks, segment.rows, rings, sums);
     } else if (EXPERTS && WGMMA_WIDTH > NARROW_WIDTH && segment.rows <= NARROW_WIDTH) {
       multiply_blocks(blocks, true, rings, sums);
     } else {

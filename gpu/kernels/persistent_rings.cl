@@ -2,8 +2,11 @@
 #include "persistent_team.cl"
 
 // The stages' rows of x have a ring of their own. It can be shorter, since they come from the cache and cannot be
-// fetched early, which leaves more room for weights. Coded blocks pass too quickly for that.
-#define MOST_OPERAND_STAGES (WGMMA_WIDTH <= 8 ? 8 : 5)
+// fetched early, which leaves more room for weights. Narrow coded blocks pass too quickly for that.
+#ifndef WIDE_OPERAND_STAGES
+#define WIDE_OPERAND_STAGES 3
+#endif
+#define MOST_OPERAND_STAGES (CODING_0 == 0 ? (WGMMA_WIDTH <= 8 ? 8 : 5) : WGMMA_WIDTH < 128 ? EQUAL_STAGES : WIDE_OPERAND_STAGES)
 #define OPERAND_STAGE_BYTES (STAGE_BLOCKS * OPERAND_BYTES)
 // A few bytes more for links can cost the ring a stage, so a build leaves out the end of an Epilogue if it can.
 #define UNUSED_BYTES (FOUR_SECTIONS || GATE_LIMITS || FACTORS ? 0 : sizeof(Section) + 3 * 4)
@@ -15,7 +18,7 @@ typedef struct {
 // declares a variable of its own first, so aligning them costs 1,024 bytes.
 #define RING_BYTES (LOCAL_BYTES - 1024 - (int)(sizeof(TeamMemory) + 2 * sizeof(LinkCopy) + sizeof(Progress)))
 #define EQUAL_STAGES (RING_BYTES / (WEIGHT_BYTES + 24 + OPERAND_STAGE_BYTES))
-#define OPERAND_STAGES (CODE_BITS == 0 && MOST_OPERAND_STAGES < EQUAL_STAGES ? MOST_OPERAND_STAGES : EQUAL_STAGES)
+#define OPERAND_STAGES (MOST_OPERAND_STAGES < EQUAL_STAGES ? MOST_OPERAND_STAGES : EQUAL_STAGES)
 #define STAGES ((RING_BYTES - OPERAND_STAGES * OPERAND_STAGE_BYTES) / (WEIGHT_BYTES + 24))
 
 // How many links are behind each of a work-group's warps.
@@ -40,8 +43,6 @@ INLINE void advance_both(Rings* rings) {
   advance(&rings->weights);
   if (++rings->operand_stage == OPERAND_STAGES) rings->operand_stage = 0;
 }
-
-INLINE bool holds_codes(int is_coded) { return CODE_BITS != 0 && (!ALSO_PLAIN || is_coded); }
 
 // A stage's weights have a barrier of their own, so that the warp that asks for them can tell when they have come.
 INLINE uint weights_barrier(const Ring* ring) { return ring->barriers + 16 * ring->stages + 8 * ring->stage; }

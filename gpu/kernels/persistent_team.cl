@@ -13,20 +13,17 @@
 #include "coded.cl"
 #include "route.cl"
 
-// A stage of the ring has up to STAGE_BLOCKS blocks of weights. Coded blocks are too small to be worth a barrier each.
-// With ALSO_PLAIN, a build for codes takes 16-bit weights too, such as a router's.
+// A stage of the ring has WEIGHT_BYTES for up to STAGE_BLOCKS blocks of codes, or one of 16-bit weights. A build for
+// codes takes those only with ALSO_PLAIN.
 #define PLAIN_BYTES (TILE_ELEMENTS * 2)
-#define BLOCK_BYTES (CODE_BITS == 0 ? PLAIN_BYTES : CODED_BLOCK_BYTES(CODE_BITS))
-#define STAGE_BLOCKS (CODE_BITS == 0 || WGMMA_WIDTH > 32 ? 1 : 16 / CODE_BITS)
-#define WEIGHT_BYTES (ALSO_PLAIN && STAGE_BLOCKS == 1 ? PLAIN_BYTES : STAGE_BLOCKS * BLOCK_BYTES)
 #define ROW_BYTES (TILE_COLUMNS * 2)
 #define OPERAND_BYTES (WGMMA_WIDTH * ROW_BYTES)
 
-// A stage of the full size carries attention's settled pages too, at most one for each warp, unless heads are sliced.
+// A stage carries attention's settled pages too, at most one for each warp, unless heads are sliced.
 #if MMA_ATTENTION && LARGEST_HEAD <= 128
 #define PAGE_BYTES (4 * PAGE_TOKENS * HEAD)
 #define PAGES_THAT_FIT (WEIGHT_BYTES / PAGE_BYTES)
-#define STAGE_PAGES (WEIGHT_BYTES < PLAIN_BYTES ? 0 : PAGES_THAT_FIT < 8 ? PAGES_THAT_FIT : 8)
+#define STAGE_PAGES (PAGES_THAT_FIT < 8 ? PAGES_THAT_FIT : 8)
 #else
 #define STAGE_PAGES 0
 #endif

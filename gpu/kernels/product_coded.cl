@@ -4,7 +4,7 @@
 #include "coded_mma.cl"
 #include "fragments.cl"
 
-#define BLOCK_BYTES CODED_BLOCK_BYTES(CODE_BITS)
+#define BLOCK_BYTES CODED_BLOCK_BYTES(CODING)
 #define OPERAND_BYTES (TOKENS * TILE_COLUMNS * 2)
 #define STAGE_BYTES (BLOCK_BYTES + OPERAND_BYTES)
 #define STAGES (48 * 1024 / STAGE_BYTES)
@@ -42,7 +42,7 @@ KERNEL multiply(PRODUCT_PARAMETERS) {
       AWAIT_COPIES_BUT(STAGES - 2);
       barrier(CLK_LOCAL_MEM_FENCE);
       fetch_block(spare, weights, operand, block + STAGES - 1, segment.end);
-      multiply_coded(current, current + BLOCK_BYTES, TOKENS, TOKENS, sums);
+      multiply_coded(CODING, current, current + BLOCK_BYTES, TOKENS, get_local_id(0), sums);
       spare = current;
       current = current == SHARED(memory) + (STAGES - 1) * STAGE_BYTES ? SHARED(memory) : current + STAGE_BYTES;
     }

@@ -1,5 +1,5 @@
 // A product in plain OpenCL C for TOKENS rows of x, at most 8. OPERAND_TYPE is a float type, and so is
-// WEIGHT_TYPE, unless weights are codes of CODE_BITS.
+// WEIGHT_TYPE, unless weights are codes of CODING.
 #include "bind.cl"
 #include "coded.cl"
 #include "shares.cl"
@@ -16,13 +16,13 @@ INLINE float dot8(float8 a, float8 b, float sum) {
 }
 
 // `origin` is the first tile and row of the operand.
-INLINE void multiply_block(global const void* weights, int first_tile, global const void* operand, int2 origin,
-                           int block, float sums[TOKENS][PASSES]) {
+INLINE void multiply_block(int coding, global const void* weights, int first_tile, global const void* operand,
+                           int2 origin, int block, float sums[TOKENS][PASSES]) {
   const int column = get_local_id(0) % 8 * 8;
   float8 w[PASSES];
   UNROLL for (int pass = 0; pass < PASSES; pass++) {
     const int row = pass * ROWS_AT_ONCE + get_local_id(0) / 8;
-    w[pass] = load_run(WEIGHT_TYPE, CODE_BITS, weights, first_tile + block, row, column);
+    w[pass] = load_run(WEIGHT_TYPE, coding, weights, first_tile + block, row, column);
   }
   UNROLL for (int token = 0; token < TOKENS; token++) {
     const float8 x = load_run(OPERAND_TYPE, 0, operand, origin.x + block, origin.y + token, column);
@@ -33,7 +33,7 @@ INLINE void multiply_block(global const void* weights, int first_tile, global co
 KERNEL multiply(PRODUCT_PARAMETERS) {
   local float cells[TILE_ROWS][9];
   const Shares shares = product.shares;
-  const int thread = get_local_id(0);
+  const int thread = get_local_id(0), coding = CODING_OF(product);
   for (Walk walk = begin_walk(shares, EXPERT_TILES); has_segment(shares, &walk);) {
     const Segment segment = take_segment(shares, EXPERT_TILES, &walk);
     const int first = segment.weight_tile * shares.depth;
@@ -44,11 +44,11 @@ KERNEL multiply(PRODUCT_PARAMETERS) {
     int block = segment.begin;
     NO_UNROLL while (block + BLOCKS_IN_FLIGHT <= segment.end) {
       UNROLL for (int i = 0; i < BLOCKS_IN_FLIGHT; i++, block++) {
-        multiply_block(AT(const void, weights), first, AT(const void, operand), origin, block, sums);
+        multiply_block(coding, AT(const void, weights), first, AT(const void, operand), origin, block, sums);
       }
     }
     NO_UNROLL for (; block < segment.end; block++) {
-      multiply_block(AT(const void, weights), first, AT(const void, operand), origin, block, sums);
+      multiply_block(coding, AT(const void, weights), first, AT(const void, operand), origin, block, sums);
     }
 
     global float* out = AT(float, partials) + partials_index(shares, segment.slot);

@@ -11,12 +11,12 @@
 #define LOADS(rows) (((rows) * 2 + GROUP - 1) / GROUP)
 
 // `first` is the index of an element at column 0.
-INLINE void fetch(int type, int bits, global const void* from, ulong first, int rows, int column, float8* held) {
+INLINE void fetch(int type, int coding, global const void* from, ulong first, int rows, int column, float8* held) {
   UNROLL for (int i = 0; i < LOADS(rows); i++) {
     const int run = i * GROUP + get_local_id(0), at = column + run % 2 * 8;
     if (run >= 2 * rows) continue;
     const int row = first % TILE_ELEMENTS / TILE_COLUMNS + run / 2;
-    held[i] = load_run(type, bits, from, first / TILE_ELEMENTS + at / TILE_COLUMNS, row, at % TILE_COLUMNS);
+    held[i] = load_run(type, coding, from, first / TILE_ELEMENTS + at / TILE_COLUMNS, row, at % TILE_COLUMNS);
   }
 }
 
@@ -43,14 +43,14 @@ KERNEL multiply(PRODUCT_PARAMETERS) {
     UNROLL for (int i = 0; i < OWN_TOKENS; i++) sums[i] = 0.0f;
 
     const int begin = segment.begin * TILE_COLUMNS, end = segment.end * TILE_COLUMNS;
-    fetch(WEIGHT_TYPE, CODE_BITS, AT(const void, weights), w_first, TILE_ROWS, begin, w_held);
+    fetch(WEIGHT_TYPE, CODING_OF(product), AT(const void, weights), w_first, TILE_ROWS, begin, w_held);
     fetch(OPERAND_TYPE, 0, AT(const void, operand), x_first, TOKENS, begin, x_held);
     NO_UNROLL for (int column = begin; column < end; column += STEP) {
       share_fetched(w_held, TILE_ROWS, true, (local float*)weight_cells);
       share_fetched(x_held, TOKENS, false, operand_cells);
       barrier(CLK_LOCAL_MEM_FENCE);
       const int next = min(column + STEP, end - STEP);
-      fetch(WEIGHT_TYPE, CODE_BITS, AT(const void, weights), w_first, TILE_ROWS, next, w_held);
+      fetch(WEIGHT_TYPE, CODING_OF(product), AT(const void, weights), w_first, TILE_ROWS, next, w_held);
       fetch(OPERAND_TYPE, 0, AT(const void, operand), x_first, TOKENS, next, x_held);
       UNROLL for (int k = 0; k < STEP; k++) {
         local const float4* fours = weight_cells + k * (PITCH(TILE_ROWS) / 4);

@@ -4,9 +4,12 @@
 #include "tile_epilogue.cl"
 #include "tile_feeds.cl"
 
+#if CODING != 0
+#include "fp8_tile.cl"
+#else
 INLINE void multiply_tile(const Problem* p, const Epilogue* e, int2 origin, int end_row, Ring* ring) {
   const uint own_rows = warp_index() / 4 * 64 * ROW_BYTES;
-  const Lane lane = lane_in(e, end_row, origin);
+  Lane lane = lane_in(e, end_row, origin);
   float sums[WGMMA_SUMS];
   UNROLL for (int i = 0; i < WGMMA_SUMS; i++) sums[i] = 0;
   uint previous = 0;
@@ -21,8 +24,11 @@ INLINE void multiply_tile(const Problem* p, const Epilogue* e, int2 origin, int 
   }
   await_blocks(sums);
   if (lane_index() == 0) arrive_at(previous);
+  set_factor(e, &lane.upper);
+  set_factor(e, &lane.lower);
   finish_tile(e, lane, sums);
 }
+#endif
 
 INLINE void multiply(const Problem* p, const Epilogue* e, Ring ring) {
   for (int tile = get_group_id(0); tile < tile_count(p); tile += get_num_groups(0)) {
@@ -79,7 +85,7 @@ INLINE void specialise(Epilogue* e) {
   e->tiled = TILED;
   e->ragged = false;
   if (TYPE != BF16 || !HAS_RESIDUAL) e->norm.begins = false;
-  if (TYPE != BF16 || HAS_RESIDUAL || EXPERTS) e->norm.parts = 0;
+  if (TYPE != BF16 || HAS_RESIDUAL || EXPERTS || CODING != 0) e->norm.parts = 0;
   if (!CACHED) e->kv_heads = 0;
   if (ROPE != kNoRope || HEAD_NORMS) e->kv_head_size = HEAD_SIZE;
 }
@@ -91,10 +97,10 @@ KERNEL multiply_tiles(PRODUCT_PARAMETERS, EPILOGUE_PARAMETERS) {
   EXIT_UNTIL_RETARGETED();
   BIND_EPILOGUE();
   specialise(&epilogue);
-  // It has no partial sums, and takes the counters in their place.
+  // It has no partial sums, and takes the counters or an FP8 operand's factors in their place.
   const Problem problem = {AT(const uchar, weights), AT(const uchar, operand), EXPERT_TILES, AT(uint, partials),
-                           &drawn, product.choices_a_row, product.shares.end_row,
-                           2 * epilogue.pairs, product.shares.depth};
+                           AT(const float, partials), &drawn, product.choices_a_row, product.shares.end_row,
+                           2 * epilogue.pairs, product.shares.depth / (CODING != 0 ? 2 : 1)};
   const Ring ring = open_ring(memory, barriers, STAGES, STAGE_BYTES, FILLERS, 8);
   const int warp = warp_index();
   if (warp >= 8) {

@@ -142,9 +142,8 @@ INLINE void publish_squares(const Epilogue* e, const Lane* lane, const Row* row)
   if (row->exists && lane_index() % 4 == 0) store_squares(e, row->index, 2 * lane->pair / WGMMA_WIDTH, squares);
 }
 
+// The rows' factors are set.
 INLINE void finish_tile(const Epilogue* e, Lane lane, const float* sums) {
-  set_factor(e, &lane.upper);
-  set_factor(e, &lane.lower);
   sum_head_squares(e, &lane, sums);
   finish_groups(e, &lane, sums, 0);
   finish_groups(e, &lane, sums, 3);

@@ -6,12 +6,16 @@
 //
 // With GATHERS, x is not in sorted rows. A whole warpgroup then picks each tile's rows from it, 16 bytes at a time,
 // which spares main memory a copy of x for every choice.
+#include "coded.cl"
 #include "epilogue.cl"
 #include "hopper.cl"
 
 #define OPERAND_BYTES (TILE_ELEMENTS * 2)
 #define ROW_BYTES (TILE_COLUMNS * 2)
-#define STAGE_BYTES (OPERAND_BYTES + WGMMA_WIDTH * ROW_BYTES)
+// With a CODING, which is FP8, a stage is two blocks deep, and tiles of weights are copied whole.
+#define WEIGHT_ROW_BYTES (CODING == 0 ? ROW_BYTES : 2 * CODED_BLOCK_BYTES(CODING) / TILE_ROWS)
+#define WEIGHT_TILE_BYTES (TILE_ROWS * WEIGHT_ROW_BYTES)
+#define STAGE_BYTES ((OPERAND_BYTES + WGMMA_WIDTH * WEIGHT_ROW_BYTES + 1023) & ~1023)
 #define STAGES ((LOCAL_BYTES - 2048) / STAGE_BYTES)
 #define BAND 16  // row tiles that run together, so that their operand stays in the cache
 
@@ -30,11 +34,12 @@ typedef struct {
   global const uchar* operand;
   global const ExpertTile* expert_tiles;
   global uint* counters;  // of tiles drawn, and of work-groups that are done; zero between launches
+  global const float* factors;  // of the rows of an FP8 operand
   local volatile Drawn* drawn;
   int choices_a_row;
   int rows;
   int outputs;  // packed
-  int depth;
+  int depth;    // in stages
 } Problem;
 
 INLINE int tile_count(const Problem* p) { return ceil_div(p->rows, TILE_ROWS) * ceil_div(p->outputs, WGMMA_WIDTH); }
@@ -85,18 +90,18 @@ INLINE void feed_tile(const Problem* p, const Epilogue* e, int tile, ExpertTile 
   const int2 origin = tile_origin(p, tile);
   const int end = min(origin.y + WGMMA_WIDTH, p->outputs), stored = origin.y / TILE_ROWS + lane - 1;
   const int first = max(origin.y, stored * TILE_ROWS), count = min(end, (stored + 1) * TILE_ROWS) - first;
-  const int bytes = lane == 0 ? operand_bytes : count * ROW_BYTES;
-  const int offset = lane == 0 ? 0 : OPERAND_BYTES + (first - origin.y) * ROW_BYTES;
+  const int bytes = lane == 0 ? operand_bytes : count * WEIGHT_ROW_BYTES;
+  const int offset = lane == 0 ? 0 : OPERAND_BYTES + (first - origin.y) * WEIGHT_ROW_BYTES;
   const int weight_tile = contents.expert * (p->outputs / TILE_ROWS) + stored;
   global const uchar* from =
       lane == 0 ? p->operand + (ulong)(origin.x / TILE_ROWS * p->depth) * OPERAND_BYTES
-                : p->weights + (ulong)(weight_tile * p->depth) * OPERAND_BYTES + first % TILE_ROWS * ROW_BYTES;
+                : p->weights + (ulong)(weight_tile * p->depth) * WEIGHT_TILE_BYTES + first % TILE_ROWS * ROW_BYTES;
   uint places[TILE_ROWS / GATHERED_AT_ONCE];
   if (GATHERS) find_rows(p, e, origin.x, contents.rows, places);
-  NO_UNROLL for (int block = 0; block < p->depth; block++, from += OPERAND_BYTES) {
+  NO_UNROLL for (int block = 0; block < p->depth; block++, from += lane == 0 ? OPERAND_BYTES : WEIGHT_TILE_BYTES) {
     if (block == max(0, p->depth - 12)) prefetch_residual(p, e, origin);
     await_empty(ring);
-    if (lane == 0) expect_bytes(full_barrier(ring), operand_bytes + (end - origin.y) * ROW_BYTES);
+    if (lane == 0) expect_bytes(full_barrier(ring), operand_bytes + (end - origin.y) * WEIGHT_ROW_BYTES);
     sync_warp();
     if (bytes > 0) copy_bulk(stage_memory(ring) + offset, from, bytes, full_barrier(ring));
     if (GATHERS) gather_rows(p->operand + block * OPERAND_BYTES, places, contents.rows, ring);

@@ -14,7 +14,7 @@ ExpertProduct::ExpertProduct(Planner& planner, const ProductShape& shape, const 
       choices_a_row_(choices_a_row),
       units_(planner.device().traits().units),
       // Writing every expert's codes out as floats first would take more time and memory than wgmma saves.
-      has_wgmma_tiles_(tier_for(planner.device(), shape) == Tier::wgmma && shape.code_bits == 0),
+      has_wgmma_tiles_(tier_for(planner.device(), shape) == Tier::wgmma && !shape.coding),
       variants_(plan_variants(planner, shape, most_rows)) {
   const std::int64_t sorted_rows = most_sorted_rows(most_rows * top_k, experts);
   planner.chain().plan_links(planner, ceil_div(sorted_rows, rows_in_a_pass(shape)));
@@ -69,11 +69,11 @@ void ExpertProduct::record(Recorder& recorder, Region weights, Region operand, E
     chain.add(Multiplication{
         .method = method,
         .kernel = by_tiles ? tiles_kernel_ : variant.kernel,
-        .form = {token_tile, shape_.operand, shape_.code_bits},
+        .form = {token_tile, shape_.operand, shape_.coding},
         .groups = by_tiles ? units_ : shares.units,
         .tile_width = by_tiles ? tile_width_ : static_cast<int>(kTileRows),
         .product =
-            {{.shares = shares, .choices_a_row = choices_a_row_, .in_place = 1, .is_coded = shape_.code_bits != 0},
+            {{.shares = shares, .choices_a_row = choices_a_row_, .in_place = 1, .coding = shape_.coding.number()},
              {weights, operand, by_tiles ? recorder.counters() : chain.partials(), sort.at[args::kSortTiles]}},
         .epilogue = epilogue});
   }

@@ -17,7 +17,7 @@ class ExpertProduct {
   bool gathers(std::int64_t rows) const { return choices_a_row_ > 0 && is_by_tiles(rows); }
   // The most rows that a Dispatch for it writes.
   std::int64_t most_operand_rows(std::int64_t most_rows) const;
-  // The same for all products of one encoding, so that one can read another's sorted rows.
+  // The same for all products of one type, coded or not, so that one can read another's sorted rows.
   int token_tile(std::int64_t rows) const;
   void record(Recorder& recorder, Region weights, Region operand, EpiloguePhase epilogue, const SortPhase& sort) const;
 

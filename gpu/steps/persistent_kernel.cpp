@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "gpu/steps/link_fusion.h"
+#include "gpu/steps/persistent_codings.h"
 
 namespace windlass::gpu {
 namespace {
@@ -172,21 +173,17 @@ std::map<std::string, std::int64_t> PersistentKernel::attention_defines() const 
 
 void PersistentKernel::name_kernels(const PhaseFeatures& features) {
   for (auto& [form, kernel] : kernels_) {
-    // A router's weights stay in 16 bits among codes, and must not end the launch. So the first build for codes takes
-    // them too.
-    const PersistentForm plain{form.token_tile, form.type, 0};
-    const auto after = kernels_.upper_bound(plain);
-    const bool is_mixed = kernels_.contains(plain) && after != kernels_.end() &&
-                          after->first.token_tile == form.token_tile && after->first.type == form.type &&
-                          form <= after->first;
+    std::vector<BlockCoding> codings;
+    for (const auto& [other, unused] : kernels_) {
+      if (other.token_tile == form.token_tile && other.type == form.type) codings.push_back(other.coding);
+    }
     KernelSpec spec{
         .file = "persistent.cl", .name = "run_chain", .group_size = 384, .tier = Tier::wgmma, .max_registers = 168};
     spec.defines = attention_defines();
     spec.defines.merge(features.defines());
+    spec.defines.merge(coding_defines(codings, form.coding, form.token_tile));
     spec.defines.insert({{"TYPE", code_of(form.type)},
                          {"WGMMA_WIDTH", form.token_tile},
-                         {"CODE_BITS", is_mixed ? after->first.code_bits : form.code_bits},
-                         {"ALSO_PLAIN", is_mixed},
                          {"BEGINS_NORMS", 1},
                          {"DELTA", has_recurrence_},
                          {"LOOPS", loops_ == Loops::between_mixers},

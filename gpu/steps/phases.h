@@ -5,6 +5,7 @@
 #include <set>
 #include <variant>
 
+#include "gpu/block_coding.h"
 #include "gpu/kernels/arguments.h"
 #include "gpu/runtime/device.h"
 #include "gpu/weight_packing.h"
@@ -60,7 +61,7 @@ struct PhaseFeatures {
 struct PersistentForm {
   int token_tile = 0;
   DType type = DType::bf16;
-  int code_bits = 0;
+  BlockCoding coding{};
 
   auto operator<=>(const PersistentForm&) const = default;
 };
@@ -69,6 +70,17 @@ enum class Method : std::uint8_t {
   split,       // one launch leaves partial sums, and another finishes them
   persistent,  // the same, inside the persistent kernel
   tiles,       // one launch does both; of the shares, it reads only the rows and the depth
+};
+
+// A launch that rewrites one of a product's inputs into scratch first, as its kernel wants it.
+struct Staging {
+  enum class Input : std::uint8_t { weights, operand };  // expand_codes.cl and round_operand.cl
+
+  Input input = Input::weights;
+  Kernel* kernel = nullptr;  // or none
+  std::int64_t groups = 0;
+  Region to{};
+  Region factors{};  // of the operand's rows
 };
 
 // A product with its epilogue.
@@ -80,6 +92,7 @@ struct Multiplication {
   int tile_width = kTileRows;  // in outputs
   ProductPhase product;
   EpiloguePhase epilogue;
+  Staging staging{};
 };
 
 struct Dispatch {

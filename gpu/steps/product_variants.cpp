@@ -6,19 +6,19 @@ namespace windlass::gpu {
 namespace {
 
 std::vector<ProductVariant> portable_variants(const DeviceTraits& traits, const ProductShape& shape) {
+  // A CPU's compiler takes seconds over each coded kernel, so it gets one build of each file for all codings.
+  constexpr int kAnyCoding = -1;
+  const bool is_general = !traits.is_gpu && shape.coding;
   const auto variant = [&](const char* file, int tokens, int groups_per_unit) {
     const KernelSpec spec{.file = file,
                           .name = "multiply",
                           .defines = {{"WEIGHT_TYPE", code_of(shape.weights)},
-                                      {"CODE_BITS", shape.code_bits},
+                                      {"CODING", is_general ? kAnyCoding : shape.coding.number()},
                                       {"OPERAND_TYPE", code_of(shape.operand)},
                                       {"TOKENS", tokens}}};
     return ProductVariant{spec, tokens, groups_per_unit};
   };
-  // A CPU's compiler takes seconds over each coded kernel, so it gets one build of each file.
-  if (!traits.is_gpu && shape.code_bits != 0) {
-    return {variant("product_few_rows.cl", 1, 4), variant("product_many_rows.cl", 32, 3)};
-  }
+  if (is_general) return {variant("product_few_rows.cl", 1, 4), variant("product_many_rows.cl", 32, 3)};
   return {variant("product_few_rows.cl", 1, 4), variant("product_few_rows.cl", 8, 2),
           variant("product_many_rows.cl", 32, 3), variant("product_many_rows.cl", 128, 2)};
 }
@@ -31,10 +31,10 @@ std::vector<ProductVariant> mma_variants(const ProductShape& shape) {
                     .defines = {{"TYPE", code_of(shape.operand)}, {"TOKENS", tokens}},
                     .tier = Tier::mma,
                     .max_registers = 128};
-    if (shape.code_bits != 0) {
+    if (shape.coding) {
       if (tokens > 64) break;  // two stages would not fit in local memory
       spec.file = "product_coded.cl";
-      spec.defines["CODE_BITS"] = shape.code_bits;
+      spec.defines["CODING"] = shape.coding.number();
     }
     variants.push_back({spec, tokens, 2});
   }
@@ -58,7 +58,8 @@ ProductShape shape_of(const op::Linear& linear, const RowOrder& order) {
           .depth = static_cast<int>(ceil_div(linear.weight.columns(), kTileColumns)),
           .weights = linear.weight.encoding().type,
           .operand = linear.precision,
-          .code_bits = linear.weight.encoding().code_bits()};
+          .coding = block_coding_of(linear.weight).value(),
+          .may_round_operand = linear.weight.encoding().integer_products};
 }
 
 std::vector<ProductVariant> plan_variants(Planner& planner, const ProductShape& shape, std::int64_t most_rows) {
@@ -67,7 +68,7 @@ std::vector<ProductVariant> plan_variants(Planner& planner, const ProductShape& 
     if (variant.spec) {
       variant.kernel = &planner.device().kernel(*variant.spec);
     } else {
-      planner.chain().persistent()->plan_product({variant.token_tile, shape.operand, shape.code_bits});
+      planner.chain().persistent()->plan_product({variant.token_tile, shape.operand, shape.coding});
     }
     planned.push_back(variant);
     if (variant.token_tile >= most_rows) break;

@@ -10,7 +10,8 @@ struct ProductShape {
   int depth = 0;                 // in blocks of 64 columns
   DType weights = DType::f32;
   DType operand = DType::f32;
-  int code_bits = 0;  // if the weights are codes
+  BlockCoding coding{};
+  bool may_round_operand = false;  // to 8 bits
 };
 
 ProductShape shape_of(const op::Linear& linear, const RowOrder& order);

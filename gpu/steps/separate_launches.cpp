@@ -25,6 +25,22 @@ Grid quads_of(Kernel& kernel, std::int64_t rows, const EpiloguePhase& epilogue) 
   return {ceil_div(rows * epilogue.record.pairs / 4, group_size(kernel))};
 }
 
+// Returns the product that reads what was staged.
+ProductPhase stage(const Multiplication& link, Launches& launches) {
+  const Staging& staging = link.staging;
+  ProductPhase product = link.product;
+  if (staging.input == Staging::Input::weights) {
+    launches.add(*staging.kernel, {staging.groups}, product.at[args::kProductWeights], staging.to);
+    product.at[args::kProductWeights] = staging.to;
+  } else {
+    launches.add(*staging.kernel, {staging.groups}, product.at[args::kProductOperand], staging.to, staging.factors,
+                 product.record.shares.depth, link.epilogue.record.norm, link.epilogue.at[args::kSquares]);
+    product.at[args::kProductOperand] = staging.to;
+    product.at[args::kProductPartials] = staging.factors;
+  }
+  return product;
+}
+
 }  // namespace
 
 Kernel& phase_kernel(Device& device, const char* name, const PhaseFeatures& features, bool has_little_work) {
@@ -76,7 +92,7 @@ std::size_t SeparateLaunches::launch(std::span<const Link> links, Launches& laun
 }
 
 std::size_t SeparateLaunches::multiply(const Multiplication& link, const PreparePhase* next, Launches& launches) const {
-  const ProductPhase& product = link.product;
+  const ProductPhase product = link.staging.kernel != nullptr ? stage(link, launches) : link.product;
   const EpiloguePhase& epilogue = link.epilogue;
   if (link.method == Method::tiles) {
     launches.add(*link.kernel, {link.groups}, product.record, product.at, epilogue.record, epilogue.at);

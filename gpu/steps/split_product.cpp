@@ -46,9 +46,9 @@ void SplitProduct::record(Chain& chain, Region weights, Region operand, const Ep
         shares.share >= shares.depth && (epilogue.record.has_head_norm == 0 || epilogue.record.head_size <= kTileRows);
     chain.add(Multiplication{.method = variant.spec ? Method::split : Method::persistent,
                              .kernel = variant.kernel,
-                             .form = {variant.token_tile, shape_.operand, shape_.code_bits},
+                             .form = {variant.token_tile, shape_.operand, shape_.coding},
                              .groups = ceil_div(shares.units, shares.share),
-                             .product = {{.shares = shares, .in_place = in_place, .is_coded = shape_.code_bits != 0},
+                             .product = {{.shares = shares, .in_place = in_place, .coding = shape_.coding.number()},
                                          {weights, operand, chain.partials()}},
                              .epilogue = epilogue});
   }

@@ -103,9 +103,10 @@ Step plan_embed(Planner& planner, const NodePtr& node) {
   const Region packed = planner.weight(table, RowOrder(table.rows()));
   const Value& last_tokens = node->inputs[1];
   const int slots = last_tokens ? narrow(last_tokens.type().elements(planner.bounds())) : 0;
-  return [node, &table, packed, slots, launch = Elementwise(planner, "embed")](Recorder& recorder) {
+  const int coding = block_coding_of(table).value().number();
+  return [node, &table, packed, coding, slots, launch = Elementwise(planner, "embed")](Recorder& recorder) {
     const Matrix out(recorder, {node});
-    launch(recorder, out.elements(), packed, code_of(table.encoding().type), table.encoding().code_bits(),
+    launch(recorder, out.elements(), packed, code_of(table.encoding().type), coding,
            narrow(table.rows()), recorder.region(node->inputs[0]), recorder.region(node->inputs[1]), slots,
            node->as<op::Embed>()->scale, recorder.region({node}), type_of({node}), out.rows, out.width);
   };

@@ -12,6 +12,16 @@ constexpr std::array kWidths{256, 224, 192, 128};
 // fixed cost and one for each output, and the epilogue has one for each output.
 double tile_microseconds(int depth, int width) { return depth * (0.08 + width * 0.0024) + width * 0.012; }
 
+// That takes one scale for each two blocks.
+bool multiplies_in_fp8(const ProductShape& shape) {
+  return shape.may_round_operand && shape.coding.levels == Levels::fp8 && shape.coding.groups == 1 &&
+         shape.depth % 2 == 0;
+}
+
+std::size_t fp8_operand_bytes(std::int64_t rows, const ProductShape& shape) {
+  return tiled_bytes(rows, shape.depth * kTileColumns, DType::u8);
+}
+
 }  // namespace
 
 int section_types(const args::Epilogue& epilogue) {
@@ -34,6 +44,7 @@ KernelSpec tiles_spec(const args::Epilogue& epilogue, DType type, int width) {
       .file = "product_tiles.cl",
       .name = "multiply_tiles",
       .defines = {{"TYPE", code_of(type)},
+                  {"CODING", 0},
                   {"WGMMA_WIDTH", width},
                   {"LOCAL_BYTES", kHopperLocalBytes},
                   {"SECTIONS", epilogue.section_count},
@@ -72,36 +83,59 @@ int width_for_many_tiles(const ProductShape& shape) {
 
 TiledProduct::TiledProduct(Planner& planner, const ProductShape& shape, const args::Epilogue& epilogue,
                            std::int64_t most_rows)
-    : shape_(shape), units_(planner.device().traits().units), out_types_(section_types(epilogue)) {
+    : shape_(shape),
+      units_(planner.device().traits().units),
+      out_types_(section_types(epilogue)),
+      rounds_operand_(multiplies_in_fp8(shape)) {
   if (tier_for(planner.device(), shape) != Tier::wgmma || !can_specialise(epilogue, out_types_)) return;
   std::vector<int> widths(kWidths.begin(), kWidths.end());
   if (epilogue.has_head_norm != 0) std::erase_if(widths, [&](int width) { return width % epilogue.head_size != 0; });
+  if (rounds_operand_) std::erase_if(widths, [](int width) { return width % kTileRows != 0; });
   // A build takes a second or so the first time, so each further width must gain this much at some size.
   constexpr double kWorthwhile = 1.06;
   for (std::int64_t rows = round_up(most_rows, kTileRows); rows > kTileRows; rows -= kTileRows) {
     const int width = std::ranges::min(widths, {}, [&](int choice) { return microseconds(choice, rows); });
     if (kernels_.empty() || kWorthwhile * microseconds(width, rows) <
                                 std::min(microseconds(best_built_width(rows), rows), split_microseconds(rows))) {
-      kernels_[width] = &planner.device().kernel(tiles_spec(epilogue, shape.operand, width));
+      KernelSpec spec = tiles_spec(epilogue, shape.operand, width);
+      if (rounds_operand_) spec.defines["CODING"] = shape.coding.number();
+      kernels_[width] = &planner.device().kernel(spec);
     }
   }
-  if (shape.code_bits == 0 || kernels_.empty()) return;
-  planner.reserve_scratch(tiled_bytes(shape.weight_rows, shape.depth * kTileColumns, shape.operand));
-  expand_ = &planner.device().kernel({.file = "expand_codes.cl",
-                                      .name = "expand_codes",
-                                      .defines = {{"TYPE", code_of(shape.operand)}, {"CODE_BITS", shape.code_bits}},
-                                      .tier = Tier::mma});
+  if (shape.coding && !kernels_.empty()) plan_staging(planner, most_rows);
+}
+
+void TiledProduct::plan_staging(Planner& planner, std::int64_t most_rows) {
+  const std::int64_t columns = shape_.depth * kTileColumns;
+  KernelSpec spec{.defines = {{"TYPE", code_of(shape_.operand)}}, .tier = Tier::wgmma};
+  if (rounds_operand_) {
+    planner.reserve_scratch(fp8_operand_bytes(most_rows, shape_) + most_rows * sizeof(float));
+    spec.name = "round_operand";
+    spec.defines["STEPS"] = ceil_div(columns, 16 * spec.group_size);
+  } else {
+    planner.reserve_scratch(tiled_bytes(shape_.weight_rows, columns, shape_.operand));
+    spec.name = "expand_codes";
+    spec.defines["CODING"] = shape_.coding.number();
+    spec.tier = Tier::mma;
+  }
+  spec.file = spec.name + ".cl";
+  staging_ = &planner.device().kernel(spec);
+}
+
+Staging TiledProduct::staging(Region scratch, std::int64_t rows) const {
+  if (!rounds_operand_) return {Staging::Input::weights, staging_, tiles(kTileRows, 1) * shape_.depth, scratch};
+  return {Staging::Input::operand, staging_, rows, scratch, scratch + fp8_operand_bytes(rows, shape_)};
 }
 
 std::int64_t TiledProduct::tiles(int width, std::int64_t rows) const {
   return ceil_div(rows, kTileRows) * ceil_div(shape_.weight_rows, width);
 }
 
-// A launch, the expansion of codes for each tile of weights, and the waves of tiles.
+// A launch, any staging, and the waves of tiles.
 double TiledProduct::microseconds(int width, std::int64_t rows) const {
   const auto waves = static_cast<double>(ceil_div(tiles(width, rows), units_));
-  const double expanding =
-      shape_.code_bits == 0 ? 0 : 3 + 0.008 * static_cast<double>(tiles(kTileRows, 1) * shape_.depth);
+  if (rounds_operand_) return 8 + waves * tile_microseconds(shape_.depth / 2, width);
+  const double expanding = !shape_.coding ? 0 : 3 + 0.008 * static_cast<double>(tiles(kTileRows, 1) * shape_.depth);
   return 4 + expanding + waves * tile_microseconds(shape_.depth, width);
 }
 
@@ -124,17 +158,14 @@ bool TiledProduct::suits(const args::Epilogue& epilogue, std::int64_t rows) cons
 void TiledProduct::record(Recorder& recorder, Region weights, Region operand, const EpiloguePhase& epilogue,
                           std::int64_t rows) const {
   const int width = best_built_width(rows);
-  if (expand_ != nullptr) {
-    recorder.launch(*expand_, {shape_.weight_rows / kTileRows * shape_.depth}, weights, recorder.scratch());
-    weights = recorder.scratch();
-  }
   recorder.chain().add(Multiplication{
       .method = Method::tiles,
       .kernel = kernels_.at(width),
       .groups = std::min<std::int64_t>(tiles(width, rows), units_),
       .tile_width = width,
       .product = {{.shares = {.end_row = static_cast<int>(rows), .depth = shape_.depth}}, {weights, operand}},
-      .epilogue = epilogue});
+      .epilogue = epilogue,
+      .staging = staging(recorder.scratch(), rows)});
 }
 
 }  // namespace windlass::gpu

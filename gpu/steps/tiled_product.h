@@ -23,6 +23,8 @@ class TiledProduct {
               std::int64_t rows) const;
 
  private:
+  void plan_staging(Planner& planner, std::int64_t most_rows);
+  Staging staging(Region scratch, std::int64_t rows) const;
   std::int64_t tiles(int width, std::int64_t rows) const;
   double microseconds(int width, std::int64_t rows) const;
   double split_microseconds(std::int64_t rows) const;
@@ -31,7 +33,8 @@ class TiledProduct {
   ProductShape shape_;
   int units_;
   int out_types_;
-  Kernel* expand_ = nullptr;        // coded weights are first written out in scratch, as floats
+  bool rounds_operand_;             // to FP8; other coded weights are written out as floats instead
+  Kernel* staging_ = nullptr;       // which does either
   std::map<int, Kernel*> kernels_;  // by the width of a tile
 };
 

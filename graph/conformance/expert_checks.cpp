@@ -300,6 +300,9 @@ void add_expert_checks(Checks& checks) {
   }
   add("product/biased", check_biased_products, kRagged, {DType::bf16});
   add("product/biased", check_biased_products, kWhole, {DType::f16, coding::kQ4});
+  add("product/biased", check_biased_products, kWhole, {DType::bf16, coding::table(Levels::fp4)});
+  add("shared", check_block_with_shared_expert, kWhole, {DType::bf16, coding::kFp8In128});
+  add("block", check_block, kWhole, {DType::bf16, coding::kQ4Offset});
   add("product/biased/whole", check_biased_products, kWhole, {DType::bf16});
   add("shared/ragged", check_block_with_shared_expert, kRagged, {DType::bf16});
   add("block/many", check_block, {.experts = 128, .top_k = 8, .hidden = 64, .inner = 32}, {DType::bf16});

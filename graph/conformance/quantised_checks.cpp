@@ -1,4 +1,5 @@
 // Linears and embeddings over coded weights.
+#include <algorithm>
 #include <cmath>
 
 #include "graph/conformance/trial.h"
@@ -99,6 +100,96 @@ void check_mixed(Trial& trial, const Encoding& encoding) {
   }
 }
 
+// Pairs whose joint range needs each wider kind of code.
+void check_mixed_pairs(Trial& trial, const Encoding& encoding) {
+  using namespace coding;
+  std::vector<op::Linear> products;
+  for (const auto& [first, second] : {std::pair{kQ4, kQ8},
+                                      {kQ4, table(Levels::fp4, 16)},
+                                      {kQ5, kQ4Offset},
+                                      {table(Levels::nonlinear), kQ5Offset},
+                                      {table(Levels::centred, 16), kQ4Offset},
+                                      {kFp8In128, kFp8}}) {
+    const std::array parts{random_matrix(trial, 40, 160, {encoding.type, first}),
+                           random_matrix(trial, 56, 160, {encoding.type, second})};
+    products.push_back(trial.projection(held_by(trial.tested(), Weight::stack(parts))));
+  }
+  for (const int rows : {1, 21}) {
+    const Value x = trial.exact_activations(trial.size(Symbol::tokens, rows), 160);
+    std::vector<Value> outputs;
+    outputs.reserve(products.size());
+    for (const op::Linear& product : products) outputs.push_back(fused_linear(product, {x}).front());
+    trial.check(outputs, products.front().precision);
+  }
+}
+
+// One program, which a GPU may run in one launch. The rows are an odd number of blocks of 64.
+void check_every_coding(Trial& trial, const Encoding& encoding) {
+  std::vector products{trial.projection(trial.matrix(144, 704, encoding.type))};
+  const auto add = [&](const Coding& coding) {
+    products.push_back(trial.projection(held_by(trial.tested(), random_matrix(trial, 144, 704, {encoding.type, coding}))));
+  };
+  std::ranges::for_each(coding::kAll, add);
+  add(coding::kFp8In128);
+  for (const int rows : {3, 21, 40, 90, 150}) {
+    const Value x = trial.exact_activations(trial.size(Symbol::tokens, rows), 704);
+    std::vector<Value> outputs;
+    outputs.reserve(products.size());
+    for (const op::Linear& product : products) outputs.push_back(fused_linear(product, {x}).front());
+    trial.check(outputs, products.front().precision);
+  }
+}
+
+// Activations that both FP8 and 8-bit integers hold exactly: each group has zeros, and one magnitude of four bits.
+Value fp8_activations(Trial& trial, int rows, std::int64_t columns) {
+  std::vector<float> values(rows * columns);
+  float magnitude = 0;
+  for (std::int64_t i = 0; i < std::ssize(values); ++i) {
+    const int exponent = -3 - static_cast<int>(i / columns % 3 + trial.random()() % 4);
+    if (i % kQuantisedGroup == 0) magnitude = std::ldexp(static_cast<float>(8 + trial.random()() % 8), exponent);
+    const bool may_be_set = i % 2 == (i / 2 + i / columns) % 3 % 2;  // not beside its neighbour
+    values[i] = may_be_set ? magnitude * (static_cast<float>(trial.random()() % 3) - 1) : 0;
+  }
+  return trial.data({DType::f32, {trial.size(Symbol::tokens, rows), columns}}, std::as_bytes(std::span(values)));
+}
+
+// Products that FP8 tensor cores may take, with each kind of epilogue.
+void check_fp8_operands(Trial& trial, const Encoding& encoding) {
+  constexpr std::int64_t kHidden = 640;
+  constexpr std::int64_t kDeep = 4352;
+  const auto projection = [&](std::int64_t rows, std::int64_t columns) {
+    return trial.projection(trial.matrix(rows, columns, encoding));
+  };
+  op::Linear heads = projection(384, kHidden);
+  heads.bias = trial.vector(384, DType::f32);
+  heads.head_size = 128;
+  heads.sections = {{.width = 256, .head_norm = trial.norm(NormKind::rms, 128, encoding.type)}, {128}};
+  op::Linear gated = projection(2 * 4480, 128);  // enough tiles for the widest to be chosen
+  gated.activation = Activation::silu;
+  gated.gated = true;
+  const op::Linear deep = projection(96, kDeep);
+  for (const int rows : {5, 301}) {
+    std::vector<Value> outputs = fused_linear(heads, {fp8_activations(trial, rows, kHidden)});
+    outputs.push_back(fused_linear(gated, {fp8_activations(trial, rows, 128)}).front());
+    outputs.push_back(fused_linear(deep, {fp8_activations(trial, rows, kDeep), fp8_activations(trial, rows, 96)}).front());
+    trial.check(outputs, DType::bf16);
+  }
+}
+
+// A GPU rounds such a norm's rows before it divides them.
+void check_fp8_after_norm(Trial& trial, const Encoding& encoding) {
+  constexpr std::int64_t kHidden = 640;
+  const op::Linear nothing = trial.projection(
+      Weight::from_values("zeros", kHidden, 128, encoding, std::vector<float>(kHidden * 128)));
+  op::Linear second = trial.projection(trial.matrix(256, kHidden, encoding));
+  std::vector<float> gain = trial.normal(kHidden, 0, 1);
+  for (float& value : gain) value = std::copysign(2.0F, value);
+  second.norm = op::Norm{NormKind::rms, 1e-5F, Weight::from_values("gain", kHidden, 1, {encoding.type}, gain), {}};
+  const Value stream =
+      fused_linear(nothing, {fp8_activations(trial, 301, 128), fp8_activations(trial, 301, kHidden)}).front();
+  trial.check(fused_linear(second, {stream}), DType::bf16);
+}
+
 }  // namespace
 
 void add_quantised_checks(Checks& checks) {
@@ -118,6 +209,12 @@ void add_quantised_checks(Checks& checks) {
     add("mixed", check_mixed, {type, coding::kQ8, integers});
   }
   add("product", check_random, {DType::bf16, coding::kFp8In128});
+  for (const DType type : kFloatTypes) add("mixed_pairs", check_mixed_pairs, {type});
+  for (const DType type : {DType::bf16, DType::f16}) {
+    add("every_coding", check_every_coding, {type});
+    add("fp8_operands", check_fp8_operands, {type, coding::kFp8In128, true});
+  }
+  add("fp8_after_norm", check_fp8_after_norm, {DType::bf16, coding::kFp8In128, true});
 }
 
 }  // namespace windlass::conformance

@@ -63,20 +63,29 @@ void attend(Row query, double scale, std::int64_t keys, auto head_of, Row out, d
   }
 }
 
+// As tensor cores decode it. They take 8 of a fractional zero from the level, and add the rest after scaling.
+double decoded_in(DType type, const CodedRows& coded, std::int64_t group, std::uint8_t code) {
+  const double scale = rounded(type, from_f16(coded.scales[group]));
+  const double whole = coded.coding.zeros == Zeros::fractional ? 8 : coded.zero(group);
+  const double addend = rounded(type, scale * rounded(type, whole - coded.zero(group)));
+  return rounded(type, (level_of(coded.coding, code) - whole) * scale + addend);
+}
+
 std::vector<float> multiplied_weights(const op::Linear& op, bool rounds_codes) {
   const Weight& weight = op.weight;
-  if (!rounds_codes || !weight.encoding().is_coded() || weight.encoding().type != op.precision) {
+  if (!rounds_codes || !weight.encoding().is_coded() || weight.encoding().type != op.precision ||
+      op.precision == DType::f32) {
     return weight.read_floats();
   }
-  const CodedRows coded = weight.read_codes(0, weight.rows());
   std::vector<float> values;
   values.reserve(weight.rows() * weight.columns());
-  for (std::int64_t row = 0; row < weight.rows(); ++row) {
-    for (std::int64_t column = 0; column < weight.columns(); ++column) {
-      const std::int64_t group = row * coded.groups + column / coded.group;
-      const float level = level_of(coded.coding, coded.codes[group * coded.group + column % coded.group]);
-      const float steps = level - coded.zero(group);
-      values.push_back(rounded(op.precision, steps * rounded(op.precision, from_f16(coded.scales[group]))));
+  for (const Weight& piece : weight.pieces()) {
+    const CodedRows coded = piece.read_codes(0, piece.rows());
+    for (std::int64_t row = 0; row < piece.rows(); ++row) {
+      for (std::int64_t column = 0; column < piece.columns(); ++column) {
+        const std::int64_t group = row * coded.groups + column / coded.group;
+        values.push_back(decoded_in(op.precision, coded, group, coded.codes[group * coded.group + column % coded.group]));
+      }
     }
   }
   return values;

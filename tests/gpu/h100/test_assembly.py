@@ -17,8 +17,10 @@ KERNELS = ROOT / "gpu/kernels"
 CASES = [
     ("qwen2.5-vl-3b", "", ""),
     ("qwen3-0.6b", "--dtype float16", "attention|persistent.* WGMMA_WIDTH=8$|product_tiles.* WGMMA_WIDTH=128"),
-    ("qwen2.5-0.5b", "--quantization q4", "attention|expand|persistent.* CODE_BITS=4 .* WGMMA_WIDTH=(8|128)$"),
-    ("qwen2.5-0.5b", "--quantization q8 --dtype float16", "expand|persistent.* CODE_BITS=8 .* WGMMA_WIDTH=32$"),
+    ("qwen2.5-0.5b", "--quantization q4", "attention|expand|persistent.* CODING_1=124 .* WGMMA_WIDTH=(8|128)$"),
+    ("qwen2.5-0.5b", "--quantization q8 --dtype float16", "expand|persistent.* CODING_0=28 .* WGMMA_WIDTH=32$"),
+    ("qwen3-0.6b", "--quantization fp8", "round|product_tiles|persistent.* WGMMA_WIDTH=(8|128)$"),
+    ("qwen3-0.6b", "--quantization q4_k_m", "expand|persistent.* WGMMA_WIDTH=(8|64)$"),
     ("granite-3.1-1b-a400m", "", "product_tiles.* EXPERTS=1|persistent.* WGMMA_WIDTH=(8|128)$"),
     ("granite-3.1-1b-a400m", "--quantization q4", "persistent.* ALSO_PLAIN=1 .* WGMMA_WIDTH=(8|128)$"),
     ("glm-4-9b-0414", "--max-num-batched-tokens 8 --decode 1", "persistent"),
