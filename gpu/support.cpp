@@ -77,9 +77,21 @@ bool supports(const Node& node) {
     return fits_routing(experts->experts, node.inputs[op::ExpertLinear::kChoices].type());
   }
   if (const auto* delta = node.as<op::GatedDelta>())
-    return fits_delta(delta->key_size) && fits_delta(delta->value_size());
+    return fits_delta(delta->key_size) && fits_delta(delta->value_size()) && delta->taps.columns() <= args::kMostTaps;
   const auto* linear = node.as<op::Linear>();
   return linear == nullptr || RowOrder::of(*linear).has_value();
+}
+
+void require_invariance(const Graph& graph) {
+  const auto refuse = [](const std::string& what) {
+    throw GraphError("--batch-invariant cannot be kept on a GPU for " + what + "; --device cpu is always invariant");
+  };
+  for (const NodePtr& node : graph.nodes()) {
+    if (node->as<op::GatedDelta>()) refuse("Gated DeltaNet layers");
+    const op::Linear* product = product_of(*node);
+    if (product != nullptr && product->weight.encoding().is_coded())
+      refuse("weights in " + to_string(product->weight.encoding()));
+  }
 }
 
 }  // namespace windlass::gpu

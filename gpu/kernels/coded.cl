@@ -15,8 +15,8 @@
 #define GROUPS_OF(coding) ((coding) / 10 % 10)
 #define ZEROS_OF(coding) ((coding) / 100 % 10)
 #define LEVELS_OF(coding) ((coding) / 1000)
-// CODING is that of a kernel's weights. One that is built for any reads it from the product.
-#define CODING_OF(product) (CODING < 0 ? (product).coding : CODING)
+// CODING is that of a kernel's weights. One that is built for any reads it from the product, and knows it is not 0.
+#define CODING_OF(product) (CODING < 0 ? max((product).coding, 1) : CODING)
 enum { kNoZeros, kWholeZeros, kFractionalZeros };  // each is also the bytes of one
 enum { kIntegers, kFp8, kFp4, kNonlinear, kOdd };
 

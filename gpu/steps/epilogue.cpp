@@ -43,6 +43,7 @@ EpiloguePhase plan_epilogue(Planner& planner, const NodePtr& node, const op::Lin
   features.head_norms |= has_head_norm(linear);
   features.wide_head_norms |= has_head_norm(linear) && linear.head_size > args::kWidestHeadInAWarp;
   features.four_sections |= linear.sections.size() == 4;
+  features.f32_products |= linear.precision == DType::f32;
   features.gate_limits |= linear.gate_limit > 0;
   features.expert_biases |= node->as<op::ExpertLinear>() && linear.bias;
   if (linear.activation != Activation::none) features.activations.insert(code_of(linear.activation));
@@ -69,12 +70,14 @@ EpiloguePhase plan_epilogue(Planner& planner, const NodePtr& node, const op::Lin
     epilogue.record.factor_width = static_cast<int>(factor.type().width());
     epilogue.record.factor_stride = factor.shape().front() == Dim{1} ? 0 : epilogue.record.factor_width;
   }
+  features.fp8_cache = planner.cache().holds_fp8();
+  const DType cache_type = features.fp8_cache ? DType::fp8 : linear.precision;
   for (std::size_t i = 0; i < linear.sections.size(); ++i) {
     const op::Section& section = linear.sections[i];
     epilogue.record.sections[i] = {
         .first_pair = static_cast<int>(order.first_pair(i)),
         .width = static_cast<int>(section.width),
-        .type = code_of(section.cache ? linear.precision : node->outputs[i].dtype),
+        .type = cached_code_of(section.cache ? cache_type : node->outputs[i].dtype),
         .rotated = section.rotated,
         .normalised = section.head_norm.has_value(),
         .epsilon = section.head_norm ? section.head_norm->epsilon : 0,

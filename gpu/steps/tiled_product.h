@@ -35,6 +35,7 @@ class TiledProduct {
   int out_types_;
   bool rounds_operand_;             // to FP8; other coded weights are written out as floats instead
   Kernel* staging_ = nullptr;       // which does either
+  bool cuts_sums_ = false;          // where a SplitProduct with fixed shares does
   std::map<int, Kernel*> kernels_;  // by the width of a tile
 };
 

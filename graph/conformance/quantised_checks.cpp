@@ -140,19 +140,6 @@ void check_every_coding(Trial& trial, const Encoding& encoding) {
   }
 }
 
-// Activations that both FP8 and 8-bit integers hold exactly: each group has zeros, and one magnitude of four bits.
-Value fp8_activations(Trial& trial, int rows, std::int64_t columns) {
-  std::vector<float> values(rows * columns);
-  float magnitude = 0;
-  for (std::int64_t i = 0; i < std::ssize(values); ++i) {
-    const int exponent = -3 - static_cast<int>(i / columns % 3 + trial.random()() % 4);
-    if (i % kQuantisedGroup == 0) magnitude = std::ldexp(static_cast<float>(8 + trial.random()() % 8), exponent);
-    const bool may_be_set = i % 2 == (i / 2 + i / columns) % 3 % 2;  // not beside its neighbour
-    values[i] = may_be_set ? magnitude * (static_cast<float>(trial.random()() % 3) - 1) : 0;
-  }
-  return trial.data({DType::f32, {trial.size(Symbol::tokens, rows), columns}}, std::as_bytes(std::span(values)));
-}
-
 // Products that FP8 tensor cores may take, with each kind of epilogue.
 void check_fp8_operands(Trial& trial, const Encoding& encoding) {
   constexpr std::int64_t kHidden = 640;
@@ -169,9 +156,10 @@ void check_fp8_operands(Trial& trial, const Encoding& encoding) {
   gated.gated = true;
   const op::Linear deep = projection(96, kDeep);
   for (const int rows : {5, 301}) {
-    std::vector<Value> outputs = fused_linear(heads, {fp8_activations(trial, rows, kHidden)});
-    outputs.push_back(fused_linear(gated, {fp8_activations(trial, rows, 128)}).front());
-    outputs.push_back(fused_linear(deep, {fp8_activations(trial, rows, kDeep), fp8_activations(trial, rows, 96)}).front());
+    const Dim tokens = trial.size(Symbol::tokens, rows);
+    std::vector<Value> outputs = fused_linear(heads, {trial.fp8_activations(tokens, kHidden)});
+    outputs.push_back(fused_linear(gated, {trial.fp8_activations(tokens, 128)}).front());
+    outputs.push_back(fused_linear(deep, {trial.fp8_activations(tokens, kDeep), trial.fp8_activations(tokens, 96)}).front());
     trial.check(outputs, DType::bf16);
   }
 }
@@ -185,8 +173,9 @@ void check_fp8_after_norm(Trial& trial, const Encoding& encoding) {
   std::vector<float> gain = trial.normal(kHidden, 0, 1);
   for (float& value : gain) value = std::copysign(2.0F, value);
   second.norm = op::Norm{NormKind::rms, 1e-5F, Weight::from_values("gain", kHidden, 1, {encoding.type}, gain), {}};
+  const Dim tokens = trial.size(Symbol::tokens, 301);
   const Value stream =
-      fused_linear(nothing, {fp8_activations(trial, 301, 128), fp8_activations(trial, 301, kHidden)}).front();
+      fused_linear(nothing, {trial.fp8_activations(tokens, 128), trial.fp8_activations(tokens, kHidden)}).front();
   trial.check(fused_linear(second, {stream}), DType::bf16);
 }
 

@@ -8,6 +8,7 @@
 
 #include "graph/backend.h"
 #include "graph/build.h"
+#include "graph/conformance/spot_checks.h"
 
 namespace windlass::conformance {
 
@@ -39,6 +40,8 @@ class Trial {
   Value floats(Shape shape, DType type = DType::f32, float deviation = 1);
   // Activations that 8 bits hold exactly, so that integer products get no wider a tolerance.
   Value exact_activations(Dim rows, std::int64_t columns);
+  // The same for FP8 too.
+  Value fp8_activations(Dim rows, std::int64_t columns);
   Value data(const TensorType& type, Bytes bytes);
   template <class Record>
   Value integers(Shape shape, const std::vector<Record>& records) {
@@ -81,6 +84,8 @@ struct Check {
 };
 using Checks = std::vector<Check>;
 
+CheckResult run_check(Backend& backend, const Check& check);
+
 inline std::string named(const std::string& name, DType type) { return name + "/" + std::string(name_of(type)); }
 std::string named(const std::string& name, const Encoding& encoding);
 
@@ -92,5 +97,10 @@ void add_recurrence_checks(Checks& checks);
 void add_norm_checks(Checks& checks);
 void add_expert_checks(Checks& checks);
 void add_sampling_checks(Checks& checks);
+
+void spot_check_attention(Trial& trial, const SpotCheck& check);
+void spot_check_segments(Trial& trial, const SpotCheck& check);
+void spot_check_recurrence(Trial& trial, const SpotCheck& check);
+void spot_check_sampling(Trial& trial);
 
 }  // namespace windlass::conformance

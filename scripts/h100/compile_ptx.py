@@ -32,7 +32,7 @@ class Source:
         return Source(re.findall(r'^#line \d+ "(.*)"', text, re.MULTILINE), dict(defines))
 
     def is_selected(self, pattern: str) -> bool:
-        """The pattern is sought in a line such as `persistent.cl CODE_BITS=0 GROUP=384`."""
+        """The pattern is sought in a line such as `persistent.cl CODING_0=0 GROUP=384`."""
         return re.search(pattern, str(self)) is not None
 
     def __str__(self) -> str:
