@@ -28,6 +28,7 @@ INLINE void add_part(float* sums, const float* part, const uint2* scales) {
     const float2 both = unpack2(F16, i % 2 == 0 ? scales[i / 8].x : scales[i / 8].y);
     sums[i] = fma(part[i], i % 8 < 4 ? both.x : both.y, sums[i]);
   }
+  asm volatile("" : SUMS_128(sums));
 }
 
 INLINE void multiply_tile(const Problem* p, const Epilogue* e, int2 origin, int end_row, Ring* ring) {
@@ -38,8 +39,9 @@ INLINE void multiply_tile(const Problem* p, const Epilogue* e, int2 origin, int 
   UNROLL for (int i = 0; i < WGMMA_SUMS; i++) sums[i] = 0;
   UNROLL for (int i = 0; i < PART_SUMS; i++) part[i] = 0;
   NO_UNROLL for (int stage = 0; stage < p->depth; stage++) {
-    await_full(ring);
     UNROLL for (int nth = 0; nth < WGMMA_WIDTH / TILE_ROWS; nth++) {
+      // Waiting again keeps the assembler from overlapping two parts, for which it would run out of registers.
+      await_full(ring);
       const uint blocks = stage_memory(ring) + OPERAND_BYTES + nth * TILE_ROWS * WEIGHT_ROW_BYTES;
       start_part(part, stage_memory(ring) + own_rows, blocks);
       uint2 scales[8];
