@@ -65,8 +65,7 @@ double measure_arithmetic(Resources& resources) {
   };
   const Value x = embed(noise(rows), input("rows", {DType::i32, {rows}}));
   const Value y = linear(x, noise(outputs), DType::bf16, DType::bf16);
-  const auto program =
-      compile_program(resources, Graph("limits", {{"limits", y, Output::Kind::state}}), {}, Building::on_need);
+  const auto program = compile_program(resources, Graph("limits", {{"limits", y, Output::Kind::state}}), {}, [] {});
 
   std::vector<std::int32_t> ids(rows);
   std::iota(ids.begin(), ids.end(), 0);

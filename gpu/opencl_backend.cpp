@@ -108,9 +108,9 @@ class OpenClBackend final : public Backend {
     const bool builds = options_.build_ahead && device.traits().is_gpu;
     const gpu::KernelJob::Setting setting{options_.device, device.tier(), device.policy()};
     std::vector<std::string> jobs;
-    for (const SpotCheck& check : checks) jobs.push_back(encode({setting, check}));
+    for (const SpotCheck& check : checks) jobs.push_back(gpu::encode({setting, check}));
     for (const gpu::KernelSpec& spec : builds ? device.uncached_programs() : std::vector<gpu::KernelSpec>())
-      jobs.push_back(encode({setting, spec}));
+      jobs.push_back(gpu::encode({setting, spec}));
     if (jobs.size() > 1) gpu::run_in_helpers(options_.helper_command, helpers_that_fit(), jobs);
 
     if (builds) device.build_kernels();
