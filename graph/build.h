@@ -69,6 +69,7 @@ struct Routing {
   Value weights;
 };
 Routing route(op::Route attributes, const Value& logits);
+Routing route_with_shared(op::Route attributes, const Value& logits, const Value& shared_logit);
 // The product, in f32. `weight`, and `bias` if there is one, hold every expert's rows, one expert after another.
 Value expert_linear(const Value& x, const Value& choices, Weight weight, int experts, DType precision,
                     Weight bias = {});

@@ -11,10 +11,9 @@ Dim row_for_each(const Value& choices) {
   return {tokens.symbol, tokens.factor * choices.type().width()};
 }
 
-}  // namespace
-
-Routing route(op::Route attributes, const Value& logits) {
-  NodeBuilder node(std::move(attributes), {logits});
+Routing build_route(op::Route attributes, const std::vector<Value>& inputs) {
+  NodeBuilder node(std::move(attributes), inputs);
+  const Value& logits = inputs.front();
   const auto& router = node.attributes<op::Route>();
   node.require(is_floats(logits, 2) && logits.dtype() == DType::f32, "a matrix of f32 logits");
   const std::int64_t experts = logits.type().width();
@@ -23,9 +22,19 @@ Routing route(op::Route attributes, const Value& logits) {
     node.require(!each || (each.rows() == experts && each.columns() == 1),
                  "a value of " + each.name() + " for each expert");
   }
-  const Shape chosen{logits.shape().front(), router.top_k};
+  const bool has_shared = inputs.size() > 1;
+  if (has_shared) node.require_type(inputs[1], {DType::f32, {logits.shape().front(), 1}}, "the shared expert's logit");
+  const Shape chosen{logits.shape().front(), router.top_k + int{has_shared}};
   const std::vector<Value> values = node.values({{DType::i32, chosen}, {DType::f32, chosen}});
   return {values[0], values[1]};
+}
+
+}  // namespace
+
+Routing route(op::Route attributes, const Value& logits) { return build_route(std::move(attributes), {logits}); }
+
+Routing route_with_shared(op::Route attributes, const Value& logits, const Value& shared_logit) {
+  return build_route(std::move(attributes), {logits, shared_logit});
 }
 
 Value expert_linear(const Value& x, const Value& choices, Weight weight, int experts, DType precision, Weight bias) {

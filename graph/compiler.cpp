@@ -28,6 +28,7 @@ constexpr std::array kPasses{
     Pass{"fold_rope", passes::fold_rope},
     Pass{"fold_cache_write", passes::fold_cache_write},
     Pass{"narrow_activations", passes::narrow_activations},
+    Pass{"fold_shared_expert", passes::fold_shared_expert},
     Pass{"merge_linears", passes::merge_linears},
     Pass{"fold_norm", passes::fold_norm},
 };

@@ -352,6 +352,8 @@ struct Linear {
 // the lower index. With no `bias` the choice is by the logits themselves, and otherwise by score + bias. A weight is
 // the score, divided by the sum of the chosen scores if `normalise`, times `scale` and the expert's own scale.
 // Choices are distinct and in range whatever the logits hold, NaN included.
+//
+// With a second operand, f32 [n, 1], each row has one more choice: `experts`, whose weight is that operand's sigmoid.
 struct Route {
   static constexpr std::string_view kName = "Route";
   static constexpr auto kFields = field_names("top_k", "scoring", "bias", "normalise", "scale", "expert_scales");

@@ -46,6 +46,10 @@ std::vector<double> count_experts_reached(const Model& model, Backend& backend, 
       reached[layer] += static_cast<double>(count_distinct(choices[layer])) / static_cast<double>(plans.size());
     }
   }
+  // A shared expert that a pass has put among them is not routed to.
+  for (std::size_t layer = 0; layer < reached.size(); ++layer) {
+    if (graph.outputs()[layer].value.node->inputs.size() > 1) --reached[layer];
+  }
   return reached;
 }
 

@@ -159,7 +159,7 @@ typedef struct {
 } Attend;
 
 enum { kMostExperts = 1024, kMostChoices = 32 };
-enum { kRouteLogits, kRouteBias, kRouteChoices, kRouteWeights, kRouteScales, kRouteAddresses };
+enum { kRouteLogits, kRouteBias, kRouteChoices, kRouteWeights, kRouteScales, kRouteSharedLogits, kRouteAddresses };
 
 typedef struct {
   Word64 at[kRouteAddresses];
@@ -171,6 +171,8 @@ typedef struct {
   int normalises;
   float scale;
   int has_scales;  // one for each expert
+  int has_shared;  // which is one more choice
+  int unused;
 } Route;
 
 typedef struct __attribute__((aligned(8))) {

@@ -49,6 +49,8 @@ INLINE void route_row(const Route* r, int row, local RouteMemory* memory) {
   local ulong* keys = (local ulong*)memory->keys;
   global const float* bias = (global const float*)r->at[kRouteBias];
   const float first_bias = r->has_bias && thread < experts ? bias[thread] : 0;  // on its way beside the logits
+  const bool is_shared = r->has_shared && thread == r->top_k;
+  const float shared_logit = is_shared ? ((global const float*)r->at[kRouteSharedLogits])[row] : 0;
   for (int expert = thread; expert < padded; expert += TEAM) {
     logits[expert] = expert < experts ? ((global const float*)r->at[kRouteLogits])[row * experts + expert] : -INFINITY;
   }
@@ -78,10 +80,11 @@ INLINE void route_row(const Route* r, int row, local RouteMemory* memory) {
   const int choice = memory->chosen[min(thread, r->top_k - 1)];
   const float score = thread < r->top_k ? score_of(r, logits[choice], softmax) : 0;
   const float total = sum_over_lanes(score, kMostChoices, memory->cells);
-  if (thread < r->top_k) {
-    ((global int*)r->at[kRouteChoices])[row * r->top_k + thread] = choice;
+  const int width = r->top_k + r->has_shared;
+  if (thread < width) {
     float weight = score / (r->normalises ? total + 1e-20f : 1.0f) * r->scale;
     if (EXPERT_SCALES && r->has_scales) weight *= ((global const float*)r->at[kRouteScales])[choice];
-    ((global float*)r->at[kRouteWeights])[row * r->top_k + thread] = weight;
+    ((global int*)r->at[kRouteChoices])[row * width + thread] = is_shared ? experts : choice;
+    ((global float*)r->at[kRouteWeights])[row * width + thread] = is_shared ? 1 / (1 + exp(-shared_logit)) : weight;
   }
 }

@@ -7,13 +7,15 @@
 #include "sort_choices.cl"
 
 // A work-group for each row.
-KERNEL route_rows(Route route, REGION(logits), REGION(bias), REGION(choices), REGION(weights), REGION(scales)) {
+KERNEL route_rows(Route route, REGION(logits), REGION(bias), REGION(choices), REGION(weights), REGION(scales),
+                  REGION(shared_logits)) {
   local RouteMemory memory;
   route.at[kRouteLogits] = ADDRESS(logits);
   route.at[kRouteBias] = ADDRESS(bias);
   route.at[kRouteChoices] = ADDRESS(choices);
   route.at[kRouteWeights] = ADDRESS(weights);
   route.at[kRouteScales] = ADDRESS(scales);
+  route.at[kRouteSharedLogits] = ADDRESS(shared_logits);
   route_row(&route, get_group_id(0), &memory);
 }
 

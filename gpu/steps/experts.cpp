@@ -73,7 +73,8 @@ Step plan_route(Planner& planner, const NodePtr& node) {
                       .has_bias = static_cast<bool>(route.bias),
                       .normalises = route.normalise,
                       .scale = route.scale,
-                      .has_scales = static_cast<bool>(route.expert_scales)}};
+                      .has_scales = static_cast<bool>(route.expert_scales),
+                      .has_shared = node->inputs.size() > 1}};
   if (route.bias) planned.at[args::kRouteBias] = planner.floats(route.bias.read_floats());
   if (route.expert_scales) planned.at[args::kRouteScales] = planner.floats(route.expert_scales.read_floats());
   PhaseFeatures& features = planner.chain().plan_links(planner, 1);
@@ -83,6 +84,7 @@ Step plan_route(Planner& planner, const NodePtr& node) {
     RoutePhase phase = planned;
     phase.record.rows = static_cast<int>(logits.type().rows(recorder.extents()));
     phase.at[args::kRouteLogits] = recorder.region(logits);
+    if (planned.record.has_shared != 0) phase.at[args::kRouteSharedLogits] = recorder.region(node->inputs[1]);
     phase.at[args::kRouteChoices] = recorder.region({node, 0});
     phase.at[args::kRouteWeights] = recorder.region({node, 1});
     recorder.chain().add(phase);

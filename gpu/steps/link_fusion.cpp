@@ -120,7 +120,9 @@ bool can_keep_rows(const Link& link, const Link& next, int groups) {
   const auto* product = std::get_if<Multiplication>(&link);
   if (product == nullptr || product->product.record.in_place != 0) return false;
   if (product->epilogue.record.has_residual != 0 || product->epilogue.record.factor_width != 0) return false;
-  const Rows output = output_of(*product);
+  Multiplication first_section = *product;
+  if (std::holds_alternative<RoutePhase>(next)) first_section.epilogue.record.section_count = 1;  // less a shared gate
+  const Rows output = output_of(first_section);
   if (output.count > std::min(groups, product->product.record.shares.token_tile)) return false;
   if (const auto* route = std::get_if<RoutePhase>(&next)) return output == input_of(*route);
   const auto* norm = std::get_if<PreparePhase>(&next);

@@ -112,6 +112,22 @@ void check_expert_scales(Trial& trial) {
   }
 }
 
+// From a router's two sections, as fold_shared_expert leaves it. Whole numbers keep the logits exact.
+void check_shared_choice(Trial& trial) {
+  constexpr int kExperts = 64;
+  std::vector<float> picks((kExperts + 1) * 128);
+  for (int row = 0; row <= kExperts; ++row) picks[row * 128 + row] = 0.25F;
+  op::Linear router = trial.projection(Weight::from_values("router", kExperts + 1, 128, {DType::bf16}, picks));
+  router.sections = {{kExperts}, {1}};
+  for (const int rows : {1, 9, 150}) {
+    std::vector<float> x = trial.normal(rows * 128, 0, 8);
+    for (float& value : x) value = std::round(value);
+    const std::vector<Value> logits = fused_linear(router, {as_input(trial, 128, x)});
+    const Routing routing = route_with_shared({.top_k = 8, .normalise = true}, logits[0], logits[1]);
+    trial.check({routing.choices, routing.weights});
+  }
+}
+
 Routing random_routing(Trial& trial, const Mixture& mixture, int rows, Load load) {
   const std::vector<float> favour = favours(trial, mixture, load);
   std::vector<float> logits = trial.normal(rows * mixture.experts, 0, 1);
@@ -274,6 +290,7 @@ void check_block_with_shared_expert(Trial& trial, const Mixture& mixture, const 
 
 void add_expert_checks(Checks& checks) {
   checks.push_back({"route/expert_scales", check_expert_scales});
+  checks.push_back({"experts/route/shared", check_shared_choice});
   for (const bool biased : {false, true}) {
     const std::string bias = biased ? "/bias" : "";
     checks.push_back(

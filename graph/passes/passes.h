@@ -18,6 +18,7 @@ Graph fold_head_norm(const Graph& graph, Rewriter& rewriter);
 Graph fold_rope(const Graph& graph, Rewriter& rewriter);
 Graph fold_cache_write(const Graph& graph, Rewriter& rewriter);
 Graph narrow_activations(const Graph& graph, Rewriter& rewriter);
+Graph fold_shared_expert(const Graph& graph, Rewriter& rewriter);
 Graph merge_linears(const Graph& graph, Rewriter& rewriter);
 Graph fold_norm(const Graph& graph, Rewriter& rewriter);
 

@@ -58,6 +58,9 @@ void compute(const op::Route& op, const Call& call) {
       call.out(0).row(r)[j] = order[j];
       call.out(1).row(r)[j] = scores[order[j]] / (op.normalise ? total : 1) * op.scale * scales[order[j]];
     }
+    if (call.inputs.size() == 1) continue;
+    call.out(0).row(r)[op.top_k] = static_cast<double>(logits.size());
+    call.out(1).row(r)[op.top_k] = scores_of(Scoring::sigmoid, call.in(1).row(r)).front();
   }
 }
 

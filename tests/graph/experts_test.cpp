@@ -83,6 +83,41 @@ TEST_F(Reference, AHeadNormComesAfterTheBiasAndBeforeRope) {
               is_near({-3, 2, 3, 2}));
 }
 
+TEST_F(Reference, ASharedExpertIsChosenLastByItsOwnSigmoid) {
+  const Routing routing = route_with_shared({.top_k = 1, .normalise = true}, constant({0, 1, 0}, {1, 3}),
+                                            constant({std::log(3.0F)}, {1, 1}));
+  EXPECT_THAT(computed<int>(routing.choices), ElementsAre(1, 3));
+  EXPECT_THAT(computed(routing.weights), is_near({1, 0.75F}));
+}
+
+class SharedExpert : public PassTest {
+ protected:
+  int linears_left(std::int64_t shared_width) {
+    constexpr int kExperts = 4;
+    const Value x = trial.floats({tokens, 16});
+    const auto dense = [&](const Value& input, std::int64_t rows) {
+      return linear(input, trial.matrix(rows, input.type().width(), DType::f32), DType::f32);
+    };
+    const Routing routing = route({.top_k = 2, .normalise = true}, dense(x, kExperts));
+    const auto routed = [&](const Value& input, std::int64_t rows) {
+      const Weight weight = trial.matrix(kExperts * rows, input.type().width(), DType::f32);
+      return expert_linear(input, routing.choices, weight, kExperts, DType::f32);
+    };
+    const Value y = routed(activate(routed(x, 8), Activation::silu) * routed(x, 8), 16);
+    const Value shared = dense(activate(dense(x, shared_width), Activation::silu) * dense(x, shared_width), 16);
+    const Value gate = activate(dense(x, 1), Activation::sigmoid);
+    return count_of<op::Linear>(optimised({x + (shared * gate + expert_sum({}, y, routing.weights))}).graph);
+  }
+};
+
+TEST_F(SharedExpert, JoinsExpertsOfItsSize) { EXPECT_EQ(linears_left(8), 1); }
+TEST_F(SharedExpert, StaysApartFromOthers) { EXPECT_EQ(linears_left(12), 4); }
+
+TEST_F(SharedExpert, StaysApartWhereTheBackEndCannotChooseIt) {
+  backend.declines = [](const Node& node) { return node.as<op::Route>() && node.inputs.size() > 1; };
+  EXPECT_EQ(linears_left(8), 4);
+}
+
 TEST(Build, ExpertsMustShareTheirWeightsRowsEvenly) {
   const Value x = input("x", {DType::f32, {Symbol::tokens, 1}});
   const Value choices = input("choices", {DType::i32, {Symbol::tokens, 2}});
