@@ -1,7 +1,7 @@
 // The weighted sum of a row's experts, in the order of its choices.
 #include "finish_lanes.cl"
 
-#define TERMS_IN_FLIGHT 8
+#define TERMS_IN_FLIGHT 9  // the usual 8, and a shared expert
 
 // Saying what a sum's epilogue never has saves registers, and so keeps more loads in flight.
 INLINE void make_bare(Epilogue* e) {
