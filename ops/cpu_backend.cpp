@@ -51,7 +51,7 @@ const Repertoire& repertoire() {
        "rope rope.pairing=interleaved rope.rotated_width rope.table_width head_size "
        "sections.width sections.rotated sections.cache sections.cache.layer sections.cache.part=values "
        "sections.head_norm sections.head_norm.epsilon sections.head_norm.gain"},
-      {"Route", 1, "top_k scoring=sigmoid bias normalise scale expert_scales"},
+      {"Route", 2, "top_k scoring=sigmoid bias normalise scale expert_scales"},
       {"ExpertLinear", 2,
        "experts product.weight product.precision=f16|bf16 product.scale product.sections.width "
        "product.activation=silu|gelu|gelu_tanh|quick_gelu|sigmoid|tanh product.gated product.gate_limit product.bias "

@@ -45,7 +45,8 @@ typedef struct {
 } LaneCodes;
 
 INLINE void load_words(uint from, int count, uint* to) {
-  const uint4 words = count == 4 ? load_local_4(from) : count == 2 ? load_local_2(from).xyxy : load_local_1(from);
+  const uint4 words =
+      count == 4 ? load_local_4(from) : count == 2 ? load_local_2(from).xyxy : (uint4)load_local_1(from);
   to[0] = words.x;
   if (count > 1) to[1] = words.y;
   if (count > 2) to[2] = words.z, to[3] = words.w;

@@ -100,6 +100,12 @@ void check_mixed(Trial& trial, const Encoding& encoding) {
   }
 }
 
+void check_all(Trial& trial, const std::vector<op::Linear>& products, const Value& x) {
+  std::vector<Value> outputs;
+  for (const op::Linear& product : products) std::ranges::copy(fused_linear(product, {x}), std::back_inserter(outputs));
+  trial.check(outputs, products.front().precision);
+}
+
 // Pairs whose joint range needs each wider kind of code.
 void check_mixed_pairs(Trial& trial, const Encoding& encoding) {
   using namespace coding;
@@ -113,13 +119,11 @@ void check_mixed_pairs(Trial& trial, const Encoding& encoding) {
     const std::array parts{random_matrix(trial, 40, 160, {encoding.type, first}),
                            random_matrix(trial, 56, 160, {encoding.type, second})};
     products.push_back(trial.projection(held_by(trial.tested(), Weight::stack(parts))));
+    products.back().sections = {{40}, {56}};
   }
   for (const int rows : {1, 21}) {
     const Value x = trial.exact_activations(trial.size(Symbol::tokens, rows), 160);
-    std::vector<Value> outputs;
-    outputs.reserve(products.size());
-    for (const op::Linear& product : products) outputs.push_back(fused_linear(product, {x}).front());
-    trial.check(outputs, products.front().precision);
+    check_all(trial, products, x);
   }
 }
 
@@ -133,10 +137,7 @@ void check_every_coding(Trial& trial, const Encoding& encoding) {
   add(coding::kFp8In128);
   for (const int rows : {3, 21, 40, 90, 150}) {
     const Value x = trial.exact_activations(trial.size(Symbol::tokens, rows), 704);
-    std::vector<Value> outputs;
-    outputs.reserve(products.size());
-    for (const op::Linear& product : products) outputs.push_back(fused_linear(product, {x}).front());
-    trial.check(outputs, products.front().precision);
+    check_all(trial, products, x);
   }
 }
 

@@ -152,13 +152,18 @@ Step make_step(const op::Route& router, const Site& site) {
           float* biased = scores + experts;
           score(kernels, router.scoring, logits, scores, experts);
           if (router.bias) kernels.add(scores, bias.data(), biased, experts);
-          const std::span choices(site.outputs[0].as<std::int32_t>() + row * router.top_k, router.top_k);
+          const bool has_shared = site.inputs.size() > 1;
+          const std::int64_t first = row * (router.top_k + int{has_shared});
+          const std::span choices(site.outputs[0].as<std::int32_t>() + first, router.top_k);
           choose(std::span(router.bias ? biased : logits, experts), choices);
           float total = 0;
           for (const std::int32_t expert : choices) total += scores[expert];
-          std::ranges::transform(choices, site.outputs[1].as<float>() + row * router.top_k, [&](std::int32_t expert) {
+          std::ranges::transform(choices, site.outputs[1].as<float>() + first, [&](std::int32_t expert) {
             return scores[expert] / (router.normalise ? total : 1) * router.scale * scales[expert];
           });
+          if (!has_shared) return;
+          site.outputs[0].as<std::int32_t>()[first + router.top_k] = static_cast<std::int32_t>(experts);
+          site.outputs[1].as<float>()[first + router.top_k] = 1 / (1 + std::exp(-site.inputs[1].as<float>()[row]));
         });
   };
 }

@@ -14,7 +14,7 @@ INSTANTIATE_TEST_SUITE_P(Checks, GpuVariants,
                          testing::Values("norm/bf16",  // phases in small work-groups, with and without ragged rows
                                          "linear/feed_forward/bf16", "head_norm/256/bf16", "experts/shared/bf16",
                                          "quantised/product/q4/bf16",  // coded tiles of 8 and 128 rows
-                                         "quantised/product/q8/f32",
+                                         "quantised/product/q8/f32", "quantised/product/q6g16/bf16",
                                          "attention/fused/128/bf16",  // attention built for its types, in wide tiles
                                          "attention/long_context/bf16", "attention/segments/80/f16",
                                          "sample/"));  // work-groups of 1,024

@@ -7,33 +7,33 @@ import shutil
 import pytest
 from mock_card import ROOT, record
 
-# By fixture, the launches of a step in bf16 and in q4, whatever the number of layers. Each level of DeepStack adds two,
+# By fixture, the launches of a step, whatever the encodings and the number of layers. Each level of DeepStack adds two,
 # and so does a second kind of RoPE.
 LAUNCHES = {
-    "llama": (7, 8),
-    "qwen2": (7, 8),
-    "qwen3": (7, 8),
-    "granite": (7, 8),
-    "glm": (7, 8),
-    "glm4": (7, 8),
-    "qwen2_vl": (8, 9),
-    "qwen2_5_vl": (8, 9),
-    "qwen3_vl": (12, 13),
-    "idefics3": (8, 9),
-    "qwen3_moe": (7, 8),
-    "glm4_moe": (7, 8),
-    "granitemoe": (7, 8),
-    "qwen3_vl_moe": (10, 11),
-    "gemma3": (10, 11),
-    "gemma3_text": (9, 10),
-    "gemma4": (10, 11),
-    "gemma4_e": (14, 15),
-    "gpt_oss": (7, 8),
-    "mistral": (7, 8),
-    "mistral3": (7, 8),
-    "phi3": (7, 8),
-    "qwen3_5": (9, 10),
-    "qwen3_5_moe": (9, 10),
+    "llama": 7,
+    "qwen2": 7,
+    "qwen3": 7,
+    "granite": 7,
+    "glm": 7,
+    "glm4": 7,
+    "qwen2_vl": 8,
+    "qwen2_5_vl": 8,
+    "qwen3_vl": 12,
+    "idefics3": 8,
+    "qwen3_moe": 7,
+    "glm4_moe": 7,
+    "granitemoe": 7,
+    "qwen3_vl_moe": 10,
+    "gemma3": 10,
+    "gemma3_text": 9,
+    "gemma4": 10,
+    "gemma4_e": 14,
+    "gpt_oss": 7,
+    "mistral": 7,
+    "mistral3": 7,
+    "phi3": 7,
+    "qwen3_5": 9,
+    "qwen3_5_moe": 9,
 }
 
 # The norm of the layers' own inputs has a row for each token and layer. From 529 rows on it is a launch, once a step.
@@ -65,15 +65,29 @@ def test_launches_of_a_decode_step(tmp_path, fixture, sequences, weights):
     config = tmp_path / "config.json"
     config.write_text(json.dumps(with_round_widths(json.loads(config.read_text()))))
     flags = ["--dtype", "bfloat16", "--decode", str(sequences), "--max-num-batched-tokens", "128"]
-    expected, expected_in_q4 = LAUNCHES[fixture]
     if weights == "q4":
         flags += ["--quantization", "q4"]
-        expected = expected_in_q4
 
     for layers in (4, 6):
         launches = record(tmp_path, flags, layers=layers).last_step
         more = MORE_LAUNCHES.get((fixture, sequences, layers), 0)
-        assert len(launches) == expected + more, f"{layers} layers launch {' '.join(launches)}"
+        assert len(launches) == LAUNCHES[fixture] + more, f"{layers} layers launch {' '.join(launches)}"
+
+
+@pytest.mark.parametrize("quantization", ["fp8", "q4_k_m"])
+def test_mixed_encodings_share_a_launch(quantization):
+    flags = ["--quantization", quantization, "--decode", "1", "--max-num-batched-tokens", "8"]
+    launches = record(ROOT / "configs/shapes/qwen3-0.6b", flags, layers=4, vocabulary=1024).last_step
+    assert len(launches) == LAUNCHES["qwen3"], " ".join(launches)
+
+
+@pytest.mark.parametrize(("dtype", "roundings"), [("bfloat16", 6), ("float32", 0)])
+def test_a_long_prompt_is_rounded_to_fp8_unless_in_f32(dtype, roundings):
+    """The last layer's feed-forward has one row."""
+    flags = ["--quantization", "fp8", "--dtype", dtype, "--prefill", "1024", "--max-num-batched-tokens", "1024"]
+    launches = record(ROOT / "configs/shapes/qwen3-0.6b", flags, vocabulary=1024).last_step
+    assert launches.count("round_operand") == roundings, " ".join(launches)
+    assert "expand_codes" not in launches
 
 
 @pytest.mark.parametrize("fixture", ["llama", "qwen3_moe", "qwen3_5"])
