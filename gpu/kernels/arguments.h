@@ -61,7 +61,7 @@ typedef struct {
   int choices_a_row;  // of x, for a product that gathers its rows
   // The rest is for the persistent kernel.
   int in_place;  // whether work-groups finish their own tiles, with no barrier between product and epilogue
-  int is_coded;
+  int coding;    // see coded.cl
   int sorted_by;  // the number, from 1, of the link that writes the expert tiles; 0 if an earlier launch did
 } Product;
 
@@ -159,7 +159,7 @@ typedef struct {
 } Attend;
 
 enum { kMostExperts = 1024, kMostChoices = 32 };
-enum { kRouteLogits, kRouteBias, kRouteChoices, kRouteWeights, kRouteScales, kRouteAddresses };
+enum { kRouteLogits, kRouteBias, kRouteChoices, kRouteWeights, kRouteScales, kRouteSharedLogits, kRouteAddresses };
 
 typedef struct {
   Word64 at[kRouteAddresses];
@@ -171,6 +171,8 @@ typedef struct {
   int normalises;
   float scale;
   int has_scales;  // one for each expert
+  int has_shared;  // which is one more choice
+  int unused;
 } Route;
 
 typedef struct __attribute__((aligned(8))) {

@@ -17,28 +17,28 @@ typedef struct {
   float8 values;
 } Fetched;
 
-INLINE bool stays_narrow(int type, int bits) { return bits == 0 && type != F32; }
+INLINE bool stays_narrow(int type, int coding) { return coding == 0 && type != F32; }
 
 // `origin` is the tile and the row at column 0.
-INLINE void fetch(int type, int bits, global const void* from, int2 origin, int rows, uint column, Fetched* held) {
+INLINE void fetch(int type, int coding, global const void* from, int2 origin, int rows, uint column, Fetched* held) {
   UNROLL for (int i = 0; i < LOADS(rows); i++) {
     const int run = i * GROUP + get_local_id(0), row = origin.y + run / 2, at = column % TILE_COLUMNS + run % 2 * 8;
     const uint tile = origin.x + column / TILE_COLUMNS;
     if (2 * rows % GROUP != 0 && run >= 2 * rows) continue;
-    if (stays_narrow(type, bits)) {
+    if (stays_narrow(type, coding)) {
       held[i].words = ((global const uint4*)from + (ulong)tile * (TILE_ELEMENTS / 8))[8 * row + (at / 8 ^ row & 7)];
     } else {
-      held[i].values = load_run(type, bits, from, tile, row, at);
+      held[i].values = load_run(type, coding, from, tile, row, at);
     }
   }
 }
 
-INLINE void share_fetched(int type, int bits, const Fetched* held, int rows, bool are_weights, local float* to) {
+INLINE void share_fetched(int type, int coding, const Fetched* held, int rows, bool are_weights, local float* to) {
   UNROLL for (int i = 0; i < LOADS(rows); i++) {
     const int run = i * GROUP + get_local_id(0);
     if (2 * rows % GROUP != 0 && run >= 2 * rows) continue;
     local float* at = to + run % 2 * CELL(rows, 8) + (are_weights ? position_of(run / 2) : run / 2);
-    const float8 v = stays_narrow(type, bits) ? unpack8(type, held[i].words) : held[i].values;
+    const float8 v = stays_narrow(type, coding) ? unpack8(type, held[i].words) : held[i].values;
     const float values[8] = {v.s0, v.s1, v.s2, v.s3, v.s4, v.s5, v.s6, v.s7};
     UNROLL for (int k = 0; k < 8; k++) at[k * rows] = values[k];
   }
@@ -49,7 +49,7 @@ KERNEL multiply(PRODUCT_PARAMETERS) {
   local float operand_cells[CELL(TOKENS, STEP)] __attribute__((aligned(16)));
   const Shares shares = product.shares;
   // Neighbours read the same weights, and next neighbours the same rows, which halves local memory's work.
-  const int thread = get_local_id(0), across = thread / 2 % 16;
+  const int thread = get_local_id(0), across = thread / 2 % 16, coding = CODING_OF(product);
   const int first_token = (thread / 32 * 2 + thread % 2) * OWN_TOKENS;
   for (Walk walk = begin_walk(shares, EXPERT_TILES); has_segment(shares, &walk);) {
     const Segment segment = take_segment(shares, EXPERT_TILES, &walk);
@@ -60,13 +60,13 @@ KERNEL multiply(PRODUCT_PARAMETERS) {
     UNROLL for (int i = 0; i < OWN_TOKENS; i++) sums[i] = 0.0f;
 
     const uint begin = segment.begin * TILE_COLUMNS, end = segment.end * TILE_COLUMNS;
-    fetch(WEIGHT_TYPE, CODE_BITS, AT(const void, weights), w_origin, TILE_ROWS, begin, w_held);
+    fetch(WEIGHT_TYPE, coding, AT(const void, weights), w_origin, TILE_ROWS, begin, w_held);
     fetch(OPERAND_TYPE, 0, AT(const void, operand), x_origin, TOKENS, begin, x_held);
     NO_UNROLL for (uint column = begin; column < end; column += STEP) {
-      share_fetched(WEIGHT_TYPE, CODE_BITS, w_held, TILE_ROWS, true, (local float*)weight_cells);
+      share_fetched(WEIGHT_TYPE, coding, w_held, TILE_ROWS, true, (local float*)weight_cells);
       share_fetched(OPERAND_TYPE, 0, x_held, TOKENS, false, operand_cells);
       const uint next = min(column + STEP, end - STEP);
-      fetch(WEIGHT_TYPE, CODE_BITS, AT(const void, weights), w_origin, TILE_ROWS, next, w_held);
+      fetch(WEIGHT_TYPE, coding, AT(const void, weights), w_origin, TILE_ROWS, next, w_held);
       fetch(OPERAND_TYPE, 0, AT(const void, operand), x_origin, TOKENS, next, x_held);
       barrier(CLK_LOCAL_MEM_FENCE);
       UNROLL for (int k = 0; k < STEP; k++) {

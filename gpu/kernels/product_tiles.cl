@@ -4,6 +4,9 @@
 #include "tile_epilogue.cl"
 #include "tile_feeds.cl"
 
+#if CODING != 0
+#include "fp8_tile.cl"
+#else
 #ifndef SHARE
 #define SHARE 0
 #endif
@@ -46,15 +49,18 @@ INLINE void multiply_in_parts(const Problem* p, Ring* ring, float* sums) {
 }
 
 INLINE void multiply_tile(const Problem* p, const Epilogue* e, int2 origin, int end_row, Ring* ring) {
-  const Lane lane = lane_in(e, end_row, origin);
+  Lane lane = lane_in(e, end_row, origin);
   float sums[WGMMA_SUMS];
   if (SHARE > 0) {
     multiply_in_parts(p, ring, sums);
   } else {
     multiply_blocks(p->depth, ring, sums);
   }
+  set_factor(e, &lane.upper);
+  set_factor(e, &lane.lower);
   finish_tile(e, lane, sums);
 }
+#endif
 
 INLINE void multiply(const Problem* p, const Epilogue* e, Ring ring) {
   for (int tile = get_group_id(0); tile < tile_count(p); tile += get_num_groups(0)) {
@@ -111,7 +117,7 @@ INLINE void specialise(Epilogue* e) {
   e->tiled = TILED;
   e->ragged = false;
   if (TYPE != BF16 || !HAS_RESIDUAL || BATCH_INVARIANT) e->norm.begins = false;
-  if (TYPE != BF16 || HAS_RESIDUAL || EXPERTS || BATCH_INVARIANT) e->norm.parts = 0;
+  if (TYPE != BF16 || HAS_RESIDUAL || EXPERTS || BATCH_INVARIANT || CODING != 0) e->norm.parts = 0;
   if (!CACHED) e->kv_heads = 0;
   if (ROPE != kNoRope || HEAD_NORMS) e->kv_head_size = HEAD_SIZE;
 }
@@ -123,10 +129,10 @@ KERNEL multiply_tiles(PRODUCT_PARAMETERS, EPILOGUE_PARAMETERS) {
   EXIT_UNTIL_RETARGETED();
   BIND_EPILOGUE();
   specialise(&epilogue);
-  // Experts have no partial sums, and take the counters in their place.
+  // In the place of partial sums, experts take the counters, and FP8 its operand's factors.
   const Problem problem = {AT(const uchar, weights), AT(const uchar, operand), EXPERT_TILES, AT(uint, partials),
-                           &drawn, product.choices_a_row, product.shares.end_row,
-                           2 * epilogue.pairs, product.shares.depth};
+                           AT(const float, partials), &drawn, product.choices_a_row, product.shares.end_row,
+                           2 * epilogue.pairs, product.shares.depth / (CODING != 0 ? 2 : 1)};
   const Ring ring = open_ring(memory, barriers, STAGES, STAGE_BYTES, FILLERS, 8);
   const int warp = warp_index();
   if (warp >= 8) {

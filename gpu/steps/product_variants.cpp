@@ -7,11 +7,14 @@ namespace {
 
 std::vector<ProductVariant> portable_variants(const Device& device, const ProductShape& shape) {
   const DeviceTraits& traits = device.traits();
+  // A CPU's compiler takes seconds over each coded kernel, so it gets one build of each file for all codings.
+  constexpr int kAnyCoding = -1;
+  const bool is_general = !traits.is_gpu && shape.coding;
   const auto variant = [&](const char* file, int tokens, int groups_per_unit, int group_size = 256) {
     const KernelSpec spec{.file = file,
                           .name = "multiply",
                           .defines = {{"WEIGHT_TYPE", code_of(shape.weights)},
-                                      {"CODE_BITS", shape.code_bits},
+                                      {"CODING", is_general ? kAnyCoding : shape.coding.number()},
                                       {"OPERAND_TYPE", code_of(shape.operand)},
                                       {"TOKENS", tokens}},
                           .group_size = traits.is_gpu ? group_size : 256};
@@ -19,8 +22,7 @@ std::vector<ProductVariant> portable_variants(const Device& device, const Produc
   };
   std::vector variants{variant("product_few_rows.cl", 1, 4), variant("product_few_rows.cl", 8, 2),
                        variant("product_many_rows.cl", 32, 6, 64), variant("product_many_rows.cl", 128, 2)};
-  // A CPU's compiler takes seconds over each coded kernel, so it gets one build of each file.
-  if (!traits.is_gpu && shape.code_bits != 0) variants = {variants[0], variants[2]};
+  if (is_general) variants = {variants[0], variants[2]};
   if (!device.policy().reorders_for_few_rows())
     std::erase_if(variants, [](const ProductVariant& each) { return each.token_tile < 32; });
   return variants;
@@ -42,7 +44,7 @@ ProductVariant plain_mma_variant(const ProductShape& shape, int tokens) {
 std::vector<ProductVariant> mma_variants(const ProductShape& shape) {
   std::vector<ProductVariant> variants;
   for (const int tokens : {8, 32, 64, 128}) {
-    if (shape.code_bits == 0) {
+    if (!shape.coding) {
       variants.push_back(plain_mma_variant(shape, tokens));
       continue;
     }
@@ -50,7 +52,7 @@ std::vector<ProductVariant> mma_variants(const ProductShape& shape) {
     const KernelSpec spec{
         .file = "product_coded.cl",
         .name = "multiply",
-        .defines = {{"TYPE", code_of(shape.operand)}, {"TOKENS", tokens}, {"CODE_BITS", shape.code_bits}},
+        .defines = {{"TYPE", code_of(shape.operand)}, {"TOKENS", tokens}, {"CODING", shape.coding.number()}},
         .tier = Tier::mma,
         .max_registers = 128};
     variants.push_back({spec, tokens, 2});
@@ -75,7 +77,8 @@ ProductShape shape_of(const op::Linear& linear, const RowOrder& order) {
           .depth = static_cast<int>(ceil_div(linear.weight.columns(), kTileColumns)),
           .weights = linear.weight.encoding().type,
           .operand = linear.precision,
-          .code_bits = linear.weight.encoding().code_bits()};
+          .coding = block_coding_of(linear.weight).value(),
+          .may_round_operand = linear.weight.encoding().integer_products};
 }
 
 std::vector<ProductVariant> plan_variants(Planner& planner, const ProductShape& shape, std::int64_t most_rows) {
@@ -86,7 +89,7 @@ std::vector<ProductVariant> plan_variants(Planner& planner, const ProductShape& 
     if (variant.spec) {
       variant.kernel = &planner.device().kernel(*variant.spec);
     } else {
-      planner.chain().persistent()->plan_product({variant.token_tile, shape.operand, shape.code_bits});
+      planner.chain().persistent()->plan_product({variant.token_tile, shape.operand, shape.coding});
     }
     planned.push_back(variant);
     if (variant.token_tile >= most_rows) break;

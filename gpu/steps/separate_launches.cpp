@@ -30,6 +30,22 @@ Grid quads_of(Kernel& kernel, std::int64_t rows, const EpiloguePhase& epilogue) 
   return {ceil_div(rows * epilogue.record.pairs / 4, group_size(kernel))};
 }
 
+// Returns the product that reads what was staged.
+ProductPhase stage(const Multiplication& link, Launches& launches) {
+  const Staging& staging = link.staging;
+  ProductPhase product = link.product;
+  if (staging.input == Staging::Input::weights) {
+    launches.add(*staging.kernel, {staging.groups}, product.at[args::kProductWeights], staging.to);
+    product.at[args::kProductWeights] = staging.to;
+  } else {
+    launches.add(*staging.kernel, {staging.groups}, product.at[args::kProductOperand], staging.to, staging.factors,
+                 product.record.shares.depth, link.epilogue.record.norm, link.epilogue.at[args::kSquares]);
+    product.at[args::kProductOperand] = staging.to;
+    product.at[args::kProductPartials] = staging.factors;
+  }
+  return product;
+}
+
 }  // namespace
 
 Kernel& phase_kernel(Device& device, const char* name, const PhaseFeatures& features, bool has_little_work) {
@@ -87,7 +103,7 @@ std::size_t SeparateLaunches::launch(std::span<const Link> links, Launches& laun
 }
 
 void SeparateLaunches::launch_product(const Multiplication& link, const PreparePhase& norm, Launches& launches) const {
-  ProductPhase product = link.product;
+  ProductPhase product = link.staging.kernel != nullptr ? stage(link, launches) : link.product;
   const EpiloguePhase& epilogue = link.epilogue;
   product.record.in_place = link.method != Method::split;
   const bool has_epilogue = link.method == Method::tiles || spec_of(*link.kernel).defines.contains("RARE_FEATURES");

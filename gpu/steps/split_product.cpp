@@ -21,7 +21,7 @@ Kernel* one_row_kernel(Planner& planner, const ProductShape& shape) {
   Device& device = planner.device();
   const Tier tier = std::min(tier_for(device, shape), Tier::mma);
   const bool persists = tier != Tier::portable && planner.chain().persistent();
-  if (persists || shape.code_bits != 0 || !device.traits().is_gpu || !device.policy().reorders_for_few_rows())
+  if (persists || shape.coding || !device.traits().is_gpu || !device.policy().reorders_for_few_rows())
     return nullptr;
   return &device.kernel({.file = "product_one_row.cl",
                          .name = "multiply_one_row",
@@ -112,9 +112,9 @@ void SplitProduct::record(Chain& chain, Region weights, Region operand, const Ep
         shares.share >= shares.depth && (epilogue.record.has_head_norm == 0 || epilogue.record.head_size <= kTileRows);
     chain.add(Multiplication{.method = variant.spec ? Method::split : Method::persistent,
                              .kernel = variant.kernel,
-                             .form = {variant.token_tile, shape_.operand, shape_.code_bits},
+                             .form = {variant.token_tile, shape_.operand, shape_.coding},
                              .groups = ceil_div(shares.units, shares.share),
-                             .product = {{.shares = shares, .in_place = in_place, .is_coded = shape_.code_bits != 0},
+                             .product = {{.shares = shares, .in_place = in_place, .coding = shape_.coding.number()},
                                          {weights, operand, chain.partials()}},
                              .epilogue = epilogue});
   }

@@ -23,6 +23,8 @@ class TiledProduct {
               std::int64_t rows) const;
 
  private:
+  void plan_staging(Planner& planner, std::int64_t most_rows);
+  Staging staging(Region scratch, std::int64_t rows) const;
   std::int64_t tiles(int width, std::int64_t rows) const;
   double microseconds(int width, std::int64_t rows) const;
   double split_microseconds(std::int64_t rows) const;
@@ -31,8 +33,9 @@ class TiledProduct {
   ProductShape shape_;
   int units_;
   int out_types_;
+  bool rounds_operand_;             // to FP8; other coded weights are written out as floats instead
+  Kernel* staging_ = nullptr;       // which does either
   bool cuts_sums_ = false;          // where a SplitProduct with fixed shares does
-  Kernel* expand_ = nullptr;        // coded weights are first written out in scratch, as floats
   std::map<int, Kernel*> kernels_;  // by the width of a tile
 };
 

@@ -21,12 +21,18 @@ op::Linear gated(op::Linear product) {
   return product;
 }
 
+// One that no rounding of activations changes.
+Value operand(Trial& trial, const SpotCheck& check, std::int64_t columns) {
+  const bool is_fp8 = check.weights.coding && check.weights.coding->levels == Levels::fp8;
+  return is_fp8 ? trial.fp8_activations(Symbol::tokens, columns) : trial.exact_activations(Symbol::tokens, columns);
+}
+
 void check_linear(Trial& trial, const SpotCheck& check) {
   const op::Linear up = gated(trial.projection(trial.matrix(2 * kInner, kHidden, check.weights)));
   const op::Linear down = trial.projection(trial.matrix(kHidden, kInner, check.weights));
   const Dim tokens = trial.size(Symbol::tokens, check.rows);
-  trial.check({fused_linear(up, {trial.exact_activations(tokens, kHidden)}).front(),
-               fused_linear(down, {trial.exact_activations(tokens, kInner), trial.floats({tokens, kHidden})}).front()},
+  trial.check({fused_linear(up, {operand(trial, check, kHidden)}).front(),
+               fused_linear(down, {operand(trial, check, kInner), trial.floats({tokens, kHidden})}).front()},
               up.precision);
 }
 
@@ -35,7 +41,7 @@ void check_experts(Trial& trial, const SpotCheck& check) {
   const op::Linear up = gated(trial.projection(trial.matrix(kExperts * kInner, kInner, check.weights)));
   const Dim tokens = trial.size(Symbol::tokens, check.rows);
   const Routing routing = route({.top_k = 2, .normalise = true}, trial.floats({tokens, kExperts}));
-  const Value y = fused_expert_linear({kExperts, up}, trial.exact_activations(tokens, kInner), routing.choices);
+  const Value y = fused_expert_linear({kExperts, up}, operand(trial, check, kInner), routing.choices);
   trial.check({expert_sum({DType::f32}, y, routing.weights)}, up.precision);
 }
 

@@ -75,6 +75,21 @@ Value Trial::exact_activations(Dim rows, std::int64_t columns) {
   return data({DType::f32, {rows, columns}}, std::as_bytes(std::span(values)));
 }
 
+// Each group has one magnitude, of four bits, and of two neighbours at least one is 0.
+Value Trial::fp8_activations(Dim rows, std::int64_t columns) {
+  std::vector<float> values(rows.at(extents_) * columns);
+  float magnitude = 0;
+  for (std::int64_t i = 0; i < std::ssize(values); ++i) {
+    if (i % columns % kQuantisedGroup == 0) {
+      const int exponent = -2 - static_cast<int>(i / columns % 3 + random_() % 3);
+      magnitude = std::ldexp(static_cast<float>(8 + random_() % 8), exponent);
+    }
+    const bool follows_zero = i % 2 == 0 || values[i - 1] == 0;
+    values[i] = follows_zero ? magnitude * (static_cast<float>(random_() % 3) - 1) : 0;
+  }
+  return data({DType::f32, {rows, columns}}, std::as_bytes(std::span(values)));
+}
+
 Value Trial::data(const TensorType& type, Bytes bytes) {
   inputs_.emplace_back("input " + std::to_string(inputs_.size()), std::vector(bytes.begin(), bytes.end()));
   return input(inputs_.back().first, type);

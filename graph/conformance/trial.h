@@ -40,6 +40,8 @@ class Trial {
   Value floats(Shape shape, DType type = DType::f32, float deviation = 1);
   // Activations that 8 bits hold exactly, so that integer products get no wider a tolerance.
   Value exact_activations(Dim rows, std::int64_t columns);
+  // The same for FP8 too.
+  Value fp8_activations(Dim rows, std::int64_t columns);
   Value data(const TensorType& type, Bytes bytes);
   template <class Record>
   Value integers(Shape shape, const std::vector<Record>& records) {
