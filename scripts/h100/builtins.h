@@ -19,3 +19,8 @@ FOR_FLOATS(card_erf, erf)  // libclc's vector form goes through the stack
 #define native_exp(x) card_exp2((x) * M_LOG2E_F)
 #define native_divide(x, y) ((x) * card_recip(y))
 #define fma __builtin_elementwise_fma
+
+BUILTIN void card_store_halves(float2 x, private uint* to) {
+  asm("cvt.rn.f16x2.f32 %0, %2, %1;" : "=r"(*to) : "f"(x.x), "f"(x.y));
+}
+#define vstore_half2_rte(x, offset, to) card_store_halves(x, (private uint*)(to) + (offset))

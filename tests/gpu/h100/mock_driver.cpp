@@ -1,24 +1,31 @@
-// An OpenCL driver that presents itself as an H100 and runs nothing. The back end plans against it as against the card,
-// and it records what is built and launched. scripts/h100/mock_card.py is its other half.
+// An OpenCL driver that presents itself as an H100. The back end plans against it as against the card, and it
+// records what is built and launched. By default it runs nothing. scripts/h100/mock_card.py is its other half.
 //
 // MOCK_H100_LOG names a file that gets a line for each event: "build STEM in PID", "launch KERNEL" or "read".
 // MOCK_H100_PROGRAMS names a folder. STEM.cl there is a program's source, and STEM.ptx the PTX that would run.
 // MOCK_H100_COMPILER, if set, is a command. Given STEM.cl, it writes STEM.compiled unless it has no use for it.
+// MOCK_H100_COMPUTES, if set, gives it memory, and has interpreter/ run each launch.
 // MOCK_H100_MEBIBYTES, MOCK_H100_UNITS and MOCK_H100_RESIDENT_GROUPS, if set, make it a lesser card.
 #define CL_TARGET_OPENCL_VERSION 120
 #include <CL/cl_icd.h>
 #include <unistd.h>
 
 #include <atomic>
+#include <bit>
 #include <cstdlib>
 #include <cstring>
 #include <filesystem>
 #include <fstream>
+#include <functional>
+#include <iostream>
 #include <map>
 #include <mutex>
 #include <sstream>
 #include <string>
+#include <utility>
 #include <vector>
+
+#include "tests/gpu/h100/interpreter/interpreter.h"
 
 namespace {
 
@@ -39,9 +46,11 @@ struct _cl_context : Object {};
 struct _cl_command_queue : Object {};
 struct _cl_event : Object {};
 
-// Device memory reads as zeros, but for a probe's answer at its start.
+// Unless it computes, device memory reads as zeros, but for a probe's answer at its start.
 struct _cl_mem : Object {
-  std::vector<std::byte> pinned;
+  ~_cl_mem();
+
+  std::vector<std::byte> held;
   std::uint64_t address = 0;
   std::uint64_t answer = 0;
 };
@@ -54,7 +63,8 @@ struct _cl_program : Object {
 
 struct _cl_kernel : Object {
   std::string name;
-  std::map<cl_uint, std::string> arguments;
+  std::vector<std::string> arguments;
+  std::shared_ptr<const ptx::Kernel> loaded;
 };
 // NOLINTEND(bugprone-reserved-identifier)
 
@@ -73,6 +83,26 @@ std::string setting(const char* name) {
 cl_ulong number(const char* name, cl_ulong usual) { return setting(name).empty() ? usual : std::stoul(setting(name)); }
 cl_uint units() { return number("MOCK_H100_UNITS", 132); }
 cl_ulong memory_bytes() { return number("MOCK_H100_MEBIBYTES", 81'000) << 20; }
+
+bool computes() { return !setting("MOCK_H100_COMPUTES").empty(); }
+
+std::mutex device_mutex;
+ptx::Allocations allocations;
+std::map<std::uint64_t, cl_mem> buffers;  // by address
+
+std::byte* memory_of(cl_mem buffer, std::size_t offset) { return std::bit_cast<std::byte*>(buffer->address + offset); }
+
+// What goes wrong is printed, since OpenCL has only a number for it.
+cl_int status_of(const std::string& kernel, const std::function<void()>& work) {
+  const std::scoped_lock lock(device_mutex);
+  try {
+    work();
+    return CL_SUCCESS;
+  } catch (const std::exception& error) {
+    std::cerr << kernel << ": " << error.what() << '\n';
+    return CL_OUT_OF_RESOURCES;
+  }
+}
 
 void record(const std::string& event) {
   static std::mutex mutex;
@@ -197,15 +227,50 @@ cl_int describe_program(const _cl_program& program, cl_program_info what, Reply 
 }
 
 // The host plans by what two kernels answer. A Region is two arguments.
-void launch(const _cl_kernel& kernel) {
-  record("launch " + kernel.name);
+void answer_probes(const _cl_kernel& kernel) {
   const auto region = [&](cl_uint index) -> _cl_mem& {
-    cl_mem buffer = nullptr;
-    kernel.arguments.at(2 * index).copy(reinterpret_cast<char*>(&buffer), sizeof(cl_mem));
-    return *buffer;
+    std::uint64_t address = 0;
+    kernel.arguments.at(2 * index).copy(reinterpret_cast<char*>(&address), sizeof address);
+    return *buffers.at(address);
   };
   if (kernel.name == "count_resident") region(0).answer = number("MOCK_H100_RESIDENT_GROUPS", units()) << 32 | units();
   if (kernel.name == "report_address") region(1).answer = region(0).address;
+}
+
+cl_int launch(const _cl_kernel& kernel, const std::size_t* items, const std::size_t* group) {
+  record("launch " + kernel.name);
+  return status_of(kernel.name, [&] {
+    if (!computes()) return answer_probes(kernel);
+    ptx::Launch launch{kernel.arguments, {}, static_cast<std::uint32_t>(group[0]), units()};
+    for (int axis = 0; axis < 3; ++axis) launch.groups[axis] = items[axis] / group[axis];
+    ptx::run(*kernel.loaded, launch, allocations);
+  });
+}
+
+cl_mem make_buffer(cl_mem_flags flags, std::size_t bytes) {
+  constexpr std::uint64_t kAlignment = 256;
+  static std::uint64_t next_address = 1 << 20;
+  const std::scoped_lock lock(device_mutex);
+  auto* buffer = new _cl_mem;
+  if (computes() || (flags & CL_MEM_ALLOC_HOST_PTR) != 0) {
+    buffer->held.resize(bytes + kAlignment);
+    buffer->address = (std::bit_cast<std::uint64_t>(buffer->held.data()) + kAlignment - 1) & -kAlignment;
+  } else {
+    buffer->address = std::exchange(next_address, next_address + bytes);
+  }
+  allocations[buffer->address] = buffer->address + bytes;
+  buffers[buffer->address] = buffer;
+  return buffer;
+}
+
+// A buffer becomes its address. No number that Windlass passes is as large as a handle.
+std::string argument_of(const void* value, std::size_t size) {
+  std::string bytes(static_cast<const char*>(value), size);
+  const std::scoped_lock lock(device_mutex);
+  for (const auto& [address, buffer] : buffers) {
+    if (size == sizeof address && *static_cast<const cl_mem*>(value) == buffer) std::memcpy(bytes.data(), &address, size);
+  }
+  return bytes;
 }
 
 void add_devices(cl_icd_dispatch& table) {
@@ -239,21 +304,21 @@ void add_queues(cl_icd_dispatch& table) {
 
 void add_buffers(cl_icd_dispatch& table) {
   table.clCreateBuffer = [](auto, cl_mem_flags flags, std::size_t bytes, auto, cl_int* status) {
-    static std::atomic<std::uint64_t> next_address = 1 << 20;
-    auto* buffer = new _cl_mem;
-    buffer->address = next_address.fetch_add(bytes);
-    if ((flags & CL_MEM_ALLOC_HOST_PTR) != 0) buffer->pinned.resize(bytes);
-    return created(buffer, status);
+    return created(make_buffer(flags, bytes), status);
   };
   table.clRetainMemObject = retain;
   table.clReleaseMemObject = release;
   table.clEnqueueMapBuffer = [](auto, cl_mem buffer, auto, auto, std::size_t offset, auto, auto, auto, auto,
-                                cl_int* status) { return created<void>(&buffer->pinned.at(offset), status); };
+                                cl_int* status) { return created<void>(memory_of(buffer, offset), status); };
   table.clEnqueueUnmapMemObject = [](auto, auto, auto, auto, auto, cl_event* event) { return completed(event); };
-  table.clEnqueueFillBuffer = [](auto, auto, auto, auto, auto, auto, auto, auto, cl_event* event) {
+  table.clEnqueueFillBuffer = [](auto, cl_mem buffer, const void* byte, auto, std::size_t offset, std::size_t bytes, auto,
+                                 auto, cl_event* event) {
+    if (computes()) std::memset(memory_of(buffer, offset), *static_cast<const unsigned char*>(byte), bytes);
     return completed(event);
   };
-  table.clEnqueueWriteBuffer = [](auto, auto, auto, auto, auto, auto, auto, auto, cl_event* event) {
+  table.clEnqueueWriteBuffer = [](auto, cl_mem buffer, auto, std::size_t offset, std::size_t bytes, const void* from, auto,
+                                  auto, cl_event* event) {
+    if (computes()) std::memcpy(memory_of(buffer, offset), from, bytes);
     return completed(event);
   };
   table.clEnqueueReadBuffer = [](auto, cl_mem buffer, auto, std::size_t offset, std::size_t bytes, void* to, auto, auto,
@@ -261,6 +326,7 @@ void add_buffers(cl_icd_dispatch& table) {
     record("read");
     std::memset(to, 0, bytes);
     if (offset == 0) std::memcpy(to, &buffer->answer, std::min(bytes, sizeof buffer->answer));
+    if (computes()) std::memcpy(to, memory_of(buffer, offset), bytes);
     return completed(event);
   };
 }
@@ -285,18 +351,22 @@ void add_programs(cl_icd_dispatch& table) {
 }
 
 void add_kernels(cl_icd_dispatch& table) {
-  table.clCreateKernel = [](auto, const char* name, cl_int* status) {
-    return created(new _cl_kernel{.name = name}, status);
+  table.clCreateKernel = [](cl_program program, const char* name, cl_int* status) {
+    auto* kernel = new _cl_kernel{.name = name};
+    *status = computes() ? status_of(name, [&] { kernel->loaded = ptx::load(program->ptx, name); }) : CL_SUCCESS;
+    return kernel;
   };
   table.clRetainKernel = retain;
   table.clReleaseKernel = release;
   table.clSetKernelArg = [](cl_kernel kernel, cl_uint index, std::size_t size, const void* value) {
-    kernel->arguments[index].assign(static_cast<const char*>(value), size);
+    kernel->arguments.resize(std::max<std::size_t>(kernel->arguments.size(), index + 1));
+    kernel->arguments[index] = argument_of(value, size);
     return CL_SUCCESS;
   };
-  table.clEnqueueNDRangeKernel = [](auto, cl_kernel kernel, auto, auto, auto, auto, auto, auto, cl_event* event) {
-    launch(*kernel);
-    return completed(event);
+  table.clEnqueueNDRangeKernel = [](auto, cl_kernel kernel, auto, auto, const std::size_t* items,
+                                    const std::size_t* group, auto, auto, cl_event* event) {
+    completed(event);
+    return launch(*kernel, items, group);
   };
 }
 
@@ -310,6 +380,12 @@ const cl_icd_dispatch* dispatch_table() {
 }
 
 }  // namespace
+
+_cl_mem::~_cl_mem() {
+  const std::scoped_lock lock(device_mutex);
+  allocations.erase(address);
+  buffers.erase(address);
+}
 
 // The library takes the name of NVIDIA's, which gpu/runtime/discovery.cpp opens and asks for this one function.
 void* clGetExtensionFunctionAddress(const char* /*name*/) { return reinterpret_cast<void*>(list_platforms); }
