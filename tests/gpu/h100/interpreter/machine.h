@@ -33,6 +33,10 @@ struct Statement {
   int at(std::size_t operand) const { return operands.at(operand).registers.front(); }
 };
 
+// A generic address, or a global table's, has its space in its top byte.
+enum class Space : std::uint8_t { global, shared, local, parameter, constant, generic };
+inline constexpr int kSpaceShift = 56;
+
 struct Warp;
 using Action = std::function<void(Warp&, Mask)>;
 

@@ -6,10 +6,6 @@ namespace {
 
 using U = std::uint64_t;
 
-// A generic address has its space in its top byte.
-enum class Space : std::uint8_t { global, shared, local, parameter, constant, generic };
-constexpr int kSpaceShift = 56;
-
 Space space_of(const Statement& s) {
   if (s.has("shared") || s.has("shared::cta")) return Space::shared;
   if (s.has("local")) return Space::local;
@@ -33,9 +29,10 @@ std::byte* locate(Warp& warp, int lane, Space space, U address, std::size_t byte
     case Space::parameter: return within(grid.parameters.data(), grid.parameters.size(), address, bytes);
     case Space::constant: return within(grid.kernel.tables.data(), grid.kernel.tables.size(), address, bytes);
     case Space::generic:
-      return locate(warp, lane, static_cast<Space>(address >> kSpaceShift), address << 8 >> 8, bytes, alignment);
     case Space::global: break;
   }
+  if (const auto other = static_cast<Space>(address >> kSpaceShift); other != Space::global)
+    return locate(warp, lane, other, address << 8 >> 8, bytes, alignment);
   auto buffer = grid.allocations.upper_bound(address);
   if (buffer == grid.allocations.begin() || address + bytes > (--buffer)->second)
     throw std::runtime_error("an access outside every buffer");

@@ -37,8 +37,12 @@ struct Variable {
     }
     name = words[i];
     alignment = std::max(alignment, bytes);
+    const std::size_t element = bytes;
     if (++i < words.size()) bytes *= std::stoul(words[i]);
-    while (++i < words.size()) initial.push_back(static_cast<char>(std::stoi(words[i])));
+    while (++i < words.size()) {
+      const std::uint64_t value = std::stoull(words[i]);
+      initial.append(reinterpret_cast<const char*>(&value), element);
+    }
   }
 
   std::size_t place_after(std::size_t& used) const {
@@ -60,7 +64,8 @@ class Parser {
     if (entry == std::string::npos) throw std::runtime_error("the PTX has no kernel " + name);
     std::istringstream lines(module);
     for (std::string line; std::getline(lines, line);) {
-      if (line.starts_with(".const") || line.starts_with(".shared")) declare(line.substr(0, line.find(';')));
+      if (line.starts_with(".const") || line.starts_with(".global") || line.starts_with(".shared"))
+ declare(line.substr(0, line.find(';')));
     }
     const std::size_t open = module.find('(', entry) + 1;
     std::istringstream parameters(module.substr(open, module.find(')', open) - open));
@@ -89,11 +94,12 @@ class Parser {
     std::size_t address = 0;
     if (variable.space == ".param") {
       address = kernel_.parameters.emplace_back(variable.place_after(kernel_.parameter_bytes));
-    } else if (variable.space == ".const") {
+    } else if (variable.space == ".const" || variable.space == ".global") {
       std::size_t used = kernel_.tables.size();
       address = variable.place_after(used);
       kernel_.tables.resize(used);
       std::ranges::copy(variable.initial, &kernel_.tables[address]);
+      if (variable.space == ".global") address |= static_cast<std::uint64_t>(Space::constant) << kSpaceShift;
     } else {
       address = variable.place_after(variable.space == ".shared" ? kernel_.shared_bytes : kernel_.local_bytes);
     }

@@ -22,9 +22,11 @@ void add_path(Warp& warp, Path path) {
   }
 }
 
-Path take_path(const Kernel& kernel, Warp& warp) {
-  const auto ready = std::ranges::find_if(
-      warp.paths, [&](Path path) { return warp.paths.size() == 1 || !kernel.code[path.at].needs_whole_warp; });
+// Lanes that wait in a loop must not starve the others, so a turn opens with one instruction of the latest path.
+Path take_path(const Kernel& kernel, Warp& warp, bool opens_turn) {
+  const auto is_ready = [&](Path path) { return warp.paths.size() == 1 || !kernel.code[path.at].needs_whole_warp; };
+  const auto ready = opens_turn && is_ready(warp.paths.back()) ? warp.paths.end() - 1
+                                                               : std::ranges::find_if(warp.paths, is_ready);
   if (ready == warp.paths.end()) {
     throw std::runtime_error("a warp's lanes have parted at `" + kernel.code[warp.paths.front().at].text + "`");
   }
@@ -44,8 +46,9 @@ void branch(const Instruction& instruction, Warp& warp, Mask lanes) {
 void take_turn(const Kernel& kernel, Warp& warp) {
   if (warp.barrier >= 0 && warp.group->barriers.at(warp.barrier).rounds == warp.round) return;
   warp.barrier = -1;
-  for (warp.yields = false; !warp.yields && !warp.paths.empty();) {
-    Path path = take_path(kernel, warp);
+  warp.yields = false;
+  for (bool opens_turn = true; !warp.yields && !warp.paths.empty(); opens_turn = false) {
+    Path path = take_path(kernel, warp, opens_turn);
     do {
       const Instruction& instruction = kernel.code[path.at++];
       const Mask lanes = guarded(instruction, warp, path.lanes);
@@ -108,6 +111,16 @@ class Unit {
     }
   }
 
+  std::string waits() const {
+    std::string text;
+    for (const Warp& warp : warps_) {
+      if (warp.paths.empty()) continue;
+      const int after = warp.paths.front().at;
+      text += "\n  warp " + std::to_string(warp.index) + ": " + group_.grid->kernel.code[after - 1].text;
+    }
+    return text;
+  }
+
  private:
   const Launch& launch_;
   Group group_;
@@ -133,7 +146,8 @@ void run(const Kernel& kernel, const Launch& launch, const Allocations& allocati
       unit.take_turns();
     }
     idle_rounds = grid.writes == writes ? idle_rounds + 1 : 0;
-    if (idle_rounds > kMostIdleRounds) throw std::runtime_error("a deadlock");
+    if (idle_rounds > kMostIdleRounds) 
+      throw std::runtime_error("a deadlock" + std::ranges::find_if_not(units, &Unit::is_free)->waits());
   }
 }
 
