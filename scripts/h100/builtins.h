@@ -7,11 +7,13 @@
   BY_HALVES(name, float2) BY_HALVES(name, float4) BY_HALVES(name, float8)
 
 FOR_FLOATS(card_exp2, __nvvm_ex2_approx_f)
+FOR_FLOATS(card_log2, __nvvm_lg2_approx_f)
 FOR_FLOATS(card_recip, __nvvm_rcp_approx_ftz_f)
 FOR_FLOATS(card_rsqrt, __nvvm_rsqrt_approx_f)
 FOR_FLOATS(card_erf, erf)  // libclc's vector form goes through the stack
 
 #define exp2 card_exp2
+#define log(x) (card_log2(x) * M_LN2_F)
 #define rsqrt card_rsqrt
 #define erf card_erf
 #define native_exp2 card_exp2
@@ -24,3 +26,6 @@ BUILTIN void card_store_halves(float2 x, private uint* to) {
   asm("cvt.rn.f16x2.f32 %0, %2, %1;" : "=r"(*to) : "f"(x.x), "f"(x.y));
 }
 #define vstore_half2_rte(x, offset, to) card_store_halves(x, (private uint*)(to) + (offset))
+
+// libclc leaves this to NVIDIA's library.
+__attribute__((always_inline)) int __nv_isinff(float x) { return __builtin_fabsf(x) == INFINITY; }

@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """Runs a command on the mock H100, with its PTX interpreted. It is slow, and shows results but no speed.
 
-    scripts/h100/interpret.py build/windlass devices --check --device gpu --gpu-tier wgmma --filter NAME
+scripts/h100/interpret.py build/windlass devices --check --device gpu --gpu-tier wgmma --filter NAME
 """
 
 import argparse

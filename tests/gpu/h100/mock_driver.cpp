@@ -268,7 +268,8 @@ std::string argument_of(const void* value, std::size_t size) {
   std::string bytes(static_cast<const char*>(value), size);
   const std::scoped_lock lock(device_mutex);
   for (const auto& [address, buffer] : buffers) {
-    if (size == sizeof address && *static_cast<const cl_mem*>(value) == buffer) std::memcpy(bytes.data(), &address, size);
+    if (size == sizeof address && *static_cast<const cl_mem*>(value) == buffer)
+      std::memcpy(bytes.data(), &address, size);
   }
   return bytes;
 }
@@ -311,13 +312,13 @@ void add_buffers(cl_icd_dispatch& table) {
   table.clEnqueueMapBuffer = [](auto, cl_mem buffer, auto, auto, std::size_t offset, auto, auto, auto, auto,
                                 cl_int* status) { return created<void>(memory_of(buffer, offset), status); };
   table.clEnqueueUnmapMemObject = [](auto, auto, auto, auto, auto, cl_event* event) { return completed(event); };
-  table.clEnqueueFillBuffer = [](auto, cl_mem buffer, const void* byte, auto, std::size_t offset, std::size_t bytes, auto,
-                                 auto, cl_event* event) {
+  table.clEnqueueFillBuffer = [](auto, cl_mem buffer, const void* byte, auto, std::size_t offset, std::size_t bytes,
+                                 auto, auto, cl_event* event) {
     if (computes()) std::memset(memory_of(buffer, offset), *static_cast<const unsigned char*>(byte), bytes);
     return completed(event);
   };
-  table.clEnqueueWriteBuffer = [](auto, cl_mem buffer, auto, std::size_t offset, std::size_t bytes, const void* from, auto,
-                                  auto, cl_event* event) {
+  table.clEnqueueWriteBuffer = [](auto, cl_mem buffer, auto, std::size_t offset, std::size_t bytes, const void* from,
+                                  auto, auto, cl_event* event) {
     if (computes()) std::memcpy(memory_of(buffer, offset), from, bytes);
     return completed(event);
   };

@@ -27,9 +27,9 @@ Action of(const Statement& s, Compute compute) {
 template <class T>
 Action comparison(const Statement& s) {
   // Which of less, equal, greater and unordered make it true.
-  static const std::map<std::string, int> kOutcomes{
-      {"lt", 1},  {"eq", 2},  {"le", 3},   {"gt", 4},   {"ne", 5},   {"ge", 6},   {"num", 7},
-      {"nan", 8}, {"ltu", 9}, {"equ", 10}, {"leu", 11}, {"gtu", 12}, {"neu", 13}, {"geu", 14}};
+  static const std::map<std::string, int> kOutcomes{{"lt", 1},   {"eq", 2},   {"le", 3},   {"gt", 4},  {"ne", 5},
+                                                    {"ge", 6},   {"num", 7},  {"nan", 8},  {"ltu", 9}, {"equ", 10},
+                                                    {"leu", 11}, {"gtu", 12}, {"neu", 13}, {"geu", 14}};
   return of<T>(s, [outcomes = kOutcomes.at(s.parts[1])](T a, T b, T) {
     return (outcomes & (a < b ? 1 : a == b ? 2 : a > b ? 4 : 8)) != 0;
   });
@@ -82,6 +82,7 @@ Action on_floats(const Statement& s) {
                                                       {"rcp", [](F a) { return 1 / a; }},
                                                       {"sqrt", [](F a) { return std::sqrt(a); }},
                                                       {"rsqrt", [](F a) { return 1 / std::sqrt(a); }},
+                                                      {"lg2", [](F a) { return std::log2(a); }},
                                                       {"ex2", [](F a) { return std::exp2(a); }}};
   if (!kUnary.contains(name)) return {};
   return of<F>(s, [function = kUnary.at(name)](F a, F, F) { return function(a); });
@@ -114,7 +115,9 @@ Action on_any_type(const Statement& s) {
     return [s](Warp& warp, Mask lanes) {
       Lanes* r = warp.registers.data();
       for_lanes(lanes, [&](int lane) {
-        const auto as = [&](int operand, int bit) { return bit != 0 ? r[s.at(operand)][lane] : ~r[s.at(operand)][lane]; };
+        const auto as = [&](int operand, int bit) {
+          return bit != 0 ? r[s.at(operand)][lane] : ~r[s.at(operand)][lane];
+        };
         U result = 0;
         for (int row = 0; row < 8; ++row) {
           if ((r[s.at(4)][0] >> row & 1) != 0) result |= as(1, row & 4) & as(2, row & 2) & as(3, row & 1);

@@ -46,7 +46,8 @@ Action from_integer(const Statement& s, const std::string& to) {
     return extended(a, bits, is_signed);
   };
   if (is_integer(to)) {
-    return converting(s, [=, bits = bits_of(to), sign = to[0] == 's'](U a, U) { return extended(read(a), bits, sign); });
+    return converting(s,
+                      [=, bits = bits_of(to), sign = to[0] == 's'](U a, U) { return extended(read(a), bits, sign); });
   }
   if (s.type()[0] == 'u') return converting(s, [=](U a, U) { return static_cast<float>(read(a)); });
   return converting(s, [=](U a, U) { return static_cast<float>(static_cast<std::int64_t>(read(a))); });
@@ -77,7 +78,7 @@ Action packing(const Statement& s) {
   const bool packs = s.operands[1].registers.size() > 1;
   const std::vector<int> pieces = s.operands[packs ? 1 : 0].registers;
   return [=, whole = s.at(packs ? 0 : 1), bits = bits_of(s.type()) / static_cast<int>(pieces.size())](Warp& warp,
-                                                                                                     Mask lanes) {
+                                                                                                      Mask lanes) {
     Lanes* r = warp.registers.data();
     for_lanes(lanes, [&](int lane) {
       U value = packs ? 0 : r[whole][lane];
@@ -107,7 +108,9 @@ Action fma_of_pairs(const Statement& s) {
 }  // namespace
 
 SmallFloat::SmallFloat(std::string_view name)
-    : exponent_bits(name.starts_with("bf16") ? 8 : name.starts_with("f16") ? 5 : 4),
+    : exponent_bits(name.starts_with("bf16")  ? 8
+                    : name.starts_with("f16") ? 5
+                                              : 4),
       fraction_bits(exponent_bits == 4 ? 3 : 15 - exponent_bits) {
   static std::map<int, std::vector<float>> tables;
   if (!tables.contains(exponent_bits)) tables[exponent_bits] = all_values(exponent_bits, fraction_bits);
@@ -123,7 +126,8 @@ U SmallFloat::narrow(double value) const {
   const int exponent = std::max(std::ilogb(size), least);
   const U bits = (static_cast<U>(exponent - least) << fraction_bits) +
                  static_cast<U>(std::nearbyint(std::ldexp(size, fraction_bits - exponent)));
-  return std::min(bits, exponent_bits == 4 ? sign - 2 : sign - (U{1} << fraction_bits)) | (std::signbit(value) ? sign : 0);
+  return std::min(bits, exponent_bits == 4 ? sign - 2 : sign - (U{1} << fraction_bits)) |
+         (std::signbit(value) ? sign : 0);
 }
 
 Action conversion_action(const Statement& s) {

@@ -65,7 +65,7 @@ class Parser {
     std::istringstream lines(module);
     for (std::string line; std::getline(lines, line);) {
       if (line.starts_with(".const") || line.starts_with(".global") || line.starts_with(".shared"))
- declare(line.substr(0, line.find(';')));
+        declare(line.substr(0, line.find(';')));
     }
     const std::size_t open = module.find('(', entry) + 1;
     std::istringstream parameters(module.substr(open, module.find(')', open) - open));
@@ -184,8 +184,8 @@ class Parser {
   }
 
   Kernel kernel_;
-  std::map<std::string, int> registers_{{"%tid.x", kThread},        {"%ctaid.x", kGroup},       {"%ctaid.y", kGroup + 1},
-                                        {"%ctaid.z", kGroup + 2},   {"%nctaid.x", kGroups},     {"%nctaid.y", kGroups + 1},
+  std::map<std::string, int> registers_{{"%tid.x", kThread},        {"%ctaid.x", kGroup},   {"%ctaid.y", kGroup + 1},
+                                        {"%ctaid.z", kGroup + 2},   {"%nctaid.x", kGroups}, {"%nctaid.y", kGroups + 1},
                                         {"%nctaid.z", kGroups + 2}, {"%ntid.x", kGroupSize}};
   std::vector<std::pair<std::size_t, std::string>> branches_;
 };

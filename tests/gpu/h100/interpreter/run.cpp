@@ -25,8 +25,8 @@ void add_path(Warp& warp, Path path) {
 // Lanes that wait in a loop must not starve the others, so a turn opens with one instruction of the latest path.
 Path take_path(const Kernel& kernel, Warp& warp, bool opens_turn) {
   const auto is_ready = [&](Path path) { return warp.paths.size() == 1 || !kernel.code[path.at].needs_whole_warp; };
-  const auto ready = opens_turn && is_ready(warp.paths.back()) ? warp.paths.end() - 1
-                                                               : std::ranges::find_if(warp.paths, is_ready);
+  const auto ready =
+      opens_turn && is_ready(warp.paths.back()) ? warp.paths.end() - 1 : std::ranges::find_if(warp.paths, is_ready);
   if (ready == warp.paths.end()) {
     throw std::runtime_error("a warp's lanes have parted at `" + kernel.code[warp.paths.front().at].text + "`");
   }
@@ -146,7 +146,7 @@ void run(const Kernel& kernel, const Launch& launch, const Allocations& allocati
       unit.take_turns();
     }
     idle_rounds = grid.writes == writes ? idle_rounds + 1 : 0;
-    if (idle_rounds > kMostIdleRounds) 
+    if (idle_rounds > kMostIdleRounds)
       throw std::runtime_error("a deadlock" + std::ranges::find_if_not(units, &Unit::is_free)->waits());
   }
 }

@@ -53,7 +53,8 @@ void read_fragments(const Warp& warp, const Operand& operand, SmallFloat type, s
 }
 
 // Each instruction's products are added exactly, and rounded once.
-void multiply(Warp& warp, const Operand& d, const Operand* c, std::span<const Row> a, std::span<const Row> b, int depth) {
+void multiply(Warp& warp, const Operand& d, const Operand* c, std::span<const Row> a, std::span<const Row> b,
+              int depth) {
   for (std::size_t i = 0; i < d.registers.size(); ++i) {
     for (int lane = 0; lane < 32; ++lane) {
       const Row& left = a[lane / 4 + i / 2 % 2 * 8];
