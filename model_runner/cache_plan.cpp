@@ -67,7 +67,8 @@ void add_group(CachePlan& plan, const Kind& kind) {
       .blocks = kind.blocks(lanes),
       .pages_per_block = kind.pages_per_block,
       .first_table = plan.groups.empty() ? 0 : plan.groups.back().first_table + plan.groups.back().tables(),
-      .bytes = kind.layers.size() * kind.pages_each() * kind.memory.page.bytes(1)};
+      .bytes = kind.layers.size() * kind.pages_each() * kind.memory.page.bytes(1),
+      .of_draft_model = kind.memory.of_draft_model};
   plan.groups.push_back(group);
   for (int rank = 0; rank < std::ssize(kind.layers); ++rank) {
     const int depth = rank / lanes;  // how many of the group's layers precede it in its lane

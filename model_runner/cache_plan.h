@@ -16,6 +16,7 @@ struct LayerMemory {
   PageShape page{};
   int window = 0;       // 0 keeps every token
   int state_pages = 0;  // of a recurrent layer
+  bool of_draft_model = false;
 
   bool operator==(const LayerMemory&) const = default;
 };
@@ -29,6 +30,8 @@ struct CacheGroup {
   int pages_per_block = 1;
   int first_table = 0;
   std::size_t bytes = 0;  // that its layers use, for each token or for the state
+  // It keeps the whole context, but is filled only when guesses are wanted, so it may lag. Such groups come last.
+  bool of_draft_model = false;
 
   int tables() const { return is_state ? 1 : blocks; }
   // The first page that the token of this index reads.

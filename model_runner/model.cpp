@@ -99,6 +99,12 @@ std::int64_t linear_parameters(const Graph& graph) {
   return total;
 }
 
+ModelSource open_source(const std::filesystem::path& path, const std::string& projector) {
+  if (gguf::is_gguf(path)) return open_gguf(path, projector);
+  if (!projector.empty()) throw CheckpointError("--mmproj is for GGUF files, and this model is a folder");
+  return open_folder(path);
+}
+
 class CheckpointModel final : public Model {
  public:
   CheckpointModel(const ModelFolders& folders, const ModelSource& source, const ModelOptions& options) {
@@ -121,7 +127,7 @@ class CheckpointModel final : public Model {
              .position_axes = config.position_axes,
              .weight_type = type,
              .quantization = options.quantization.empty() ? stored : options.quantization,
-             .cache = plan_cache(architecture_.decoder, type),
+             .cache = plan_cache(layer_memories(architecture_.decoder, type)),
              .long_rope_from = long_rope_from(architecture_.decoder),
              .two_way_images = has_two_way_images(architecture_.decoder),
              .eos_tokens = read_eos_tokens(settings.config, source.generation, config.vocabulary),
@@ -129,12 +135,13 @@ class CheckpointModel final : public Model {
     if (config.tied) config.tied = !has_its_own_head(root(type), config);
     info_.pooling = read_pooling(folders.base, settings.config, options, architecture_, root(type));
     if (info_.pooling) architecture_.tower.reset();
+    options.drafter.model.empty() ? add_head(options.drafter.head) : add_draft_model(options);
 
     // Building a graph looks up each of its tensors, so a broken checkpoint fails here.
     text_graph(type);
     if (const auto& tower = architecture_.tower) {
       info_.vision = tower->info;
-      info_.vision->bytes_per_embedding = sizeof(float) * tower->levels * config.hidden;
+      info_.vision->values_per_embedding = std::size_t{1} * tower->levels * config.hidden;
       info_.vision->parameters = linear_parameters(vision_graph(type));
     }
     if (!folders.adapter.empty()) dynamic_cast<const LoraCheckpoint&>(*checkpoint_).require_all_merged();
@@ -149,7 +156,20 @@ class CheckpointModel final : public Model {
   Graph text_graph(DType precision) const override {
     if (info_.pooling) return build_pooling_graph(architecture_, *info_.pooling, root(precision, coding_));
     const int levels = architecture_.tower ? architecture_.tower->levels : 0;
-    return build_text_graph(architecture_.decoder, root(precision, coding_), levels);
+    return build_text_graph(architecture_.decoder, root(precision, coding_), info_.cache, levels,
+                            info_.drafter && info_.drafter->is_head);
+  }
+
+  Graph draft_graph(DType precision) const override {
+    if (!draft_model_)
+      return build_head_graph(architecture_.head.value(), architecture_.decoder, root(precision, coding_), info_.cache);
+    return build_draft_graph(draft_model_->architecture_.decoder, draft_model_->root(precision, draft_model_->coding_),
+                             info_.cache);
+  }
+
+  Graph head_cache_graph(DType precision) const override {
+    return build_head_cache_graph(architecture_.head.value(), architecture_.decoder, root(precision, coding_),
+                                  info_.cache);
   }
 
   Graph vision_graph(DType precision) const override {
@@ -173,11 +193,67 @@ class CheckpointModel final : public Model {
     return {*checkpoint_, {info_.weight_type, coding, integer_products_}, precision};
   }
 
+  // A head that nobody asked for by name must not keep its model from loading.
+  void add_head(DrafterOptions::Head wanted) {
+    const bool is_required = wanted == DrafterOptions::Head::required;
+    const std::optional<MtpHead>& head = architecture_.head;
+    if (is_required && (!head || info_.pooling))
+      throw CheckpointError("this " + info_.family + " model has no MTP head");
+    if (wanted == DrafterOptions::Head::unused || !head || info_.pooling) return;
+    const DType type = info_.weight_type;
+    if (!is_required && !head->is_stored(root(type))) return;
+
+    std::vector<LayerMemory> memories = layer_memories(architecture_.decoder, type);
+    memories.push_back(head_memory(*head, architecture_.decoder, type));
+    CachePlan cache = plan_cache(memories);
+    try {
+      build_head_graph(*head, architecture_.decoder, root(type, coding_), cache);
+    } catch (const CheckpointError& error) {
+      if (is_required) throw CheckpointError(std::string("the MTP head does not load: ") + error.what());
+      info_.head_fault = error.what();
+      return;
+    }
+    const auto group = static_cast<int>(std::ranges::count_if(cache.groups, [&](const CacheGroup& earlier) {
+      return earlier.first_table + earlier.tables() <= cache.tables.back();
+    }));
+    info_.cache = std::move(cache);
+    info_.drafter =
+        DrafterInfo{true, info_.vocabulary, info_.max_positions, info_.position_axes, type, group, group + 1};
+  }
+
+  void add_draft_model(const ModelOptions& options) {
+    const std::filesystem::path& path = options.drafter.model;
+    draft_model_ =
+        std::make_unique<CheckpointModel>(ModelFolders{path}, open_source(path, gguf::is_gguf(path) ? "none" : ""),
+                                          ModelOptions{.dtype = options.dtype,
+                                                       .dummy_weights = options.dummy_weights,
+                                                       .quantization = options.drafter.quantization,
+                                                       .cache_type = options.cache_type});
+    const ModelInfo& draft = draft_model_->info_;
+    if (info_.pooling || draft.pooling) throw CheckpointError("both the model and its draft model must generate text");
+
+    std::vector<LayerMemory> memories = layer_memories(architecture_.decoder, info_.weight_type);
+    for (const LayerMemory& memory : layer_memories(draft_model_->architecture_.decoder, draft.weight_type)) {
+      if (memory.state_pages > 0)
+        throw CheckpointError(path.string() + " cannot draft: a recurrent state cannot take back a wrong guess");
+      memories.push_back({.page = memory.page, .of_draft_model = true});
+    }
+    const auto own_groups = static_cast<int>(info_.cache.groups.size());
+    info_.cache = plan_cache(memories);
+    info_.drafter = DrafterInfo{.vocabulary = draft.vocabulary,
+                                .max_positions = draft.long_rope_from > 0 ? draft.long_rope_from : draft.max_positions,
+                                .position_axes = draft.position_axes,
+                                .weight_type = draft.weight_type,
+                                .first_group = own_groups,
+                                .end_group = static_cast<int>(info_.cache.groups.size())};
+  }
+
   Architecture architecture_;
   std::optional<Coding> coding_;
   bool integer_products_ = false;
   std::unique_ptr<Checkpoint> checkpoint_;
   ModelInfo info_;
+  std::unique_ptr<const CheckpointModel> draft_model_;
 };
 
 }  // namespace
@@ -187,10 +263,7 @@ std::unique_ptr<Model> load_model(const std::filesystem::path& path, const Model
 }
 
 std::unique_ptr<Model> load_adapted_model(const ModelFolders& folders, const ModelOptions& options) {
-  if (gguf::is_gguf(folders.base))
-    return std::make_unique<CheckpointModel>(folders, open_gguf(folders.base, options.projector), options);
-  if (!options.projector.empty()) throw CheckpointError("--mmproj is for GGUF files, and this model is a folder");
-  return std::make_unique<CheckpointModel>(folders, open_folder(folders.base), options);
+  return std::make_unique<CheckpointModel>(folders, open_source(folders.base, options.projector), options);
 }
 
 std::unique_ptr<Model> outline_model(const std::filesystem::path& folder, ModelOptions options) {

@@ -30,8 +30,14 @@ inline std::string of_table(const char* name, int table) {
   return table == 0 ? name : name + ('_' + std::to_string(table));
 }
 // States.
-inline constexpr const char* kLastTokens = "last_tokens";  // i32 [slots]
-inline constexpr const char* kLogits = "logits";           // f32 [rows, vocabulary]: the text graph's one output
+inline constexpr const char* kLastTokens = "last_tokens";    // i32 [slots]
+inline constexpr const char* kLogits = "logits";             // f32 [rows, vocabulary]: the text graph's output
+inline constexpr const char* kDraftLogits = "draft_logits";  // likewise of the draft graph
+// Of a model with an MTP head.
+inline constexpr const char* kHidden = "hidden";  // f32 state [tokens, hidden]: the text graph's other output
+inline constexpr const char* kHiddenRows =
+    "hidden_rows";                                       // i32 [tokens]: those that the draft graph reads and replaces
+inline constexpr const char* kPastFirst = "past_first";  // f32 [tokens, 1]: 0 at a sequence's first entry, else 1
 }  // namespace port
 
 // From generation_config.json.
@@ -47,8 +53,20 @@ struct VisionInfo {
   int max_batch_cells = 0;  // bounds the cells, windows and frames of any VisionBatch
   int max_media_tokens = 0;
   int patches_per_cell = 0;
-  std::size_t bytes_per_embedding = 0;  // over all the states that hold embeddings
+  std::size_t values_per_embedding = 0;  // over all the states that hold embeddings, in the precision of products
   std::int64_t parameters = 0;
+};
+
+// What guesses on the model's own device: a smaller model, or the checkpoint's multi-token prediction (MTP) head.
+// A head's cache entry i is made of the model's hidden state at token i and of token i + 1, and guesses token i + 2.
+struct DrafterInfo {
+  bool is_head = false;
+  int vocabulary = 0;
+  int max_positions = 0;
+  int position_axes = 1;
+  DType weight_type = DType::f32;
+  int first_group = 0;  // its layers are in these groups of the cache. A head shares the model's
+  int end_group = 0;
 };
 
 struct Pooling;  // model_runner/pooling/pooling.h
@@ -67,6 +85,15 @@ struct ModelInfo {
   SamplingDefaults sampling;
   std::optional<VisionInfo> vision;
   std::shared_ptr<const Pooling> pooling{};  // null if it generates
+  std::optional<DrafterInfo> drafter{};
+  std::string head_fault{};  // why a stored MTP head is not used
+};
+
+struct DrafterOptions {
+  enum class Head : std::uint8_t { unused, if_stored, required };
+  Head head = Head::unused;
+  std::filesystem::path model{};  // a draft model's folder or GGUF file, or empty
+  std::string quantization{};     // of that model
 };
 
 struct ModelOptions {
@@ -82,6 +109,7 @@ struct ModelOptions {
   std::string pooler_config{};        // a JSON object that overrides how the checkpoint pools, or empty
   std::string projector{};            // a GGUF model's mmproj file, or "none"; if empty, the one beside it
   std::optional<DType> cache_type{};  // empty for that of the weights
+  DrafterOptions drafter{};
 };
 
 class Model {
@@ -94,6 +122,10 @@ class Model {
   virtual Graph text_graph(DType precision) const = 0;
   // Only if info().vision is set. Its outputs are writes to the states that the text graph reads embeddings from.
   virtual Graph vision_graph(DType precision) const = 0;
+  // Only if info().drafter is set.
+  virtual Graph draft_graph(DType precision) const = 0;
+  // Only if that is a head: writes its keys and values for the rows of the last text run.
+  virtual Graph head_cache_graph(DType precision) const = 0;
 };
 
 // Reads the configs and tensor headers of a folder or a GGUF file, but no weights. Throws, naming the file, tensor or

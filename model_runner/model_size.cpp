@@ -29,8 +29,8 @@ void add_experts(ModelSize& size, const op::ExpertLinear& linear, const Dim& row
   size.experts = linear.experts;
 }
 
-void add_graph(ModelSize& size, const Graph& graph) {
-  std::vector<Weight> weights;
+// `weights` are those counted so far.
+void add_graph(ModelSize& size, const Graph& graph, std::vector<Weight>& weights) {
   const auto hold = [&](const Weight& weight) {
     if (std::ranges::find(weights, weight) != weights.end()) return;
     weights.push_back(weight);
@@ -55,8 +55,15 @@ void add_graph(ModelSize& size, const Graph& graph) {
 
 ModelSize measure(const Model& model, const Backend& backend) {
   ModelSize size;
-  add_graph(size, recode_weights(model.text_graph(DType::f32), backend));
-  if (model.info().vision) add_graph(size, recode_weights(model.vision_graph(DType::f32), backend));
+  std::vector<Weight> weights;
+  add_graph(size, recode_weights(model.text_graph(DType::f32), backend), weights);
+  if (model.info().vision) add_graph(size, recode_weights(model.vision_graph(DType::f32), backend), weights);
+  if (model.info().drafter) {
+    ModelSize drafter;
+    add_graph(drafter, recode_weights(model.draft_graph(DType::f32), backend), weights);
+    size.weight_bytes += drafter.weight_bytes;
+    size.draft_products = drafter.token_products + drafter.logit_row_products;
+  }
   return size;
 }
 

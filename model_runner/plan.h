@@ -50,6 +50,10 @@ struct Chunk {
   // that a wrong guess leaves nothing in the sequence's.
   std::span<const TokenId> drafts{};
   int first_spare_slot = 0;
+  // For an MTP head: the token after a chunk that does not draw; and in a draft pass, the row of the last step that
+  // the sequence's last token was drawn from.
+  TokenId successor = 0;
+  int hidden_row = 0;
 
   int logit_rows() const { return static_cast<int>(scored.size() + drafts.size()) + (draw.params != nullptr ? 1 : 0); }
 };
@@ -90,6 +94,7 @@ struct Plan {
   std::vector<VisionSlice> vision;
   std::vector<Chunk> chunks;
   std::vector<EmbeddingRun> embeddings;
+  bool is_draft_pass = false;  // it has only chunks, for the model's drafter, and runs alone
 
   bool empty() const { return histories.empty() && vision.empty() && chunks.empty(); }
   void clear() {
@@ -97,6 +102,7 @@ struct Plan {
     vision.clear();
     chunks.clear();
     embeddings.clear();
+    is_draft_pass = false;
   }
 };
 

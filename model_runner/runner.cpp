@@ -40,6 +40,11 @@ Runner::Runner(const Model& model, Backend& backend, const RunnerOptions& option
   const DType precision = precision_on(backend, model.info());
   text_ = backend.compile(optimise(model.text_graph(precision), backend, options.passes).graph, bounds_);
   if (model.info().pooling) pooler_ = std::make_unique<Pooler>(*model.info().pooling, *text_);
+  if (model.info().drafter) {
+    const int streams = std::clamp(options.bounds.draft_rows, 1, options.bounds.sequences);
+    drafter_ = std::make_unique<DraftRunner>(model, backend, bounds_, streams, usable_tokens(model.info(), options),
+                                             options.passes);
+  }
   if (!model.info().vision) return;
   const Graph tower = optimise(model.vision_graph(precision), backend, options.passes).graph;
   vision_ = backend.compile(tower, bounds_);
@@ -51,14 +56,31 @@ void Runner::submit(const Plan& plan) {
     pooler_->submit(plan, inputs_, bounds_);
     return;
   }
-  sampler_->flush();
+  finish_step();
+  if (plan.is_draft_pass) {
+    drafter_->submit(plan);
+    return;
+  }
   for (const History& history : plan.histories) sampler_->set_history(history);
   for (const VisionSlice& slice : plan.vision) encode(slice);
   if (!plan.chunks.empty()) text_->enqueue(inputs_.build(plan, bounds_));
   sampler_->submit(plan);
+  if (drafter_) drafter_->prepare_entries(plan);
+  if (!sampler_->holds_back()) finish_step();
+}
+
+// Enqueues what the last step held back for its masks.
+void Runner::finish_step() {
+  sampler_->flush();
+  if (drafter_) drafter_->write_entries();
+}
+
+int Runner::in_flight() const {
+  return pooler_ ? pooler_->in_flight() : sampler_->in_flight() + (drafter_ ? drafter_->in_flight() : 0);
 }
 
 std::span<const SampleResult> Runner::collect() {
+  if (drafter_ && drafter_->in_flight() > 0) return drafter_->collect();
   if (sampler_) return sampler_->collect();
   pooled_ = pooler_->collect();
   return {};
@@ -96,6 +118,7 @@ void Runner::encode(const VisionSlice& slice) {
 void Runner::restart() {
   backend_.finish();
   pooler_ ? pooler_->abandon() : sampler_->abandon();
+  if (drafter_) drafter_->abandon();
 
   const std::array<std::int32_t, 1> zero{};
   const SequencePositions positions;

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "graph/compiler.h"
+#include "model_runner/draft_runner.h"
 #include "model_runner/model.h"
 #include "model_runner/plan.h"
 #include "model_runner/pooling/pooler.h"
@@ -40,7 +41,7 @@ class Runner {
   std::span<const SampleResult> collect();
   // Of a model that pools: the vectors of the step last collected, one for each chunk that asked.
   std::vector<std::vector<float>> take_pooled() { return std::exchange(pooled_, {}); }
-  int in_flight() const { return pooler_ ? pooler_->in_flight() : sampler_->in_flight(); }
+  int in_flight() const;
 
   // Drops the steps in flight and runs one token through slot 0 and the first blocks. Throws if the device cannot.
   void restart();
@@ -50,6 +51,7 @@ class Runner {
   TowerShares tower_shares(const VisionBatch& batch);
 
  private:
+  void finish_step();
   Run vision_run(const VisionBatch& batch);
   void encode(const VisionSlice& slice);
 
@@ -61,6 +63,7 @@ class Runner {
   std::unique_ptr<Sampler> sampler_;  // one of these two
   std::unique_ptr<Pooler> pooler_;
   std::vector<std::vector<float>> pooled_;
+  std::unique_ptr<DraftRunner> drafter_;  // if the model has one
 
   std::unique_ptr<Program> vision_;
   int vision_stages_ = 0;

@@ -24,21 +24,26 @@ constexpr float kLowestTemperature = 1e-6F;
 
 // What a step waits for all its masks together, beyond the time that its forward run gave them.
 constexpr std::chrono::milliseconds kMaskGrace{20};
+// The same for the masks after guesses. One that is late costs only its guess.
+constexpr std::chrono::milliseconds kDraftMaskGrace{2};
 
-Value history_state(int vocabulary) { return state("history", {DType::i32, {Symbol::slots, vocabulary}}); }
-
-Graph sampling_graph(int vocabulary, int usable_tokens) {
-  const Value results = sample({.usable_tokens = usable_tokens},
-                               {state(port::kLogits, {DType::f32, {Symbol::rows, vocabulary}}),
-                                input(kRows, {DType::i32, {Symbol::rows, kWordsOf<SampleRow>}}),
-                                input(kBiases, {DType::i32, {Symbol::entries, kWordsOf<TokenBias>}}),
-                                input(kMasks, {DType::i32, {Symbol::masks, ceil_div(vocabulary, 32)}}),
-                                history_state(vocabulary), state(port::kLastTokens, {DType::i32, {Symbol::slots}})});
-  return {"sample", {{.name = "results", .value = results}}};
+Value history_state(int vocabulary, const std::string& prefix) {
+  return state(prefix + "history", {DType::i32, {Symbol::slots, vocabulary}});
 }
 
-Graph history_graph(int vocabulary) {
-  const Value written = set_history(history_state(vocabulary), input(kSlot, {DType::i32, {1}}),
+Graph sampling_graph(int vocabulary, int usable_tokens, const std::string& prefix) {
+  const Value results =
+      sample({.usable_tokens = usable_tokens},
+             {state(prefix + port::kLogits, {DType::f32, {Symbol::rows, vocabulary}}),
+              input(kRows, {DType::i32, {Symbol::rows, kWordsOf<SampleRow>}}),
+              input(kBiases, {DType::i32, {Symbol::entries, kWordsOf<TokenBias>}}),
+              input(kMasks, {DType::i32, {Symbol::masks, ceil_div(vocabulary, 32)}}), history_state(vocabulary, prefix),
+              state(prefix + port::kLastTokens, {DType::i32, {Symbol::slots}})});
+  return {prefix + "sample", {{.name = "results", .value = results}}};
+}
+
+Graph history_graph(int vocabulary, const std::string& prefix) {
+  const Value written = set_history(history_state(vocabulary, prefix), input(kSlot, {DType::i32, {1}}),
                                     input(kEntries, {DType::i32, {Symbol::entries, kWordsOf<HistoryEntry>}}));
   return {"history", {{.name = "written", .value = written, .kind = Output::Kind::effect}}};
 }
@@ -69,13 +74,13 @@ float keyed_uniform(std::uint64_t seed, int choice, int position) {
   return static_cast<float>(mix(mix(seed) + key) >> 40) * 0x1p-24F;
 }
 
-Sampler::Sampler(Backend& backend, int vocabulary, int usable_tokens, const Extents& bounds)
+Sampler::Sampler(Backend& backend, int vocabulary, int usable_tokens, const Extents& bounds, const std::string& prefix)
     : vocabulary_(vocabulary), asynchronous_(backend.device().depth > 1), bounds_(bounds), seen_(vocabulary) {
-  bounds_[Symbol::masks] = bounds[Symbol::sequences];
+  bounds_[Symbol::masks] = bounds[Symbol::slots];
   bounds_[Symbol::entries] = bounds[Symbol::sequences] * std::min(vocabulary, 2 * kMaxTokenBiases);
-  sample_ = backend.compile(sampling_graph(vocabulary, usable_tokens), bounds_);
+  sample_ = backend.compile(sampling_graph(vocabulary, usable_tokens, prefix), bounds_);
   bounds_[Symbol::entries] = vocabulary;
-  set_history_ = backend.compile(history_graph(vocabulary), bounds_);
+  set_history_ = backend.compile(history_graph(vocabulary, prefix), bounds_);
 }
 
 void Sampler::set_history(const History& history) {
@@ -122,7 +127,8 @@ void Sampler::add_draw(const Chunk& chunk) {
   }
   for (const TokenId token : draw.banned) biases_.push_back({token, -std::numeric_limits<float>::infinity()});
   if (draw.constraint) {
-    constrained_.push_back({static_cast<int>(rows_.size()), static_cast<int>(draw.banned.size()), draw.constraint});
+    constrained_.push_back({static_cast<int>(rows_.size()), static_cast<int>(draw.banned.size()), draw.constraint,
+                            static_cast<int>(chunk.drafts.size())});
   }
   rows_.push_back({.slot = chunk.slot,
                    .temperature = params.temperature < kLowestTemperature ? 0 : params.temperature,
@@ -148,28 +154,37 @@ void Sampler::flush() {
   if (constrained_.empty()) return;
   const auto deadline = std::chrono::steady_clock::now() + kMaskGrace;
   for (const Constrained& draw : constrained_) {
-    if (draw.constraint->wait_for_mask(deadline)) {
-      add_mask(draw);
-    } else {
+    if (!draw.constraint->wait_for_mask(deadline)) {
       steps_.back().failures.emplace_back(draw.row, kMaskTooLate);
+    } else if (const std::span<const std::uint32_t> mask = draw.constraint->mask(); is_mask(mask)) {
+      add_mask(rows_[draw.row], draw.bans, mask);
+    } else {
+      steps_.back().failures.emplace_back(draw.row, kConstraintFailed);
     }
   }
+  const auto draft_deadline = std::chrono::steady_clock::now() + kDraftMaskGrace;
+  for (const Constrained& draw : constrained_) add_masks_of_drafts(draw, draft_deadline);
   constrained_.clear();
   enqueue();
 }
 
-void Sampler::add_mask(const Constrained& draw) {
-  const std::span<const std::uint32_t> mask = draw.constraint->mask();
-  if (std::ssize(mask) != ceil_div(vocabulary_, 32)) {
-    steps_.back().failures.emplace_back(draw.row, kConstraintFailed);
-    return;
+void Sampler::add_masks_of_drafts(const Constrained& draw, std::chrono::steady_clock::time_point deadline) {
+  for (int guesses = 1; guesses <= draw.drafts; ++guesses) {
+    const std::span<const std::uint32_t> mask = draw.constraint->mask_after(guesses, deadline);
+    if (!is_mask(mask)) {
+      steps_.back().failures.emplace_back(draw.row + guesses, kMaskTooLate);
+      return;  // nothing after it is kept
+    }
+    add_mask(rows_[draw.row + guesses], draw.bans, mask);
   }
-  SampleRow& row = rows_[draw.row];
+}
+
+void Sampler::add_mask(SampleRow& row, int bans, std::span<const std::uint32_t> mask) {
   row.mask = static_cast<int>(masks_.size() / mask.size());
   masks_.insert(masks_.end(), mask.begin(), mask.end());
   // A grammar that can only end outranks min_tokens, or no token would be left.
-  const auto bans = std::span(biases_).subspan(row.first_bias, row.bias_count).last(draw.bans);
-  if (!bans.empty() && allows_only(mask, bans)) row.bias_count -= draw.bans;
+  const auto banned = std::span(biases_).subspan(row.first_bias, row.bias_count).last(bans);
+  if (!banned.empty() && allows_only(mask, banned)) row.bias_count -= bans;
 }
 
 void Sampler::enqueue() {

@@ -11,7 +11,8 @@
 
 namespace windlass {
 
-// These stand for the token in the result of a draw whose constraint has failed, or had no mask in time.
+// These stand for the token in the result of a draw whose constraint has failed, or had no mask in time. A draw
+// after a guess that has no mask is always too late.
 inline constexpr TokenId kConstraintFailed = -1;
 inline constexpr TokenId kMaskTooLate = -2;
 
@@ -22,8 +23,8 @@ float keyed_uniform(std::uint64_t seed, int choice, int position);
 
 class Sampler {
  public:
-  // `bounds` are those of the text program, whose states this shares.
-  Sampler(Backend& backend, int vocabulary, int usable_tokens, const Extents& bounds);
+  // `bounds` are those of the program whose states this shares. Their names begin with `prefix`.
+  Sampler(Backend& backend, int vocabulary, int usable_tokens, const Extents& bounds, const std::string& prefix = "");
 
   void set_history(const History& history);
 
@@ -31,6 +32,7 @@ class Sampler {
   void submit(const Plan& plan);
   // Waits briefly for the masks of a step that was held back, and enqueues it. Must precede the next forward run.
   void flush();
+  bool holds_back() const { return !constrained_.empty(); }
   // The oldest step's results: for each chunk, its scored tokens and then its draws. Valid until the next call.
   std::span<const SampleResult> collect();
 
@@ -48,10 +50,13 @@ class Sampler {
     int row = 0;
     int bans = 0;  // the last so many of the row's biases
     std::shared_ptr<TokenConstraint> constraint;
+    int drafts = 0;  // rows after that one
   };
 
   void add_draw(const Chunk& chunk);
-  void add_mask(const Constrained& draw);
+  void add_masks_of_drafts(const Constrained& draw, std::chrono::steady_clock::time_point deadline);
+  void add_mask(SampleRow& row, int bans, std::span<const std::uint32_t> mask);
+  bool is_mask(std::span<const std::uint32_t> words) const { return std::ssize(words) == ceil_div(vocabulary_, 32); }
   void enqueue();
 
   int vocabulary_;

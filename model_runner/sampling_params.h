@@ -42,6 +42,15 @@ class TokenConstraint {
   // Once it is there, the mask of the next token: ceil(vocabulary / 32) words, in which bit t % 32 of word t / 32
   // allows token t. Empty if the constraint has failed, which fails the request.
   virtual std::span<const std::uint32_t> mask() = 0;
+
+  // Starts on the masks that would follow each of these guesses at the next tokens. Returns at once.
+  virtual void look_ahead(std::span<const TokenId> /*guesses*/) {}
+  // The mask after the first so many of them, valid until the next call. Empty if it is not there by the deadline, or
+  // they are not allowed.
+  virtual std::span<const std::uint32_t> mask_after(int /*guesses*/,
+                                                    std::chrono::steady_clock::time_point /*deadline*/) {
+    return {};
+  }
 };
 
 }  // namespace windlass

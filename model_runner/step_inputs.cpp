@@ -4,6 +4,11 @@
 
 namespace windlass {
 
+StepInputs::StepInputs(const ModelInfo& model, int page_size)
+    : StepInputs(model.position_axes,
+                 {model.cache.groups.begin(), std::ranges::find_if(model.cache.groups, &CacheGroup::of_draft_model)},
+                 page_size) {}
+
 Run StepInputs::build(const Plan& plan, const Extents& bounds) {
   int total = 0;
   for (const Chunk& chunk : plan.chunks) total += chunk.count;

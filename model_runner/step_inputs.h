@@ -1,4 +1,4 @@
-// The text graph's inputs for one plan, in buffers that every step reuses.
+// A text or draft graph's inputs for one plan, in buffers that every step reuses.
 #pragma once
 
 #include <vector>
@@ -17,8 +17,10 @@ Bytes bytes_of(const std::vector<T>& values) {
 
 class StepInputs {
  public:
-  StepInputs(const ModelInfo& model, int page_size)
-      : positions_(model.position_axes), tables_(model.cache.groups, page_size) {}
+  StepInputs(const ModelInfo& model, int page_size);
+  // For a graph that reads only some groups. Each chunk's `cache` then begins with the first of them.
+  StepInputs(int position_axes, std::span<const CacheGroup> groups, int page_size)
+      : positions_(position_axes), tables_(groups, page_size) {}
 
   // The result is `bounds` with this plan's sizes, and is valid until the next call.
   Run build(const Plan& plan, const Extents& bounds);

@@ -14,6 +14,9 @@ constexpr std::size_t kRememberedKeys = 1 << 16;
 
 bool keeps_context(const CacheGroup& group) { return !group.is_state && group.window == 0; }
 
+// A draft model's pages are shared where they are found, and no hit depends on them.
+bool bounds_hits(const CacheGroup& group) { return keeps_context(group) && !group.of_draft_model; }
+
 std::int64_t state_blocks(std::span<const CacheGroup> groups) {
   std::int64_t blocks = 0;
   for (const CacheGroup& group : groups) blocks += group.is_state ? group.blocks : 0;
@@ -32,7 +35,7 @@ CacheManager::CacheManager(CacheOptions options, int step_tokens)
       step_tokens_(step_tokens),
       state_blocks_(state_blocks(groups_)),
       pool_(options.blocks, options.idle_blocks),
-      remembered_(groups_.empty() || std::ranges::any_of(groups_, keeps_context) ? 0 : kRememberedKeys) {}
+      remembered_(groups_.empty() || std::ranges::any_of(groups_, bounds_hits) ? 0 : kRememberedKeys) {}
 
 std::int64_t CacheManager::blocks_per_page() const { return peak_blocks(groups_, 1, 1, page_size_) - state_blocks_; }
 
@@ -46,14 +49,17 @@ int CacheManager::first_needed(const CacheGroup& group, int pages) const {
   return group.is_state ? std::max(0, pages - 1) : group.first_page_seen(pages * page_size_, page_size_);
 }
 
+int CacheManager::pages_found(Sequence& sequence, int group, int most) const {
+  int found = 0;
+  while (found < most && has(sequence, group, found)) ++found;
+  return found;
+}
+
 // Groups that keep the whole context have a prefix or nothing, and no hit can be longer.
 int CacheManager::pages_seen(Sequence& sequence) const {
   int pages = (sequence.known - 1) / page_size_;
   for (int group = 0; group < group_count(); ++group) {
-    if (!keeps_context(groups_[group])) continue;
-    int found = 0;
-    while (found < pages && has(sequence, group, found)) ++found;
-    pages = found;
+    if (bounds_hits(groups_[group])) pages = pages_found(sequence, group, pages);
   }
   const auto was_seen = [&](int page) {
     const std::size_t hash = DigestHash{}(key(sequence, 0, page));
@@ -81,6 +87,7 @@ CacheManager::Match CacheManager::match(Sequence& sequence) const {
   Match match{pages * page_size_, seen * page_size_, peak_blocks(groups_, sequence.known, step_tokens_, page_size_)};
   for (int index = 0; index < group_count(); ++index) {
     const CacheGroup& group = groups_[index];
+    if (group.of_draft_model) continue;
     for (int page = first_needed(group, pages); page < pages; ++page) {
       if (pool_.is_idle(pool_.find(key(sequence, index, page)).value())) match.blocks += group.blocks;
       if (!group.is_state) match.blocks -= group.blocks;
@@ -95,6 +102,7 @@ void CacheManager::take(Sequence& sequence, const Match& match) {
   for (int index = 0; index < group_count(); ++index) {
     const CacheGroup& group = groups_[index];
     HeldBlocks& held = sequence.cache[index];
+    if (group.of_draft_model) continue;
     held.first_page = first_needed(group, pages);
     for (int page = held.first_page; page < pages; ++page) {
       pool_.share(pool_.find(key(sequence, index, page)).value(), group.is_state ? held.snapshot : held.blocks);
@@ -102,7 +110,20 @@ void CacheManager::take(Sequence& sequence, const Match& match) {
   }
   sequence.published = pages;
   sequence.computed = sequence.snapshot_tokens = match.tokens;
+  take_drafted(sequence, pages);
   choose_resume_points(sequence, match);
+}
+
+void CacheManager::take_drafted(Sequence& sequence, int pages) {
+  for (int group = 0; group < group_count(); ++group) {
+    if (groups_[group].of_draft_model) pages = pages_found(sequence, group, pages);
+  }
+  for (int group = 0; group < group_count(); ++group) {
+    for (int page = 0; page < pages && groups_[group].of_draft_model; ++page)
+      pool_.share(pool_.find(key(sequence, group, page)).value(), sequence.cache[group].blocks);
+  }
+  sequence.drafts_published = pages;
+  sequence.drafted = pages * page_size_;
 }
 
 // Where this one resumed, where its next turn would, and where it parts from another.
@@ -158,18 +179,20 @@ std::int64_t CacheManager::missing_for_drafts(const Sequence& sequence, int coun
   return missing(sequence, sequence.computed + count) + (has_snapshot ? 0 : state_blocks_);
 }
 
-void CacheManager::reserve_for_drafts(Sequence& sequence, int count) {
+void CacheManager::reserve_for_drafts(Sequence& sequence, int past, int count) {
   for (int index = 0; index < group_count(); ++index) {
     HeldBlocks& held = sequence.cache[index];
     if (!groups_[index].is_state) continue;
     if (held.snapshot.empty()) held.snapshot = std::exchange(held.blocks, {});
-    sequence.snapshot_tokens = sequence.computed - 1;
+    sequence.snapshot_tokens = past;
   }
   reserve(sequence, sequence.computed + count);
 }
 
 void CacheManager::rewind(Sequence& sequence) const {
-  if (state_blocks_ > 0) sequence.computed = sequence.snapshot_tokens;
+  if (state_blocks_ == 0) return;
+  sequence.computed = sequence.snapshot_tokens;
+  sequence.is_rewound = true;
 }
 
 void CacheManager::trim(Sequence& sequence) {
@@ -216,13 +239,21 @@ void CacheManager::publish(Sequence& sequence) {
       const std::size_t hash = DigestHash{}(key(sequence, 0, page));
       remembered_[hash % kRememberedKeys] = hash;
     }
-    for (int index = 0; index < group_count(); ++index) {
-      const CacheGroup& group = groups_[index];
-      const HeldBlocks& held = sequence.cache[index];
-      if (group.is_state || page < held.first_page) continue;
-      pool_.publish(held.blocks[std::int64_t{page - held.first_page} * group.blocks], key(sequence, index, page));
+    for (int group = 0; group < group_count(); ++group) {
+      if (!groups_[group].of_draft_model) publish_page(sequence, group, page);
     }
   }
+  for (int& page = sequence.drafts_published; page < sequence.drafted / page_size_; ++page) {
+    for (int group = 0; group < group_count(); ++group) {
+      if (groups_[group].of_draft_model) publish_page(sequence, group, page);
+    }
+  }
+}
+
+void CacheManager::publish_page(Sequence& sequence, int group, int page) {
+  const HeldBlocks& held = sequence.cache[group];
+  if (groups_[group].is_state || page < held.first_page) return;
+  pool_.publish(held.blocks[std::int64_t{page - held.first_page} * groups_[group].blocks], key(sequence, group, page));
 }
 
 // Its last pages will be recycled first, since a page is useless without those before.

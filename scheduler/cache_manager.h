@@ -47,10 +47,10 @@ class CacheManager {
   // Where its next chunk ends, at `end` or sooner: within the blocks available, and at a state that is to be kept.
   int reach(const Sequence& sequence, int end) const;
 
-  // For a planned chunk of one token, which is to be `count` longer. A state then moves to new blocks, so that `rewind`
-  // can go back to it.
+  // For a planned chunk that began at `past`, and is to be `count` longer. A state then moves to new blocks, so that
+  // `rewind` can go back to it.
   std::int64_t missing_for_drafts(const Sequence& sequence, int count) const;
-  void reserve_for_drafts(Sequence& sequence, int count);
+  void reserve_for_drafts(Sequence& sequence, int past, int count);
   // After a wrong guess. Pages are just written over, but a state has seen it, so that chunk is to be computed again.
   void rewind(Sequence& sequence) const;
 
@@ -73,8 +73,11 @@ class CacheManager {
   bool has(Sequence& sequence, int group, int page) const { return pool_.find(key(sequence, group, page)).has_value(); }
   // The first of the entries that a sequence needs to resume after `pages` pages.
   int first_needed(const CacheGroup& group, int pages) const;
+  int pages_found(Sequence& sequence, int group, int most) const;
   int pages_seen(Sequence& sequence) const;
   int pages_served(Sequence& sequence, int pages) const;
+  void take_drafted(Sequence& sequence, int pages);
+  void publish_page(Sequence& sequence, int group, int page);
   void choose_resume_points(Sequence& sequence, const Match& match) const;
   std::int64_t missing_entries(const Sequence& sequence, int group, int end) const;
 

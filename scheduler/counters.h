@@ -6,7 +6,7 @@
 
 namespace windlass {
 
-// In one step, of one sequence or of all.
+// Of one sequence in one step.
 inline constexpr int kMostDrafts = 32;
 
 struct EngineCounters {

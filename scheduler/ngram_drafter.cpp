@@ -5,6 +5,7 @@
 #include <bit>
 
 #include "scheduler/drafter.h"
+#include "scheduler/odds.h"
 
 namespace windlass {
 namespace {
@@ -12,25 +13,6 @@ namespace {
 constexpr std::array kIndexedLengths{8, 4, 2};
 constexpr int kLongestCompared = 32;
 constexpr TokenId kBreak = -1;
-
-// How often a match of some length went on, recently.
-class Odds {
- public:
-  explicit Odds(float prior) : hits_(prior * kPriorTrials) {}
-
-  float chance() const { return hits_ / trials_; }
-  void count(bool hit) {
-    hits_ = hits_ * kMemory + (hit ? 1.0F : 0.0F);
-    trials_ = trials_ * kMemory + 1;
-  }
-
- private:
-  static constexpr float kPriorTrials = 4;
-  static constexpr float kMemory = 0.97F;
-
-  float hits_;
-  float trials_ = kPriorTrials;
-};
 
 class NgramDrafter final : public Drafter {
  public:

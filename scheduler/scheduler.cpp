@@ -30,7 +30,7 @@ Scheduler::Scheduler(const SchedulerOptions& options)
       cache_(options.cache, options.bounds.tokens),
       embeddings_(options.bounds.embedding_rows, options.tower),
       free_slots_(options.bounds.sequences),
-      draft_policy_(options.row_cost) {
+      draft_policy_(options.draft_costs) {
   std::iota(free_slots_.rbegin(), free_slots_.rend(), 0);
 }
 
@@ -95,21 +95,28 @@ void Scheduler::fork(const Sequence& first) {
 void Scheduler::record(std::span<const SampleResult> results, std::vector<std::vector<float>> pooled, double seconds) {
   record_pooled(std::move(pooled));
   time_step(seconds);
-  for (const Planned& chunk : in_flight_.front()) {
-    Sequence& sequence = *chunk.sequence;
-    const int rows = chunk.scored + (chunk.draws ? 1 : 0);
-    // What was drawn past a stop or a lost draw is discarded.
-    if (sequence.state != Sequence::State::ended && !sequence.lost_draw) {
-      record(chunk, results.first(rows));
-      if (chunk.drafts > 0 && results.front().non_finite == 0)
-        record_drafts(sequence, results.subspan(rows, chunk.drafts));
-    }
-    results = results.subspan(rows + chunk.drafts);
-  }
+  in_flight_.front().is_draft_pass ? record_pass(results) : record_chunks(results);
   in_flight_.pop_front();
   ++recorded_;
-  ++counters_.steps;
   retire_ended();
+}
+
+void Scheduler::record_chunks(std::span<const SampleResult> results) {
+  int first_token = 0;
+  for (const Planned& chunk : in_flight_.front().chunks) {
+    Sequence& sequence = *chunk.sequence;
+    const int rows = chunk.scored + (chunk.draws ? 1 : 0);
+    const auto tokens_before = static_cast<int>(sequence.tokens.size());
+    // What was drawn past a stop or a lost draw is discarded.
+    if (sequence.state != Sequence::State::ended && !sequence.lost_draw) record(chunk, results.first(rows));
+    if (std::ssize(sequence.tokens) > tokens_before) {
+      if (chunk.drafts > 0) record_drafts(sequence, results.subspan(rows, chunk.drafts));
+      if (options_.drafter) settle_passes(sequence, tokens_before, first_token + chunk.tokens - 1);
+    }
+    results = results.subspan(rows + chunk.drafts);
+    first_token += chunk.tokens + chunk.drafts;
+  }
+  ++counters_.steps;
 }
 
 void Scheduler::record(const Planned& chunk, std::span<const SampleResult> results) {

@@ -13,6 +13,7 @@
 #include <utility>
 #include <vector>
 
+#include "model_runner/model.h"
 #include "model_runner/plan.h"
 #include "scheduler/cache_manager.h"
 #include "scheduler/counters.h"
@@ -35,7 +36,8 @@ struct SchedulerOptions {
   TowerCosts tower{};
   double cells_per_token = 1;  // a step may also encode this many image cells for each token of its budget
   Speculation speculation{};
-  double row_cost = 0;  // DraftPolicy's, until steps have been timed
+  std::optional<DrafterInfo> drafter{};  // the model's own
+  DraftCosts draft_costs{};
 };
 
 struct Delivery {
@@ -78,11 +80,17 @@ class Scheduler {
   // A chunk, as it is remembered until its results arrive.
   struct Planned {
     Sequence* sequence = nullptr;
+    int tokens = 0;  // but for drafts
     int scored = 0;
     bool draws = false;
     bool pools = false;
     bool is_stream = false;
     int drafts = 0;
+  };
+  struct Step {
+    std::vector<Planned> chunks;
+    bool is_draft_pass = false;
+    bool runs_alone = false;
   };
   // What the step being planned has left.
   struct Budget {
@@ -102,6 +110,7 @@ class Scheduler {
   void preempt(Sequence& victim);
   void restart_invalid();
   void open_budget();
+  const Plan& launch();
   std::optional<CacheManager::Match> find_room(Sequence& sequence);
   bool admit(Sequence& sequence, int reserved_tokens);
   void count_admission(Job& job, int cached_tokens);
@@ -113,6 +122,7 @@ class Scheduler {
   // The rest of a sequence's life, in scheduler.cpp.
   void add_job(RequestId id, Request request, Party& party);
   void fork(const Sequence& first);
+  void record_chunks(std::span<const SampleResult> results);
   void record(const Planned& chunk, std::span<const SampleResult> results);
   void append_token(Sequence& sequence, const SampleResult& result);
   void end(Sequence& sequence, Event last);
@@ -122,11 +132,22 @@ class Scheduler {
   void retire_ended();
 
   // In scheduler_drafts.cpp.
+  void find_streams();
+  int room_for_drafts() const;
+  int most_drafts(const Sequence& stream) const;
   double choose_drafts();
   bool waits_for_drafts();
   void add_drafts();
   void record_drafts(Sequence& sequence, std::span<const SampleResult> draws);
   void time_step(double seconds);
+
+  // In scheduler_draft_passes.cpp.
+  std::optional<DraftPolicy::Prospect> prospect_of(std::size_t stream);
+  std::vector<DraftPolicy::Prospect> choose_pass(double gain);
+  bool plan_pass(double gain);
+  void add_to_pass(Sequence& stream);
+  void record_pass(std::span<const SampleResult> draws);
+  void settle_passes(Sequence& sequence, int tokens_before, int first_draw_row);
 
   // In scheduler_pooling.cpp.
   void record_pooled(std::vector<std::vector<float>> vectors);
@@ -138,6 +159,7 @@ class Scheduler {
   EmbeddingCache embeddings_;
   std::vector<int> free_slots_;
   DraftPolicy draft_policy_;
+  PassOdds pass_odds_;
 
   std::unordered_map<RequestId, Job> jobs_;
   Parties parties_;
@@ -150,8 +172,11 @@ class Scheduler {
   bool awaits_masks_ = false;
   std::vector<Planned> planned_;
   std::vector<RequestId> newly_admitted_;
-  std::deque<std::vector<Planned>> in_flight_;
+  std::deque<Step> in_flight_;
   StepNumber recorded_ = 0;
+
+  std::vector<Sequence*> streams_;  // of the step being planned, if it may have drafts
+  StepNumber last_model_step_ = 0;  // only draft passes have been planned since
 
   std::vector<Delivery> events_;
   EngineCounters counters_;

@@ -7,39 +7,59 @@
 
 namespace windlass {
 
-// Guesses are made for the streams as they were last recorded. Prompts make better use of a step than guesses do.
-double Scheduler::choose_drafts() {
-  std::vector<Sequence*> streams;
+// Prompts make better use of a step than guesses do.
+void Scheduler::find_streams() {
+  streams_.clear();
   bool has_prompts = !free_slots_.empty() && parties_.next() != nullptr;
   for (Sequence* sequence : running_) {
     sequence->guesses.clear();
     if (sequence->backlog() == 0) continue;
-    sequence->is_streaming() ? streams.push_back(sequence) : void(has_prompts = true);
+    sequence->is_streaming() ? streams_.push_back(sequence) : void(has_prompts = true);
   }
-  if (!options_.speculation.make_drafter || has_prompts || streams.empty()) return 1;
+  if (has_prompts || draft_policy_.wants_plain_step(static_cast<int>(streams_.size()))) streams_.clear();
+}
 
-  const auto count = static_cast<int>(streams.size());
+// In the whole step.
+int Scheduler::room_for_drafts() const {
   const int rows = std::min(options_.bounds.tokens, options_.bounds.logit_rows) - options_.two_way_tokens;
-  const int most = std::min(options_.bounds.draft_rows, rows - count);
-  std::vector<std::vector<Guess>> guesses(count);
-  for (int index = 0; index < count; ++index) {
-    Sequence& sequence = *streams[index];
-    const int allowed = std::min({most, options_.speculation.most_drafts, sequence.most_drafts()});
-    if (allowed <= 0) continue;
-    if (!sequence.drafter) sequence.drafter = options_.speculation.make_drafter(sequence.job->request, sequence.choice);
-    guesses[index] = sequence.drafter->guess(sequence.tokens, allowed);
+  return std::min(options_.bounds.draft_rows, rows - static_cast<int>(streams_.size()));
+}
+
+int Scheduler::most_drafts(const Sequence& stream) const {
+  if (!draft_policy_.is_worth_a_replay(stream.backlog() - 1, static_cast<int>(streams_.size()))) return 0;
+  return std::min({room_for_drafts(), options_.speculation.most_drafts, stream.most_drafts()});
+}
+
+// Guesses are made for the streams as they were last recorded. Returns what they are expected to gain.
+double Scheduler::choose_drafts() {
+  if (options_.bounds.draft_rows == 0) return 1;
+  find_streams();
+  if (streams_.empty()) return 1;
+
+  std::vector<std::vector<Guess>> guesses(streams_.size());
+  for (std::size_t index = 0; index < streams_.size(); ++index) {
+    Sequence& stream = *streams_[index];
+    const int most = most_drafts(stream);
+    if (most <= 0) continue;
+    if (const std::vector<Guess>& made = stream.passes.guesses; !made.empty()) {
+      guesses[index].assign(made.begin(), made.begin() + std::min<std::ptrdiff_t>(most, std::ssize(made)));
+    } else if (options_.speculation.make_drafter) {
+      if (!stream.drafter) stream.drafter = options_.speculation.make_drafter(stream.job->request, stream.choice);
+      guesses[index] = stream.drafter->guess(stream.tokens, most);
+    }
   }
-  const double gain = draft_policy_.choose(guesses, most);
-  for (int index = 0; index < count; ++index) streams[index]->guesses = std::move(guesses[index]);
+  const double gain = draft_policy_.choose(guesses, room_for_drafts());
+  for (std::size_t index = 0; index < streams_.size(); ++index) streams_[index]->guesses = std::move(guesses[index]);
   return gain;
 }
 
 bool Scheduler::waits_for_drafts() {
-  // Each such step leaves the device idle while the host plans the next.
-  constexpr double kGainWorthWaitingFor = 1.25;
-  if (in_flight_.empty() || !options_.speculation.make_drafter) return false;
-  const bool has_drafts = std::ranges::any_of(in_flight_.back(), [](const Planned& chunk) { return chunk.drafts > 0; });
-  return has_drafts || choose_drafts() >= kGainWorthWaitingFor;
+  if (in_flight_.empty()) return false;
+  const Step& last = in_flight_.back();
+  if (last.is_draft_pass || std::ranges::any_of(last.chunks, [](const Planned& chunk) { return chunk.drafts > 0; }))
+    return true;
+  const double gain = choose_drafts();
+  return draft_policy_.is_worth_a_wait(gain) || !choose_pass(gain).empty();
 }
 
 // Lengthens the streams' chunks, which are all planned, with whatever blocks are left.
@@ -51,12 +71,13 @@ void Scheduler::add_drafts() {
     Chunk& chunk = plan_.chunks[index];
     int count = std::min({static_cast<int>(sequence.guesses.size()), budget_.tokens, budget_.logit_rows});
     while (count > 0 && cache_.missing_for_drafts(sequence, count) > cache_.available()) --count;
-    if (count <= 0 || chunk.count != 1) continue;
-    cache_.reserve_for_drafts(sequence, count);
+    if (count <= 0) continue;
+    cache_.reserve_for_drafts(sequence, chunk.past, count);
 
     sequence.drafts.clear();
     for (const Guess& guess : std::span(sequence.guesses).first(count)) sequence.drafts.push_back(guess.token);
     chunk.drafts = sequence.drafts;
+    if (chunk.draw.constraint) chunk.draw.constraint->look_ahead(chunk.drafts);
     chunk.count += count;
     chunk.first_spare_slot = spare_slot;
     for (int seen = 1; seen <= count && is_penalised(sequence.job->request.sampling); ++seen) {
@@ -77,6 +98,7 @@ void Scheduler::record_drafts(Sequence& sequence, std::span<const SampleResult> 
   int kept = 0;
   for (; kept < count && sequence.state != Sequence::State::ended && sequence.tokens.back() == sequence.drafts[kept];
        ++kept) {
+    if (draws[kept].token == kMaskTooLate) break;
     if (draws[kept].non_finite != 0) return fail_non_finite(*sequence.job);
     ++sequence.computed;
     ++sequence.known;
@@ -98,13 +120,14 @@ void Scheduler::record_drafts(Sequence& sequence, std::span<const SampleResult> 
 }
 
 void Scheduler::time_step(double seconds) {
-  int drafts = 0;
-  for (const Planned& chunk : in_flight_.front()) {
+  const Step& step = in_flight_.front();
+  StepTime time{.streams = static_cast<int>(step.chunks.size()), .seconds = seconds, .ran_alone = step.runs_alone};
+  if (seconds <= 0 || time.streams == 0) return;
+  for (const Planned& chunk : step.chunks) {
     if (!chunk.is_stream) return;
-    drafts += chunk.drafts;
+    time.extra_rows += chunk.tokens - 1 + chunk.drafts;
   }
-  if (seconds > 0 && !in_flight_.front().empty())
-    draft_policy_.observe(static_cast<int>(in_flight_.front().size()), drafts, seconds);
+  step.is_draft_pass ? draft_policy_.observe_pass(time) : draft_policy_.observe(time);
 }
 
 }  // namespace windlass

@@ -22,7 +22,7 @@ const Plan& Scheduler::plan() {
   for (; in_flight_.empty() && !crowded && owes_room(); ++counters_.preemptions) preempt(first_to_yield());
 
   open_budget();
-  if (in_flight_.empty()) choose_drafts();
+  if (in_flight_.empty() && plan_pass(choose_drafts())) return launch();
   for (Sequence* sequence : running_) {
     if (sequence->backlog() == 1) advance(*sequence);
   }
@@ -41,8 +41,13 @@ const Plan& Scheduler::plan() {
   }
   admit_waiting(0);
   if (plan_.embeddings.empty()) add_drafts();
+  return launch();
+}
 
-  if (!plan_.empty()) in_flight_.push_back(std::exchange(planned_, {}));
+const Plan& Scheduler::launch() {
+  if (plan_.empty()) return plan_;
+  if (!plan_.is_draft_pass) last_model_step_ = next_step();
+  in_flight_.push_back({std::exchange(planned_, {}), plan_.is_draft_pass, in_flight_.empty()});
   return plan_;
 }
 
@@ -88,6 +93,8 @@ void Scheduler::preempt(Sequence& victim) {
   victim.state = Sequence::State::waiting;
   victim.prompt_scores.clear();
   victim.guesses.clear();
+  victim.passes.clear();
+  victim.is_rewound = false;
   parties_.requeue(victim);
 }
 
@@ -172,6 +179,7 @@ void Scheduler::advance(Sequence& sequence) {
   const Chunk& chunk = plan_.chunks.emplace_back(sequence.chunk(count));
   const bool draws = chunk.draw.params != nullptr;
   planned_.push_back({.sequence = &sequence,
+                      .tokens = count,
                       .scored = static_cast<int>(chunk.scored.size()),
                       .draws = draws,
                       .pools = chunk.pooling != nullptr,
@@ -182,6 +190,7 @@ void Scheduler::advance(Sequence& sequence) {
 
   sequence.last_step = next_step();
   sequence.computed += count;
+  sequence.is_rewound = false;
   // A step writes its keys and values before it attends, so even its own later chunks can share these pages.
   cache_.publish(sequence);
   if (draws && sequence.known++ == sequence.job->prompt_length()) fork(sequence);

@@ -8,7 +8,7 @@ namespace windlass {
 
 void Scheduler::record_pooled(std::vector<std::vector<float>> vectors) {
   auto next = vectors.begin();
-  for (const Planned& chunk : in_flight_.front()) {
+  for (const Planned& chunk : in_flight_.front().chunks) {
     if (!chunk.pools) continue;
     std::vector<float>& pooled = *next++;
     if (std::ranges::all_of(pooled, [](float value) { return std::isfinite(value); })) {

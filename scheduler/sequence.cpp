@@ -14,9 +14,8 @@ int Sequence::backlog() const {
 
 int Sequence::prompt_length() const { return job->prompt_length(); }
 
-// A grammar's next mask is known only once its last token is.
 int Sequence::most_drafts() const {
-  if (!job->request.constraints.empty()) return 0;
+  if (!job->request.constraints.empty() && job->request.constraints[choice]->is_slow()) return 0;
   int most = job->final_length - 1 - known;
   if (job->long_rope_from > 0 && !keys.has_long_rope()) most = std::min(most, job->long_rope_from - known);
   const int still_banned = job->request.min_tokens - (known - prompt_length());
@@ -56,6 +55,7 @@ Chunk Sequence::chunk(int count) const {
                .two_way_images = job->two_way_images,
                .long_rope = keys.has_long_rope()};
   if (computed < std::ssize(tokens)) result.tokens = std::span(tokens).subspan(computed, count);
+  if (computed + count < std::ssize(tokens)) result.successor = tokens[computed + count];
   if (scoring && computed + 1 < job->prompt_length()) {
     result.scored = std::span(tokens).subspan(computed + 1, std::min(count, job->prompt_length() - computed - 1));
     result.scored_top_logprobs = *request.prompt_top_logprobs;
@@ -63,11 +63,17 @@ Chunk Sequence::chunk(int count) const {
   if (computed + count == known && request.pooling) {
     result.pooling = &*request.pooling;
   } else if (computed + count == known) {
-    result.draw = {.params = &request.sampling, .choice = choice};
-    if (known - job->prompt_length() < request.min_tokens) result.draw.banned = request.stop_tokens;
-    if (!request.constraints.empty()) result.draw.constraint = request.constraints[choice];
+    result.draw = next_draw();
   }
   return result;
+}
+
+Draw Sequence::next_draw() const {
+  const Request& request = job->request;
+  Draw draw{.params = &request.sampling, .choice = choice};
+  if (known - job->prompt_length() < request.min_tokens) draw.banned = request.stop_tokens;
+  if (!request.constraints.empty()) draw.constraint = request.constraints[choice];
+  return draw;
 }
 
 }  // namespace windlass

@@ -9,6 +9,7 @@
 #include "scheduler/drafter.h"
 #include "scheduler/embedding_cache.h"
 #include "scheduler/page_keys.h"
+#include "scheduler/pass_odds.h"
 #include "scheduler/request.h"
 
 namespace windlass {
@@ -52,11 +53,18 @@ struct Sequence {
   std::vector<Guess> guesses{};        // those worth checking
   std::vector<TokenId> drafts{};       // the first of them, as many as the step in flight checks
   bool has_stale_history = false;      // its slot has not seen the draws made in spare ones
+  bool is_rewound = false;             // its recurrent state went back to before tokens that were kept
+
+  PassGuesses passes{};
+  int drafted = 0;           // recorded tokens that a draft model has computed
+  int drafts_published = 0;  // pages of those offered to the prefix cache
+  StepNumber drawn_in = 0;   // the step, and the row of it, that its last token was drawn from
+  int drawn_from_row = 0;
 
   // Tokens to compute before the next draw. None while it is paused.
   int backlog() const;
-  // It has only its last generated token to compute.
-  bool is_streaming() const { return backlog() == 1 && known > prompt_length(); }
+  // It has only the tokens of its last steps to compute.
+  bool is_streaming() const { return (backlog() == 1 || (is_rewound && backlog() > 0)) && known > prompt_length(); }
   int prompt_length() const;
   // So many draws past its next are made under the same rules.
   int most_drafts() const;
@@ -71,6 +79,7 @@ struct Sequence {
   void start(const PageKeys& prompt_keys);
   // Its next `count` tokens, as they stand before `computed` moves past them.
   Chunk chunk(int count) const;
+  Draw next_draw() const;
 };
 
 struct Job {

@@ -21,14 +21,15 @@ struct Defaults {
   int sequences;
   int logit_rows;
   std::size_t embedding_bytes;
+  int draft_rows;
   double row_cost;
 };
 
 // A paced step is just long enough to be limited by arithmetic. Streams then stall least, and they ride along with
 // prompts for more steps, in which reading the weights costs them nothing.
-constexpr Defaults kHost{512, 128, 64, 64, 64 * kMiB, 0.15};
-constexpr Defaults kSmallGpu{2048, 512, 128, 256, 256 * kMiB, 0.05};
-constexpr Defaults kLargeGpu{8192, 2048, 256, 512, kGiB, 0.02};
+constexpr Defaults kHost{512, 128, 64, 64, 64 * kMiB, 32, 0.15};
+constexpr Defaults kSmallGpu{2048, 512, 128, 256, 256 * kMiB, 32, 0.05};
+constexpr Defaults kLargeGpu{8192, 2048, 256, 512, kGiB, 96, 0.01};
 constexpr std::size_t kLargeGpuMemory = 32 * kGiB;
 
 // What the host keeps for the tokenizer, requests and decoded images, or half of what is free in a small container.
@@ -45,6 +46,15 @@ const Defaults& defaults_for(const Backend& backend) {
   return backend.memory().total >= kLargeGpuMemory ? kLargeGpu : kSmallGpu;
 }
 
+DraftCosts expected_draft_costs(const ModelSize& size, const Backend& backend) {
+  // From a step's results reaching the host to the next step's first kernel.
+  constexpr double kStallSeconds = 200e-6;
+  return {.row = defaults_for(backend).row_cost,
+          .pass = static_cast<double>(size.draft_products) /
+                  static_cast<double>(size.token_products + size.logit_row_products),
+          .stall_seconds = backend.device().depth > 1 ? kStallSeconds : 0};
+}
+
 int at_least(int least, const std::string& flag, int value) {
   if (value < least) throw std::runtime_error(flag + " must be at least " + to_string(least));
   return value;
@@ -59,8 +69,9 @@ int choose_context(const ModelInfo& model, const EngineOptions& options) {
   return context;
 }
 
-int choose_embedding_rows(const VisionInfo& vision, std::size_t bytes, int context) {
-  const std::size_t rows = std::min<std::size_t>(bytes / vision.bytes_per_embedding, std::numeric_limits<int>::max());
+int choose_embedding_rows(const VisionInfo& vision, DType precision, std::size_t bytes, int context) {
+  const std::size_t rows =
+      std::min<std::size_t>(bytes / size_of(precision) / vision.values_per_embedding, std::numeric_limits<int>::max());
   return std::max(static_cast<int>(rows), std::min(vision.max_media_tokens, context));
 }
 
@@ -128,15 +139,17 @@ SchedulerOptions size_steps(const ModelInfo& model, const ModelSize& size, const
   bounds.logit_rows = std::clamp(defaults.logit_rows, bounds.sequences, bounds.tokens);
   bounds.context = choose_context(model, options);
   sizes.paced_tokens = options.max_num_batched_tokens.value_or(defaults.paced_tokens);
-  if (options.speculation.make_drafter && !model.pooling) {
+  if ((options.speculation.make_drafter || model.drafter) && !model.pooling) {
     sizes.speculation = options.speculation;
-    sizes.row_cost = defaults.row_cost;
-    bounds.draft_rows = kMostDrafts;
+    sizes.drafter = model.drafter;
+    if (options.speculation.is_adaptive) sizes.draft_costs = expected_draft_costs(size, backend);
+    bounds.draft_rows = defaults.draft_rows;
   }
   if (model.pooling) size_pooling_steps(sizes, *model.pooling, backend.device(), options);
   if (model.vision) {
-    bounds.embedding_rows = choose_embedding_rows(
-        *model.vision, options.embedding_cache_bytes.value_or(defaults.embedding_bytes), bounds.context);
+    bounds.embedding_rows =
+        choose_embedding_rows(*model.vision, precision_on(backend, model),
+                              options.embedding_cache_bytes.value_or(defaults.embedding_bytes), bounds.context);
     sizes.tower.work_per_cell = static_cast<double>(size.cell_products);
     // A step's share of the tower costs about what its tokens do.
     sizes.cells_per_token = static_cast<double>(size.token_products) / static_cast<double>(size.cell_products);

@@ -67,7 +67,7 @@ void add_service_flags(Command& command, ServiceFlags& flags) {
   const auto set_speculation = [&flags](const std::string& text) { flags.speculation = read_speculation(text); };
   command
       .option<std::string>("--speculative-config", set_speculation,
-                           R"(off, or such as {"method": "ngram"}; on for the CPU)")
+                           R"(off, or such as {"method": "mtp"} or {"model": "NAME"}; on by default)")
       .json()
       .takes_text = true;
   add_generation_flags(command, flags);

@@ -57,8 +57,11 @@ std::shared_ptr<const Rotary> make_rotary(const RopeConfig& rope);
 // Identical layers with Llama's norms and the config's heads and RoPE. A family then edits those that differ.
 Decoder uniform_decoder(const DecoderConfig& config, Attention::Equations attention, TokenFunction feed_forward);
 
+// x + after(sublayer(before(x))).
+Value add_sublayer(const Value& x, const Module& w, const Norms& norms, const TokenFunction& sublayer);
+
 // `type` is that of the weights.
-CachePlan plan_cache(const Decoder& decoder, DType type);
+std::vector<LayerMemory> layer_memories(const Decoder& decoder, DType type);
 // As ModelInfo has them.
 int long_rope_from(const Decoder& decoder);
 bool has_two_way_images(const Decoder& decoder);
@@ -69,6 +72,10 @@ Value embedding_state(int level, std::int64_t width, DType precision);
 // What the output head reads: [rows, hidden].
 Value final_states(const Decoder& decoder, const Module& root, int embedding_levels);
 
-Graph build_text_graph(const Decoder& decoder, const Module& root, int embedding_levels);
+// With `keeps_hidden`, it also leaves every token's final state for an MTP head.
+Graph build_text_graph(const Decoder& decoder, const Module& root, const CachePlan& cache, int embedding_levels,
+                       bool keeps_hidden);
+// Of a draft model, whose layers are the cache's last. It is given every token, and reads a picture's as text.
+Graph build_draft_graph(const Decoder& decoder, const Module& root, const CachePlan& cache);
 
 }  // namespace windlass

@@ -6,6 +6,7 @@
 #include "model_runner/model.h"
 #include "model_runner/models/decoder.h"
 #include "model_runner/models/encoder.h"
+#include "model_runner/models/mtp_head.h"
 
 namespace windlass {
 
@@ -20,7 +21,7 @@ struct Settings {
 
 struct Tower {
   std::shared_ptr<const Processor> processor;
-  VisionInfo info;  // but for the bytes and parameters, which follow from the graph
+  VisionInfo info;  // but for the values and parameters, which follow from the graph
   int levels = 1;
   // For each level, [cells, the decoder's width].
   std::function<std::vector<Value>(const Module& root)> embeddings;
@@ -30,6 +31,7 @@ struct Architecture {
   Decoder decoder;
   std::optional<Tower> tower{};
   std::optional<Encoder> encoder{};  // if set, the decoder has only sizes, and no layers
+  std::optional<MtpHead> head{};     // where the family has one, whether or not the checkpoint does
 };
 
 Architecture llama(const Settings& settings);

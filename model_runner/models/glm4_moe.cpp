@@ -39,6 +39,22 @@ TokenFunction mixture(const Config& text, Activation activation) {
   };
 }
 
+// It is stored as the layer after the last, with copies of the embeddings and the output head that are not read.
+MtpHead mtp_head(const Decoder& decoder, const TokenFunction& feed_forward) {
+  const std::string module = "model.layers." + std::to_string(decoder.config.layers);
+  const float epsilon = decoder.config.epsilon;
+  Layer layer = decoder.layers.back();
+  layer.feed_forward = feed_forward;
+  return {.module = module,
+          .layer_module = module,
+          .projection = "eh_proj",
+          .embedding_norm = rms_norm_named("enorm", epsilon),
+          .hidden_norm = rms_norm_named("hnorm", epsilon),
+          .layer = layer,
+          .final_norm = rms_norm_named("shared_head.norm", epsilon),
+          .blanks_first_embedding = true};
+}
+
 }  // namespace
 
 Architecture glm4_moe(const Settings& settings) {
@@ -59,7 +75,7 @@ Architecture glm4_moe(const Settings& settings) {
   const auto dense_layers = std::min<std::int64_t>(text.get<std::int64_t>(key, 1), config.layers);
   for (int index = 0; index < dense_layers; ++index) decoder.layers[index].feed_forward = dense;
   decoder.has_experts = true;
-  return {decoder};
+  return {.decoder = decoder, .head = mtp_head(decoder, sparse)};
 }
 
 }  // namespace windlass

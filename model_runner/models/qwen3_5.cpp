@@ -95,11 +95,30 @@ TokenFunction mixture(const Config& text) {
   };
 }
 
+// Its layer is like those with full attention.
+std::optional<MtpHead> mtp_head(const Decoder& decoder) {
+  const auto like = std::ranges::find_if(
+      decoder.layers, [](const Layer& layer) { return std::holds_alternative<Attention>(layer.mixer); });
+  if (like == decoder.layers.end()) return {};
+  const float epsilon = decoder.config.epsilon;
+  return MtpHead{.module = "mtp",
+                 .layer_module = "mtp.layers.0",
+                 .projection = "fc",
+                 .embedding_norm = offset_rms_norm_named("pre_fc_norm_embedding", epsilon),
+                 .hidden_norm = offset_rms_norm_named("pre_fc_norm_hidden", epsilon),
+                 .layer = *like,
+                 .final_norm = offset_rms_norm_named("norm", epsilon),
+                 .chains_after_norm = true};
+}
+
 // A checkpoint saved for text alone has no `vision_config`.
 Architecture with_any_tower(const Settings& settings, const Decoder& decoder) {
-  if (!settings.config.has("vision_config")) return {decoder};
-  return {decoder,
-          qwen3_tower(settings, decoder, {.has_deepstack = false, .image_token = 248056, .video_token = 248057})};
+  Architecture architecture{.decoder = decoder, .head = mtp_head(decoder)};
+  if (settings.config.has("vision_config")) {
+    architecture.tower =
+        qwen3_tower(settings, decoder, {.has_deepstack = false, .image_token = 248056, .video_token = 248057});
+  }
+  return architecture;
 }
 
 }  // namespace

@@ -7,16 +7,17 @@ namespace windlass {
 
 static_assert(sizeof(SequenceRow) == sizeof(StateRow));
 
-StepLayout::StepLayout(CachePlan cache, int position_axes, DType precision)
+StepLayout::StepLayout(CachePlan cache, int position_axes, DType precision, int first_layer)
     : cache_(std::move(cache)),
       precision_(precision),
+      first_layer_(first_layer),
       positions_(input(port::kPositions, {DType::i32, {position_axes, Symbol::tokens}})),
       long_rope_(input(port::kLongRope, {DType::i32, {Symbol::tokens}})),
       key_ends_(input(port::kKeyEnds, {DType::i32, {Symbol::tokens}})),
       pages_(input(port::kPages, {DType::i32, {Symbol::pages}})) {}
 
 Value StepLayout::mix(const Attention& attention, int layer, const Value& x, const Module& w) {
-  const int owner = attention.kv_source.value_or(layer);
+  const int owner = first_layer_ + attention.kv_source.value_or(layer);
   return attention.equations(x, w["self_attn"],
                              {.attention = attention,
                               .layer = owner,
@@ -28,7 +29,7 @@ Value StepLayout::mix(const Attention& attention, int layer, const Value& x, con
 }
 
 Value StepLayout::mix(const Recurrence& recurrence, int layer, const Value& x, const Module& w) {
-  return recurrence.mix(x, w["linear_attn"], layer, table_of(layer));
+  return recurrence.mix(x, w["linear_attn"], first_layer_ + layer, table_of(first_layer_ + layer));
 }
 
 const Angles& StepLayout::angles_of(const Rotary& rotary) {

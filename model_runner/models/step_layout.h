@@ -10,11 +10,14 @@ namespace windlass {
 
 class StepLayout {
  public:
-  StepLayout(CachePlan cache, int position_axes, DType precision);
+  // The decoder's layers are those of the cache from `first_layer` on.
+  StepLayout(CachePlan cache, int position_axes, DType precision, int first_layer = 0);
 
   // `w` is the layer's module.
   Value mix(const Attention& attention, int layer, const Value& x, const Module& w);
   Value mix(const Recurrence& recurrence, int layer, const Value& x, const Module& w);
+  // Of a layer that has been mixed.
+  const CacheWrites& writes(int layer) const { return writes_.at(first_layer_ + layer); }
 
  private:
   const Angles& angles_of(const Rotary& rotary);
@@ -22,6 +25,7 @@ class StepLayout {
 
   CachePlan cache_;
   DType precision_;
+  int first_layer_;
   Value positions_;
   Value long_rope_;
   Value key_ends_;

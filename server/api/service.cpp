@@ -11,7 +11,6 @@
 #include "server/chat/vocabulary_files.h"
 #include "server/log.h"
 #include "server/model_folders.h"
-#include "server/speculation_flag.h"
 #include "server/text.h"
 
 namespace windlass {
@@ -111,12 +110,18 @@ Service::Service(ServiceFlags given)
 
   ModelOptions options = flags.model.loading;
   options.max_media_tokens = flags.model.engine.max_model_len.value_or(0);
+  // Dummy weights repeat themselves, which would flatter a benchmark.
+  const SpeculationFlag speculation =
+      flags.speculation.value_or(read_speculation(options.dummy_weights ? "off" : "{}"));
+  options.drafter = resolve_drafter(speculation, flags.model);
   model = load_adapted_model(folders, options);
   std::unique_ptr<Backend> backend = make_backend(flags.model.device);
   defaults = read_generation_defaults(flags, info(), folder);
   media_memory.emplace(share_of_cores(2, 8), flags.media.max_prepared_bytes.value_or(default_media_bytes(*backend)));
 
   tokenizer = loading.get();
+  check_draft_tokenizer(options, tokenizer);
+  log_speculation(speculation, info());
   if (info().pooling && info().pooling->lowercases && tokenizer.exists()) tokenizer.lowercase();
   eos_tokens = merge_eos_tokens(info(), tokenizer);
   infill = find_infill_tokens(tokenizer, info().vocabulary);
@@ -134,10 +139,7 @@ Service::Service(ServiceFlags given)
 
   EngineOptions engine_options = flags.model.engine;
   engine_options.usable_tokens = std::min(tokenizer.size(), info().vocabulary);
-  // Dummy weights repeat themselves, which would flatter a benchmark. On a GPU, a step with drafts costs the overlap of
-  // two steps.
-  const bool drafts_by_default = backend->device().depth == 1 && !options.dummy_weights;
-  engine_options.speculation = flags.speculation.value_or(read_speculation(drafts_by_default ? "{}" : "off"));
+  engine_options.speculation = speculation.engine;
   engine_options.warn = log_warning;
   engine = std::make_unique<Engine>(*model, std::move(backend), engine_options);
 }

@@ -16,6 +16,7 @@
 #include "server/media/decode.h"
 #include "server/media/memory.h"
 #include "server/model_flags.h"
+#include "server/speculation_flag.h"
 
 namespace windlass {
 
@@ -41,7 +42,7 @@ struct ServiceFlags {
   MediaLimits media;
   std::vector<std::string> media_domains;
   std::string media_folder;
-  std::optional<Speculation> speculation;  // unset: as suits the device
+  std::optional<SpeculationFlag> speculation;  // unset: on, but for dummy weights
 };
 
 struct GenerationDefaults {

@@ -57,7 +57,7 @@ std::size_t drafts_kept(const DraftPolicy& policy, int streams, float chance) {
 }
 
 TEST(DraftPolicy, DraftsLessAsGuessesWorsenOrTheStepFills) {
-  const DraftPolicy policy(0.1);
+  const DraftPolicy policy({.row = 0.1});
   EXPECT_EQ(drafts_kept(policy, 1, 0.99F), 15);
   EXPECT_EQ(drafts_kept(policy, 1, 0.5F), 2);
   EXPECT_EQ(drafts_kept(policy, 1, 0.05F), 0);
@@ -66,12 +66,56 @@ TEST(DraftPolicy, DraftsLessAsGuessesWorsenOrTheStepFills) {
 }
 
 TEST(DraftPolicy, LearnsWhatARowCostsAndForgetsABadSpell) {
-  DraftPolicy policy(0.1);
-  policy.observe(1, 0, 0.010);
-  for (int step = 0; step < 50; ++step) policy.observe(1, 4, 0.050);
+  DraftPolicy policy({.row = 0.1});
+  policy.observe({1, 0, 0.010});
+  for (int step = 0; step < 50; ++step) policy.observe({1, 4, 0.050});
   EXPECT_EQ(drafts_kept(policy, 1, 0.45F), 0);
-  for (int step = 0; step < 2000; ++step) policy.observe(1, 0, 0.010);
+  for (int step = 0; step < 2000; ++step) policy.observe({1, 0, 0.010});
   EXPECT_EQ(drafts_kept(policy, 1, 0.45F), 2);
+}
+
+TEST(DraftPolicy, AsksForAPlainStepToMeasureAgainst) {
+  DraftPolicy policy({.row = 0.1});
+  int steps = 0;
+  for (; !policy.wants_plain_step(1) && steps < 100; ++steps) policy.observe({1, 4, 0.050});
+  EXPECT_THAT(steps, ::testing::AllOf(::testing::Gt(4), ::testing::Lt(100)));
+  policy.observe({1, 0, 0.010});
+  EXPECT_FALSE(policy.wants_plain_step(1));
+}
+
+TEST(DraftPolicy, AStallOutweighsAPoorGuessInAShortStep) {
+  DraftPolicy policy({.row = 0.01, .stall_seconds = 0.0002});
+  policy.observe({1, 0, 0.010});
+  EXPECT_GT(drafts_kept(policy, 1, 0.2F), 0);
+  for (int step = 0; step < 50; ++step) policy.observe({1, 0, 0.0005});
+  EXPECT_EQ(drafts_kept(policy, 1, 0.2F), 0);
+  EXPECT_GT(drafts_kept(policy, 1, 0.7F), 0);
+}
+
+bool passes_pay(const DraftPolicy& policy, int streams, double chance, double rows = 1) {
+  std::vector prospects(streams, DraftPolicy::Prospect{.chance = chance, .rows = rows});
+  policy.choose_pass(prospects, streams, 32, 1, 0);
+  return !prospects.empty();
+}
+
+TEST(DraftPolicy, APassMustPayForItselfAndForCatchingUp) {
+  DraftPolicy policy({.row = 0.1, .pass = 0.4});
+  EXPECT_TRUE(passes_pay(policy, 1, 0.7));
+  EXPECT_FALSE(passes_pay(policy, 1, 0.4));
+  EXPECT_FALSE(passes_pay(policy, 1, 0.7, 20));
+  EXPECT_FALSE(passes_pay(policy, 16, 0.7));
+  policy.observe({1, 0, 0.010});
+  for (int pass = 0; pass < 50; ++pass) policy.observe_pass({1, 0, 0.001});
+  EXPECT_TRUE(passes_pay(policy, 1, 0.4));
+}
+
+TEST(SyntheticDrafter, IsRightAtTheRateSet) {
+  const Request request{.prompt = {1, 2}};
+  const auto drafter = make_synthetic_drafter(request, 0, 0.7);
+  std::vector<TokenId> tokens{1, 2, 7};
+  int right = 0;
+  for (; tokens.size() < 2003; tokens.push_back(7)) right += guessed(*drafter, tokens, 1).front() == 7 ? 1 : 0;
+  EXPECT_NEAR(right, 1400, 60);
 }
 
 }  // namespace

@@ -126,8 +126,10 @@ float error_against(const Case& expected, const Answer& answer) {
 
 Rig::Rig(const RigOptions& options)
     : fixture_(options.fixture),
-      model_(load_model(fixture_folder(options.fixture),
-                        {.dtype = options.dtype, .quantization = options.quantization, .convert = options.convert})) {
+      model_(load_model(fixture_folder(options.fixture), {.dtype = options.dtype,
+                                                          .quantization = options.quantization,
+                                                          .convert = options.convert,
+                                                          .drafter = options.drafter})) {
   EngineOptions engine = options.engine;
   if (const std::optional<int> tokens = options.pool_tokens) {
     const CachePlan& cache = model_->info().cache;

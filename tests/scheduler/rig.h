@@ -37,9 +37,10 @@ struct RigOptions {
   std::optional<MemoryInfo> memory{};  // what the device claims
   bool memory_is_the_hosts = false;
   std::string convert = "auto";
+  DrafterOptions drafter{};
 };
 
-// Sees each run on the engine's thread, before the back end does. `program` is text, vision, sample or history.
+// Sees each run on the engine's thread, before the back end does. `program` is its graph's name.
 using RunHook = std::function<void(const std::string& program, Run& run)>;
 
 // Greedy, with logprobs.

@@ -26,8 +26,13 @@ class Tardy final : public TokenConstraint {
     return is_slow_ || !(is_slow_ = random_() % 16 == 0);
   }
   std::span<const std::uint32_t> mask() override { return {}; }
+  std::span<const std::uint32_t> mask_after(int /*guesses*/,
+                                            std::chrono::steady_clock::time_point /*deadline*/) override {
+    return std::span(&word_, random_() % 8 == 0 ? 0 : 1);
+  }
 
  private:
+  std::uint32_t word_ = ~0U;
   std::minstd_rand random_;
   bool is_slow_ = false;
   mutable int looks_ = 0;
@@ -79,12 +84,29 @@ class Workload {
     const auto oracle = std::make_shared<Simulation>(speculating, 1);
     const double right_share = std::array{1.0, 0.8, 0.5, 0.0}[between(0, 3)];
     speculating.bounds.draft_rows = between(1, kMostDrafts);
-    speculating.row_cost = 0.01;
+    speculating.draft_costs.row = 0.01;
     speculating.speculation.most_drafts = between(1, 20);
     speculating.speculation.make_drafter = [=](const Request& request, int choice) {
       return std::make_unique<ScriptedDrafter>(request, oracle->expected(request, choice).tokens, right_share);
     };
     return speculating;
+  }
+
+  // The same, and the model has an MTP head or a draft model.
+  SchedulerOptions passing_options() {
+    SchedulerOptions passing = hybrid_options();
+    CacheOptions& cache = passing.cache;
+    const bool is_head = one_in(2);
+    const auto group = static_cast<int>(cache.groups.size());
+    cache.groups.push_back({.blocks = between(1, 2), .of_draft_model = !is_head});
+    cache.blocks = cache.least_blocks(kContext, passing.bounds.tokens) * between(2, 5) / 2;
+    passing.drafter = DrafterInfo{.is_head = is_head, .max_positions = between(40, 200), .first_group = group};
+    passing.bounds.draft_rows = between(1, kMostDrafts);
+    passing.speculation.most_drafts = between(1, 5);
+    if (one_in(2)) passing.draft_costs = {.row = 0.02, .pass = 0.1};
+    if (one_in(2))
+      passing.speculation.make_drafter = [](const Request& request, int) { return make_ngram_drafter(request); };
+    return passing;
   }
 
   // Prompts are made of a few recurring pieces, so that they share prefixes.
@@ -102,11 +124,13 @@ class Workload {
     if (one_in(3)) request.sampling.repetition_penalty = 1.1F;
     if (one_in(6)) request.prompt_top_logprobs = 0;
     if (one_in(6)) request.cache_salt = "tenant";
+    request.sampling.seed = requests_++;
     return request;
   }
 
  private:
   std::mt19937 random_;
+  std::uint64_t requests_ = 0;
 };
 
 struct Totals {
@@ -117,6 +141,7 @@ struct Totals {
   std::int64_t useful_tokens = 0;
   std::int64_t accepted = 0;
   std::int64_t rejected = 0;
+  std::int64_t draft_passes = 0;
 };
 
 void check_reply(const Reply& reply, Reply expected, bool may_be_cut_short, Totals& totals) {
@@ -177,6 +202,7 @@ void run_workload(int seed, bool mixed, Totals& totals, SchedulerOptions (Worklo
   totals.preemptions += counters.preemptions;
   totals.accepted += counters.accepted_tokens;
   totals.rejected += counters.draft_tokens - counters.accepted_tokens;
+  totals.draft_passes += simulation.draft_passes;
   totals.hit_tokens += counters.prefix_hit_tokens;
   totals.computed_tokens += simulation.computed_tokens;
 }
@@ -213,6 +239,15 @@ TEST(SchedulerProperty, GuessesChangeNoToken) {
     run_workload(seed, seed % 4 == 0, totals, &Workload::speculating_options);
   EXPECT_GT(totals.preemptions, 300);
   EXPECT_GT(std::min(totals.accepted, totals.rejected), 5000);
+}
+
+TEST(SchedulerProperty, DraftPassesReadTheRightPagesAndChangeNoToken) {
+  Totals totals;
+  for (int seed = 1; seed <= 100 && !HasFailure(); ++seed)
+    run_workload(seed, seed % 4 == 0, totals, &Workload::passing_options);
+  EXPECT_GT(totals.preemptions, 100);
+  EXPECT_GT(totals.draft_passes, 3000);
+  EXPECT_GT(std::min(totals.accepted, totals.rejected), 2000);
 }
 
 }  // namespace

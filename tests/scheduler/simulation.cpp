@@ -74,6 +74,7 @@ Simulation::Simulation(const SchedulerOptions& options, int depth)
 
 RequestId Simulation::add_party(const std::vector<Request>& requests) {
   scheduler.add(last_id_ + 1, requests);
+  for (const Request& request : requests) requests_[request.sampling.seed] = request;
   return std::exchange(last_id_, last_id_ + requests.size()) + 1;
 }
 
@@ -86,7 +87,7 @@ void Simulation::step() {
   const Plan& plan = scheduler.plan();
   const bool empty = plan.empty();
   last_step_tokens = 0;
-  if (!empty) execute(plan);
+  if (!empty) plan.is_draft_pass ? guess(plan) : execute(plan);
   if (in_flight_.empty()) {
     ASSERT_TRUE(scheduler.idle() || !paused_.empty() || scheduler.awaits_masks()) << "the scheduler is stuck";
   }
@@ -149,12 +150,51 @@ void Simulation::execute(const Plan& plan) {
       const TokenId token = choose(read_context(chunk, seen), histories_.at(slot), chunk.draw);
       histories_[slot] += token;
       last_tokens_[slot] = token;
-      const bool is_late = chunk.draw.constraint && !chunk.draw.constraint->wait_for_mask({});
+      TokenConstraint* constraint = chunk.draw.constraint.get();
+      const bool is_late = constraint != nullptr &&
+                           (row == 0 ? !constraint->wait_for_mask({}) : constraint->mask_after(row, {}).empty());
       step.results.push_back({.token = is_late ? kMaskTooLate : token});
     }
   }
   EXPECT_LE(std::ssize(step.results), options_.bounds.logit_rows);
   in_flight_.push_back(std::move(step));
+}
+
+// Three guesses in four are right.
+void Simulation::guess(const Plan& pass) {
+  EXPECT_TRUE(in_flight_.empty());
+  EXPECT_LE(std::ssize(pass.chunks), std::min(options_.bounds.draft_rows, options_.bounds.sequences));
+  Step step;
+  int tokens = 0;
+  for (const Chunk& chunk : pass.chunks) {
+    tokens += chunk.count;
+    for (int index = 0; index < chunk.count && !options_.drafter->is_head; ++index)
+      write_page(chunk, options_.drafter->first_group, chunk.past + index, chunk.tokens[index]);
+    if (chunk.draw.params == nullptr) continue;
+    const Request& request = requests_.at(chunk.draw.params->seed);
+    std::vector<TokenId> right = request.prompt;
+    std::ranges::copy(expected(request, chunk.draw.choice).tokens, std::back_inserter(right));
+    check_drafter_inputs(chunk, right);
+    const std::size_t place = chunk.past + chunk.count + (options_.drafter->is_head ? 1 : 0);
+    const bool is_right = place < right.size() && combine(draft_passes, place) % 4 != 0;
+    step.results.push_back({.token = is_right ? right[place] : kPlaceholder});
+  }
+  EXPECT_LE(tokens, options_.bounds.tokens);
+  ++draft_passes;
+  ++passes_since_step_;
+  in_flight_.push_back(std::move(step));
+}
+
+void Simulation::check_drafter_inputs(const Chunk& chunk, std::span<const TokenId> right_tokens) {
+  const std::size_t group = options_.drafter->first_group;
+  const int before_guesses = chunk.past + chunk.count - passes_since_step_;
+  if (options_.drafter->is_head) {
+    EXPECT_EQ(hidden_rows_.at(chunk.hidden_row), std::pair(chunk.cache.data(), before_guesses - 1));
+    EXPECT_LT(cell(chunk, group, chunk.past, 0), cache_.size());
+    return;
+  }
+  for (int index = 0; index < before_guesses; ++index)
+    ASSERT_EQ(cache_.at(cell(chunk, group, index, 0)), right_tokens[index] + 100 * group) << "a draft model's page";
 }
 
 void Simulation::encode(const VisionSlice& slice) {
@@ -181,19 +221,22 @@ void Simulation::forward(const Plan& plan) {
   }
   states_.clear();
   states_written_.clear();
+  hidden_rows_.clear();
+  passes_since_step_ = 0;
   for (const Chunk& chunk : plan.chunks) {
     const int end = chunk.past + chunk.count;
     EXPECT_LE(end, options_.bounds.context);
     EXPECT_EQ(split_by(chunk.two_way_images, end), nullptr);
     std::vector<std::uint64_t> keys;
     for (int index = chunk.past; index < end; ++index) {
+      hidden_rows_.emplace_back(chunk.cache.data(), index);
       keys.push_back(
           key_of(inputs.at(last_step_tokens++), *chunk.positions, options_.position_axes, index, chunk.long_rope));
     }
     for (std::size_t group = 0; group < options_.cache.groups.size(); ++group) {
       if (options_.cache.groups[group].is_state) {
         advance_state(chunk, group, keys);
-      } else {
+      } else if (!options_.cache.groups[group].of_draft_model) {
         for (int index = chunk.past; index < end; ++index) write_page(chunk, group, index, keys[index - chunk.past]);
       }
     }
@@ -241,6 +284,7 @@ std::uint64_t Simulation::read_context(const Chunk& chunk, int tokens) const {
   std::uint64_t context = 0;
   for (std::size_t group = 0; group < options_.cache.groups.size(); ++group) {
     const CacheGroup& kind = options_.cache.groups[group];
+    if (kind.of_draft_model) continue;
     if (kind.is_state) {
       context = combine(context, states_.at({chunk.slot, group, tokens}));
       continue;
@@ -257,6 +301,7 @@ std::uint64_t Simulation::expected_context(std::span<const std::uint64_t> keys) 
   std::uint64_t context = 0;
   for (std::size_t group = 0; group < options_.cache.groups.size(); ++group) {
     const CacheGroup& kind = options_.cache.groups[group];
+    if (kind.of_draft_model) continue;
     if (kind.is_state) {
       context = combine(context, std::accumulate(keys.begin(), keys.end(), std::uint64_t{0}, combine));
       continue;

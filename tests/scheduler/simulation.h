@@ -47,6 +47,7 @@ class Simulation {
   std::int64_t computed_tokens = 0;
   int last_step_tokens = 0;
   BlockId highest_block = 0;
+  std::int64_t draft_passes = 0;
   // The steps in flight are lost.
   void fail_steps();
 
@@ -57,6 +58,8 @@ class Simulation {
   };
 
   void execute(const Plan& plan);
+  void guess(const Plan& pass);
+  void check_drafter_inputs(const Chunk& chunk, std::span<const TokenId> right_tokens);
   void encode(const VisionSlice& slice);
   void forward(const Plan& plan);
   void take_events();
@@ -81,6 +84,10 @@ class Simulation {
   const VisionBatch* tower_batch_ = nullptr;
   int tower_stage_ = 0;
   std::deque<Step> in_flight_;
+
+  std::map<std::uint64_t, Request> requests_;                   // by seed, for a drafter to be told the replies
+  std::vector<std::pair<const HeldBlocks*, int>> hidden_rows_;  // of the last step: the sequence and the token
+  int passes_since_step_ = 0;
 };
 
 }  // namespace windlass::test
