@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <ctime>
+#include <deque>
 
 #include "graph/dtype.h"
 #include "server/chat/schema.h"
@@ -35,27 +36,51 @@ std::chrono::nanoseconds thread_time() {
   return std::chrono::seconds(now.tv_sec) + std::chrono::nanoseconds(now.tv_nsec);
 }
 
-// The engine gives a token only after it has used the mask, so one worker at most has the matcher, with no lock held.
+// A place in a reply, and what may come next there. The mask is empty if the grammar has failed.
+struct Place {
+  ffi::Owned<ffi::Matcher> matcher{nullptr, ffi::wl_matcher_free};
+  std::vector<std::uint32_t> mask;
+};
+
+bool allows(std::span<const std::uint32_t> mask, TokenId token) {
+  return token / 32 < std::ssize(mask) && (mask[token / 32] >> token % 32 & 1U) != 0;
+}
+
+// One worker at a time has the matchers, with no lock held. The engine gives a token only after it has used the mask
+// before it, so one token at most is waiting. A guess moves a copy of the matcher, which is adopted if it was right.
 class GrammarConstraint : public TokenConstraint, public std::enable_shared_from_this<GrammarConstraint> {
  public:
   GrammarConstraint(std::shared_ptr<CompiledGrammar> grammar, WorkerPool& quick_maskers, WorkerPool& slow_maskers)
       : grammar_(std::move(grammar)),
-        mask_(grammar_->first_mask),
         quick_maskers_(quick_maskers),
         slow_maskers_(slow_maskers),
         slow_for_(grammar_->last_mask_was_costly ? kQuickMasksToRecover : 0) {}
 
   void advance(TokenId token) override {
+    const std::lock_guard lock(mutex_);
+    if (!ahead_.empty() && guesses_.front() == token) {
+      place_ = std::move(ahead_.front());
+      ahead_.pop_front();
+      guesses_.pop_front();
+      return;
+    }
+    forget_guesses();
+    waiting_token_ = token;
     has_mask_ = false;
     is_late_ = false;
-    (grammar_->last_mask_was_costly ? slow_maskers_ : quick_maskers_).try_post([weak = weak_from_this(), token] {
-      if (const auto self = weak.lock()) self->compute_mask(token);
-    });
+    wake_worker();
+  }
+
+  void look_ahead(std::span<const TokenId> guesses) override {
+    const std::lock_guard lock(mutex_);
+    forget_guesses();
+    guesses_.assign(guesses.begin(), guesses.end());
+    wake_worker();
   }
 
   bool has_mask() const override { return has_mask_; }
   bool is_slow() const override { return slow_for_ > 0; }
-  std::span<const std::uint32_t> mask() override { return mask_; }
+  std::span<const std::uint32_t> mask() override { return mask_of(*place_); }
 
   bool wait_for_mask(Clock::time_point deadline) override {
     if (has_mask_) return true;
@@ -68,39 +93,98 @@ class GrammarConstraint : public TokenConstraint, public std::enable_shared_from
     return in_time;
   }
 
+  std::span<const std::uint32_t> mask_after(int guesses, Clock::time_point deadline) override {
+    std::unique_lock lock(mutex_);
+    computed_.wait_until(lock, deadline, [&] { return std::ssize(ahead_) >= guesses || !is_working_; });
+    if (std::ssize(ahead_) < guesses) return {};
+    return ahead_[guesses - 1]->mask;
+  }
+
  private:
-  void compute_mask(TokenId token) {
-    if (!matcher_) {
-      const std::lock_guard lock(grammar_->mutex);
-      matcher_.reset(ffi::wl_matcher_clone(grammar_->matcher.get()));
-    }
-    const std::chrono::nanoseconds began = thread_time();
-    words_.clear();
-    try {
-      ffi::call(ffi::wl_matcher_step, matcher_.get(), ffi::Slice{&token, 1}, ffi::out(words_));
-      words_.resize(grammar_->first_mask.size());
-    } catch (const ffi::Error& error) {
-      log_warning(std::string("A grammar failed: ") + error.what());
-    }
-    const std::lock_guard lock(mutex_);
-    cost_ = thread_time() - began;
-    grammar_->last_mask_was_costly = cost_ > kCostly;
-    if (is_slow()) slow_for_ = cost_ > kNoticeable ? kQuickMasksToRecover : slow_for_ - 1;
-    mask_ = words_;
-    has_mask_ = true;
+  // The first place has no matcher of its own.
+  std::span<const std::uint32_t> mask_of(const Place& place) const {
+    return place.matcher ? place.mask : grammar_->first_mask;
+  }
+
+  void forget_guesses() {
+    guesses_.clear();
+    ahead_.clear();
+    ++round_;
+  }
+
+  void wake_worker() {
+    if (std::exchange(is_working_, true)) return;
+    (grammar_->last_mask_was_costly ? slow_maskers_ : quick_maskers_).try_post([weak = weak_from_this()] {
+      if (const auto self = weak.lock()) self->work();
+    });
+  }
+
+  void work() {
+    std::unique_lock lock(mutex_);
+    while (take_waiting_token(lock) || take_next_guess(lock)) computed_.notify_one();
+    is_working_ = false;
     computed_.notify_one();
   }
 
+  bool take_waiting_token(std::unique_lock<std::mutex>& lock) {
+    const std::optional<TokenId> token = std::exchange(waiting_token_, {});
+    if (!token) return false;
+    const std::shared_ptr<Place> place = place_;
+    lock.unlock();
+    if (!place->matcher) {
+      const std::lock_guard grammar_lock(grammar_->mutex);
+      place->matcher.reset(ffi::wl_matcher_clone(grammar_->matcher.get()));
+    }
+    const std::chrono::nanoseconds began = thread_time();
+    if (const auto error = step(*place, *token)) log_warning("A grammar failed: " + *error);
+    lock.lock();
+    cost_ = thread_time() - began;
+    grammar_->last_mask_was_costly = cost_ > kCostly;
+    if (is_slow()) slow_for_ = cost_ > kNoticeable ? kQuickMasksToRecover : slow_for_ - 1;
+    has_mask_ = true;
+    return true;
+  }
+
+  bool take_next_guess(std::unique_lock<std::mutex>& lock) {
+    if (ahead_.size() == guesses_.size()) return false;
+    const std::shared_ptr<const Place> from = ahead_.empty() ? place_ : ahead_.back();
+    const TokenId guess = guesses_[ahead_.size()];
+    if (!from->matcher || !allows(from->mask, guess)) return false;
+    const std::int64_t round = round_;
+    lock.unlock();
+    auto place = std::make_shared<Place>();
+    place->matcher.reset(ffi::wl_matcher_fork(from->matcher.get()));
+    const bool has_failed = step(*place, guess).has_value();
+    lock.lock();
+    if (round == round_) has_failed ? guesses_.resize(ahead_.size()) : ahead_.push_back(std::move(place));
+    return true;
+  }
+
+  // Returns the error, if there is one.
+  std::optional<std::string> step(Place& place, TokenId token) const {
+    place.mask.clear();
+    try {
+      ffi::call(ffi::wl_matcher_step, place.matcher.get(), ffi::Slice{&token, 1}, ffi::out(place.mask));
+    } catch (const ffi::Error& error) {
+      return error.what();
+    }
+    place.mask.resize(grammar_->first_mask.size());
+    return {};
+  }
+
   std::shared_ptr<CompiledGrammar> grammar_;
-  ffi::Owned<ffi::Matcher> matcher_{nullptr, ffi::wl_matcher_free};
-  std::vector<std::uint32_t> words_;
-  std::span<const std::uint32_t> mask_;
   WorkerPool& quick_maskers_;
   WorkerPool& slow_maskers_;
   bool is_late_ = false;
 
   std::mutex mutex_;
   std::condition_variable computed_;
+  std::shared_ptr<Place> place_ = std::make_shared<Place>();
+  std::optional<TokenId> waiting_token_;
+  std::deque<TokenId> guesses_;
+  std::deque<std::shared_ptr<Place>> ahead_;  // after each of the first guesses
+  std::int64_t round_ = 0;                    // of guesses
+  bool is_working_ = false;
   std::chrono::nanoseconds cost_{};
   std::atomic<bool> has_mask_ = true;
   std::atomic<int> slow_for_;

@@ -33,10 +33,26 @@ class FilteredConstraint final : public TokenConstraint {
     return mask_;
   }
 
+  void look_ahead(std::span<const TokenId> guesses) override {
+    guesses_.assign(guesses.begin(), guesses.end());
+    if (grammar_) grammar_->look_ahead(guesses);
+  }
+
+  std::span<const std::uint32_t> mask_after(int guesses, std::chrono::steady_clock::time_point deadline) override {
+    const std::span<const std::uint32_t> within =
+        grammar_ ? grammar_->mask_after(guesses, deadline) : std::span<const std::uint32_t>();
+    if (grammar_ && within.empty()) return {};
+    reply_.insert(reply_.end(), guesses_.begin(), guesses_.begin() + guesses);
+    filter_->write_mask(reply_, within, mask_);
+    reply_.resize(reply_.size() - guesses);
+    return mask_;
+  }
+
  private:
   std::shared_ptr<const TokenFilter> filter_;
   std::shared_ptr<TokenConstraint> grammar_;
   std::vector<TokenId> reply_;
+  std::vector<TokenId> guesses_;
   std::vector<std::uint32_t> mask_;
 };
 

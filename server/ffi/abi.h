@@ -62,6 +62,8 @@ void wl_factory_free(Factory* factory);
 // Takes a JSON list of [name, kind, source], kind being lark, json or regex. The first refers to the others as @name.
 Matcher* wl_matcher_new(const Factory* factory, Slice grammars_json, Sink error);
 Matcher* wl_matcher_clone(const Matcher* matcher);
+// A cheaper copy, which shares the lexer, and so its lock.
+Matcher* wl_matcher_fork(const Matcher* matcher);
 void wl_matcher_free(Matcher* matcher);
 // Consumes the tokens, and gives the next one's mask in 32-bit words.
 bool wl_matcher_step(Matcher* matcher, Slice tokens, Sink mask, Sink error);

@@ -62,6 +62,36 @@ class Walker {
     return std::ranges::count(allowed(*constraint), kEnd) > 0;
   }
 
+  // Reads `text`, having guessed at its next few tokens, of which the last may be wrong.
+  void expect_same_masks_with_guesses(const std::string& text) {
+    const auto plain = compiler_.start(grammar_);
+    const auto guessing = compiler_.start(grammar_);
+    const std::vector<TokenId> tokens = tokenizer_.encode(text, TextKind::raw, SIZE_MAX / 8).value();
+    const auto take = [&](TokenId token) {
+      plain->advance(token);
+      allowed(*plain);
+    };
+    take(tokens.front());
+    guessing->advance(tokens.front());
+    for (auto next = tokens.begin() + 1; tokens.end() - next > 4;) {
+      std::vector<TokenId> guesses(next, next + 1 + static_cast<int>(random_() % 4));
+      const auto right = static_cast<int>(guesses.size() - random_() % 2);
+      if (right < std::ssize(guesses)) guesses.back() = random_() % 2 == 0 ? '~' : 0;
+      guessing->look_ahead(guesses);
+      ASSERT_EQ(allowed(*guessing), allowed(*plain));
+      const auto deadline = std::chrono::steady_clock::now() + std::chrono::minutes(1);
+      if (guesses.back() == 0) {
+        EXPECT_TRUE(guessing->mask_after(right + 1, deadline).empty());
+      }
+      for (int count = 1; count <= right; ++count) {
+        take(next[count - 1]);
+        ASSERT_TRUE(std::ranges::equal(guessing->mask_after(count, deadline), plain->mask()));
+      }
+      take(next[right]);
+      for (int count = 0; count <= right; ++count) guessing->advance(*next++);
+    }
+  }
+
   // A random reply, which ends soon and takes `favourite` whenever it may.
   std::string generate(char favourite = '\0') {
     const auto constraint = compiler_.start(grammar_);
@@ -121,6 +151,13 @@ void expect_pattern(const char* pattern, Texts accepted, Texts refused) {
     for (std::string& text : *texts) text = dump(text);
   }
   expect_schema({{"type", "string"}, {"pattern", pattern}}, accepted, refused);
+}
+
+TEST(Constraint, LooksAheadPastGuessesWithoutBeingMovedByThem) {
+  Walker walker;
+  walker.follow({schema_grammar(parse_json(R"({"type": "array", "items": {"type": "object"}})"))});
+  for (int round = 0; round < 10; ++round)
+    walker.expect_same_masks_with_guesses(R"([{"rope":[1.5,true,"a long line"]},{"drum":{"turns":40}},{},{}])");
 }
 
 TEST(Schema, TakesWhatZodAndPydanticWrite) {

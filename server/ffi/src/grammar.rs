@@ -78,6 +78,11 @@ extern "C" fn wl_matcher_clone(matcher: &Matcher) -> Box<Matcher> {
 }
 
 #[unsafe(no_mangle)]
+extern "C" fn wl_matcher_fork(matcher: &Matcher) -> Box<Matcher> {
+    Box::new(matcher.clone())
+}
+
+#[unsafe(no_mangle)]
 extern "C" fn wl_matcher_free(_: Option<Box<Matcher>>) {}
 
 #[unsafe(no_mangle)]
