@@ -3,6 +3,7 @@
 
 import argparse
 import inspect
+import json
 import statistics
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -14,15 +15,20 @@ PAGE = inspect.getsource(post) + "\n\n" + inspect.getsource(windlass_server) + "
 EDIT = f"Rename `body` to `payload` in this code, and write all of it out again:\n\n```python\n{PAGE}```"
 SUBJECTS = "tides volcanoes chess glaciers jazz bees Rome deserts bridges coffee comets sleep ink whales maps salt"
 FREE = [f"Write a long essay about {subject}." for subject in SUBJECTS.split()]
-CASES = {"Copying code": ([EDIT], 240), "Free text": (FREE[:1], 128), "Free text, 16 at once": (FREE, 64)}
+CASES = {
+    "Copying code": ([EDIT], 240, 0.0),
+    "Free text": (FREE[:1], 128, 0.7),
+    "Free text, greedy": (FREE[1:2], 128, 0.0),
+    "Free text, 16 at once": (FREE, 64, 0.7),
+}
 
 
-def rate(address: str, prompts: list[str], length: int, seed: int) -> tuple[float, list[str]]:
+def rate(address: str, prompts: list[str], length: int, temperature: float, seed: int) -> tuple[float, list[str]]:
     """Tokens a second, and the replies. The prompts are in the prefix cache by then."""
 
     def ask(prompt: str, tokens: int) -> tuple[int, str]:
         body = {"messages": [{"role": "user", "content": prompt}], "max_tokens": tokens, "seed": seed}
-        reply = post(f"{address}/v1/chat/completions", body | {"temperature": 0 if prompt == EDIT else 0.7})
+        reply = post(f"{address}/v1/chat/completions", body | {"temperature": temperature})
         return reply["usage"]["completion_tokens"], reply["choices"][0]["message"]["content"]
 
     with ThreadPoolExecutor(len(prompts)) as pool:
@@ -38,20 +44,21 @@ def main() -> None:
     parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-360M-Instruct")
     parser.add_argument("--formats", nargs="+", choices=FORMATS, default=["bf16", "q4"])
     parser.add_argument("--rounds", type=int, default=3, help="the two take turns, and medians are reported")
+    parser.add_argument("--draft-model", help="such as HuggingFaceTB/SmolLM2-135M-Instruct")
+    parser.add_argument("--cases", nargs="+", choices=CASES, default=list(CASES))
     options = parser.parse_args()
+    config = json.dumps({"model": options.draft_model} if options.draft_model else {})
 
     print_header(["Weights", "Tokens per second", "Off", "On", "Gain"])
     for weights in options.formats:
         with (
             windlass_server(options.windlass, options.model, weights) as off,
-            windlass_server(options.windlass, options.model, weights, "--speculative-config", "{}") as on,
+            windlass_server(options.windlass, options.model, weights, "--speculative-config", config) as on,
         ):
-            for case, (prompts, length) in CASES.items():
+            for case in options.cases:
                 rounds = []
                 for seed in range(options.rounds):
-                    (plain, expected), (drafted, texts) = (
-                        rate(address, prompts, length, seed) for address in (off, on)
-                    )
+                    (plain, expected), (drafted, texts) = (rate(address, *CASES[case], seed) for address in (off, on))
                     if texts != expected:
                         raise SystemExit(f"{case}: the replies differ")
                     rounds.append((plain, drafted, drafted / plain))

@@ -80,7 +80,8 @@ class StepBench {
             const Pictures& pictures)
       : model_(model), info_(model.info()), size_(measure(model, backend)), backend_(backend), options_(options) {
     const int batch = largest(options.decode_batches);
-    const int decoded = batch > 0 ? largest(options.contexts) + options.decode_steps : 0;
+    const int drafts = largest(options.drafts);
+    const int decoded = batch > 0 ? largest(options.contexts) + options.decode_steps + drafts : 0;
     const int prefilled = largest(options.prefill_lengths);
     int context = std::max({decoded, prefilled, 2});
     for (const auto& picture : pictures) context = std::max(context, picture->tokens());
@@ -92,17 +93,21 @@ class StepBench {
       throw std::runtime_error("--max-num-batched-tokens is smaller than the batch");
     }
     running_ = {.bounds = sizes.bounds, .passes = engine.passes};
-    running_.bounds.context = context;
+    PlanBounds& bounds = running_.bounds;
+    bounds.context = context;
+    bounds.draft_rows = batch * drafts;
+    bounds.tokens = std::max(bounds.tokens, batch + bounds.draft_rows);
+    bounds.logit_rows = std::max(bounds.logit_rows, batch + bounds.draft_rows);
     step_tokens_ = limits_of(sizes).max_num_batched_tokens;
     runner_.emplace(model, backend, running_);
 
-    decode_blocks_ = batch * blocks_for(decoded, 1);
+    decode_blocks_ = batch * blocks_for(decoded, 1 + drafts);
     allocate(std::max(
         {decode_blocks_, largest(options.prefill_batches) * blocks_for(prefilled, step_tokens_), blocks_for(1, 1)}));
     counting_.resize(running_.bounds.embedding_rows);
     std::iota(counting_.begin(), counting_.end(), 0);
     std::minstd_rand random;
-    tokens_.resize(std::max(std::int64_t{batch} * options.decode_steps,
+    tokens_.resize(std::max(std::int64_t{batch} * options.decode_steps * (1 + drafts),
                             std::int64_t{largest(options.prefill_batches)} * prefilled));
     std::ranges::generate(tokens_, [&] { return static_cast<TokenId>(random() % info_.vocabulary); });
   }
@@ -116,15 +121,19 @@ class StepBench {
   }
 
   // Sequences are fed random tokens, not their own draws, which can fall into one loop and so choose the same experts.
-  StepResult decode(int batch, int context) {
+  // No draft is kept, so each step moves on by one token.
+  StepResult decode(int batch, int context, int drafts) {
     const int end = context + options_.decode_steps;
-    place_sequences(batch, end, 1);
+    place_sequences(batch, end + drafts, 1 + drafts);
     std::vector<Plan> plans(options_.decode_steps);
     for (int step = 0; step < options_.decode_steps; ++step) {
       for (int slot = 0; slot < batch; ++slot) {
-        Chunk& next = plans[step].chunks.emplace_back(chunk(slot, context + step, 1));
+        Chunk& next = plans[step].chunks.emplace_back(chunk(slot, context + step, 1 + drafts));
         next.draw = {.params = &options_.sampling, .choice = slot};
-        next.tokens = std::span(tokens_).subspan(std::int64_t{step} * batch + slot, 1);
+        const auto tokens = std::span(tokens_).subspan((std::int64_t{step} * batch + slot) * next.count, next.count);
+        next.tokens = tokens.first(1);
+        next.drafts = tokens.last(drafts);
+        next.first_spare_slot = running_.bounds.sequences + slot * drafts;
       }
     }
     double cached_bytes = 0;
@@ -133,13 +142,15 @@ class StepBench {
       cached_bytes +=
           group.bytes * (group.is_state ? 2 : keys_seen(group.window, context, end) / options_.decode_steps);
     }
-    return time(plans, {.kind = "decode",
-                        .batch = batch,
-                        .length = context,
-                        .tokens = static_cast<double>(batch),
-                        .bytes = size_.step_bytes + batch * cached_bytes,
-                        .flops = batch * text_flops(context, end, options_.decode_steps) / options_.decode_steps,
-                        .steps = options_.decode_steps});
+    return time(
+        plans, {.kind = "decode",
+                .batch = batch,
+                .length = context,
+                .drafts = drafts,
+                .tokens = static_cast<double>(batch),
+                .bytes = size_.step_bytes + batch * cached_bytes,
+                .flops = batch * (1 + drafts) * text_flops(context, end, options_.decode_steps) / options_.decode_steps,
+                .steps = options_.decode_steps});
   }
 
   // Packs the prompts into steps as the scheduler would.
@@ -292,7 +303,9 @@ StepReport time_cases(const Model& model, Backend& backend, const EngineOptions&
 
   bench.fill_contexts();
   for (const int context : options.contexts) {
-    for (const int batch : options.decode_batches) report.results.push_back(bench.decode(batch, context));
+    for (const int batch : options.decode_batches) {
+      for (const int drafts : options.drafts) report.results.push_back(bench.decode(batch, context, drafts));
+    }
   }
   for (const int length : options.prefill_lengths) {
     for (const int batch : options.prefill_batches) report.results.push_back(bench.prefill(batch, length));

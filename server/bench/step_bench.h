@@ -15,6 +15,7 @@ namespace windlass {
 struct StepOptions {
   std::vector<int> decode_batches;
   std::vector<int> contexts{1024};
+  std::vector<int> drafts{0};  // that each decoded sequence checks
   std::vector<int> prefill_lengths;
   std::vector<int> prefill_batches{1};
   std::vector<std::string> image_sizes;
@@ -31,6 +32,7 @@ struct StepResult {
   std::string kind;  // decode, prefill or vision
   int batch = 1;
   int length = 0;  // the context, the prompt or the image's tokens
+  int drafts = 0;  // of each sequence. `tokens` leaves them out
   std::string image{};
   double tokens = 0;
   double bytes = 0;  // the weights and KV that must be read

@@ -45,6 +45,8 @@ void add_bench_step_command(Command& bench) {
   add_model_flags(command, flags->model);
   command.option("--decode", steps.decode_batches, "Batch sizes to decode, such as 1,8,32").within(1, kMostSequences);
   command.option("--context", steps.contexts, "Cached tokens of each decoded sequence (1024)").within(0, kMostTokens);
+  command.option("--drafts", steps.drafts, "Guesses that each decoded sequence checks, such as 0,4 (0)")
+      .within(0, kMostDrafts);
   command.option("--prefill", steps.prefill_lengths, "Prompt lengths to prefill").within(1, kMostTokens);
   command.option("--prefill-batch", steps.prefill_batches, "Prompts prefilled together (1)").within(1, kMostSequences);
   command.option("--image", steps.image_sizes, "Image sizes to encode, such as 896x896");

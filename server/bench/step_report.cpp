@@ -8,7 +8,8 @@ namespace {
 std::string label(const StepResult& result) {
   const std::string length = std::to_string(result.length);
   if (result.kind == "vision") return "vision " + result.image + " (" + length + " tokens)";
-  if (result.kind == "decode") return "decode x" + std::to_string(result.batch) + " at " + length;
+  const std::string drafts = result.drafts > 0 ? ", checking " + std::to_string(result.drafts) + " drafts" : "";
+  if (result.kind == "decode") return "decode x" + std::to_string(result.batch) + " at " + length + drafts;
   return "prefill " + length + (result.batch > 1 ? " x" + std::to_string(result.batch) : "");
 }
 
@@ -49,6 +50,7 @@ Json result_json(const StepResult& result, const DeviceLimits& limits) {
             {"seconds", result.seconds},
             {"bytes_per_second", result.bytes / result.seconds},
             {"flops_per_second", result.flops / result.seconds}};
+  if (result.drafts > 0) json["drafts"] = result.drafts;
   if (!result.image.empty()) json["image"] = result.image;
   if (const double limit = result.limit_seconds(limits); limit > 0) {
     json["limit_tokens_per_second"] = result.tokens / limit;

@@ -3,10 +3,11 @@
 import json
 
 import pytest
-from harness import FIXTURES, HELLO, Server, in_parallel, run
+from harness import FIXTURES, HELLO, SMOLLM, Server, in_parallel, run
 
 DRAFTED = "vllm:spec_decode_num_draft_tokens_total"
 ACCEPTED = "vllm:spec_decode_num_accepted_tokens_total"
+QWEN2 = str(FIXTURES / "qwen2")
 LINE = "A windlass raises the anchor of a ship by winding its chain round a drum.\n"
 
 
@@ -51,7 +52,94 @@ def test_replies_are_the_same_with_it_on_and_off(family, device):
     assert none == [0, 0] and drafted >= accepted > 0
 
 
-def test_other_methods_are_refused_by_name():
-    for config in ['{"method": "eagle3"}', '{"model": "someone/small"}']:
-        result = run("serve", FIXTURES / "llama", "--speculative-config", config)
-        assert result.returncode != 0 and list(json.loads(config).values())[0] in result.stderr
+def test_a_real_model_drafts_under_constraints_and_replies_the_same(smollm):
+    boats = json.dumps([{"name": name, "crew": 4} for name in ["Ariel", "Bounty", "Calypso"]])
+    boat = {"type": "object", "properties": {"name": {"type": "string"}, "crew": {"type": "integer"}}}
+    tool = {
+        "type": "function",
+        "function": {"name": "note", "parameters": {"properties": {"text": {"enum": [LINE]}}, "required": ["text"]}},
+    }
+    copy = {"prompt": LINE * 3, "max_tokens": 30}
+    requests = [
+        {
+            "prompt": f"{boats}\n" * 3,
+            "max_tokens": 40,
+            "structured_outputs": {"json": {"type": "array", "items": boat}},
+        },
+        copy | {"bad_words": ["its chain"]},
+        copy | {"allowed_token_ids": smollm.post("/tokenize", prompt=LINE)["tokens"]},
+        {"messages": [{"role": "user", "content": LINE}], "tools": [tool], "tool_choice": "required", "max_tokens": 30},
+    ]
+
+    def ask(server, body):
+        path = "/v1/completions" if "prompt" in body else "/v1/chat/completions"
+        reply = server.post(path, **body, temperature=0.3, seed=1, return_token_ids=True)
+        return reply["choices"][0]["token_ids"]
+
+    with Server(SMOLLM, "--max-model-len", 2048, "--speculative-config", "off") as plain:
+        for body in requests:
+            accepted = smollm.metric(ACCEPTED)
+            assert ask(smollm, body) == ask(plain, body)
+            assert smollm.metric(ACCEPTED) > accepted, body
+
+
+@pytest.mark.parametrize(
+    ("family", "device", "drafter"),
+    [
+        ("glm4_moe_mtp", "cpu", {}),
+        ("qwen3_5_moe_mtp", "opencl", {"method": "mtp"}),
+        ("qwen2", "opencl", {"model": QWEN2}),
+    ],
+)
+def test_a_head_or_a_draft_model_changes_no_reply(family, device, drafter):
+    def replies(config):
+        with Server(family, "--device", device, "--dtype", "float32", "--speculative-config", config) as server:
+
+            def ask(fields):
+                reply = server.complete(max_tokens=30, temperature=4, seed=1, return_token_ids=True, **fields)
+                return [choice["token_ids"] for choice in reply["choices"]]
+
+            narrow = [{"logit_bias": {"40": 100, "41": 100}, "n": 2}, {"structured_outputs": {"regex": "[ab]{40}"}}]
+            return in_parallel(ask, narrow), "Drafting with" in server.log(), server.metric(ACCEPTED)
+
+    # No match is long enough to be looked up.
+    settings = drafter | {"num_speculative_tokens": 3, "adaptive": False, "prompt_lookup_min": 1000}
+    tokens, is_logged, accepted = replies(json.dumps(settings))
+    assert replies("off") == (tokens, False, 0)
+    assert is_logged and accepted > 0
+
+
+def test_a_gpu_drafts_by_default():
+    with Server("qwen2", "--device", "opencl", "--dtype", "float32") as server:
+        server.complete(max_tokens=60, temperature=0, logit_bias={"40": 100})
+        assert server.metric(ACCEPTED) > 0
+
+
+def test_a_benchmark_sets_the_rate_of_acceptance():
+    config = {"method": "synthetic", "acceptance_rate": 0.7, "num_speculative_tokens": 1, "adaptive": False}
+    with Server("llama", "--load-format", "dummy", "--speculative-config", json.dumps(config)) as server:
+        server.complete(max_tokens=200, n=4, seed=1, temperature=0, logit_bias={"7": 100})
+        assert server.metric(ACCEPTED) / server.metric(DRAFTED) == pytest.approx(0.7, abs=0.07)
+        assert "synthetic" in server.log()
+    result = run(
+        "bench", "step", FIXTURES / "gemma3_text", "--device", "cpu", "--decode", 2, "--drafts", "0,4", "--no-limits"
+    )
+    assert "decode x2 at 1024, checking 4 drafts" in result.stdout, result.stderr
+
+
+@pytest.mark.parametrize(
+    ("config", "named"),
+    [
+        ({"method": "eagle3"}, "eagle3"),
+        ({"method": "mtp"}, "has no MTP head"),
+        ({"method": "model"}, "model"),
+        ({"method": "ngram", "model": QWEN2}, "only for the method model"),
+        ({"model": QWEN2}, "must have the model's tokenizer"),
+        ({"model": "/no/such/model"}, "/no/such/model"),
+        ({"acceptance_rate": 0.5}, "acceptance_rate"),
+        ({"method": "synthetic", "acceptance_rate": 2}, "from 0 to 1"),
+    ],
+)
+def test_a_setting_that_cannot_work_is_refused_at_start(config, named):
+    result = run("serve", FIXTURES / "llama", "--device", "cpu", "--speculative-config", json.dumps(config))
+    assert result.returncode != 0 and named in result.stderr
