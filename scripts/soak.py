@@ -1,12 +1,14 @@
 #!/usr/bin/env python3
-"""Starts a server on a tiny model, with a KV pool small enough to preempt, and sends it mixed text and image requests
-with random disconnects. Fails if a request is lost or answered wrongly, a page leaks or memory keeps growing."""
+"""Starts a server on each tiny model in turn, with speculation on and a KV pool small enough to preempt, and sends it
+mixed text and image requests with random disconnects. Fails if a request is lost, an answer differs from that of a
+server that does not speculate, a page leaks or memory keeps growing."""
 
 import argparse
 import base64
 import http.client
 import io
 import json
+import math
 import random
 import re
 import subprocess
@@ -14,20 +16,42 @@ import sys
 import tempfile
 import time
 from collections import Counter
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
+from contextlib import closing, contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from PIL import Image
 
 ROOT = Path(__file__).resolve().parent.parent
 ASKINGS = 10  # of each question
+QUESTIONS = 500  # at most, at a time
 PATIENCE = 300  # seconds
 MOST_GROWTH = 0.05  # of resident memory, after warm-up
 
-# Each fixture's pool. Their caches keep the whole context; a window beside it; and a recurrent state beside it.
-POOLS = {"qwen2_5_vl": "768K", "gemma3": "768K", "qwen3_5": "6M"}
+
+class Fixture(NamedTuple):
+    pool: str
+    speculation: dict[str, Any]
+
+
+# A random drafter does not pay, so the engine is told to use it anyway.
+ALWAYS = {"num_speculative_tokens": 2, "adaptive": False}
+FIXTURES = {
+    "qwen2_5_vl": Fixture("768K", {}),  # dense
+    "qwen3_vl_moe": Fixture("768K", {}),  # experts
+    "gemma3": Fixture("768K", {}),  # windows
+    "qwen3_5": Fixture("6M", {}),  # recurrent
+    "qwen3_5_moe_mtp": Fixture("6M", ALWAYS),  # recurrent, with experts and an MTP head
+    "qwen2_vl": Fixture("1536K", ALWAYS | {"model": str(ROOT / "tests/fixtures/qwen2_5_vl")}),  # a draft model
+}
+# With so few tokens to choose from, replies repeat themselves and guesses are often right.
+NARROWINGS: list[dict[str, Any]] = [
+    {"logit_bias": {"40": 100, "41": 100}},
+    {"allowed_token_ids": [50, 51, 52]},
+    {"structured_outputs": {"regex": "(ab|cd|efg){40}"}},
+]
 
 # For each choice, its tokens and their logprobs.
 Answer = dict[int, list[tuple[int, float]]]
@@ -58,7 +82,7 @@ def question(number: int) -> dict[str, Any]:
         "repetition_penalty": rng.choice([1, 1.2]),
         "logprobs": True,
         "return_token_ids": True,
-    }
+    } | rng.choice([{}, {}, {}, {}, {}, *NARROWINGS])
 
 
 class Server:
@@ -117,38 +141,64 @@ class Server:
         return int(next(line for line in lines if line.startswith("VmRSS")).split()[1]) / 1024
 
 
-def soak(server: Server, options: argparse.Namespace) -> list[str]:
-    questions = [question(number) for number in range(max(1, options.requests // ASKINGS))]
-    right = [server.ask(body | {"cache_salt": f"alone {number}"}) for number, body in enumerate(questions)]
-
-    def send(index: int) -> str:
-        rng = random.Random(f"request {index}")
-        number = index % len(questions)
-        leave_after = rng.randrange(8) if rng.random() < 0.2 else None
+@contextmanager
+def running(binary: Path, fixture: str, speculation: str, faults: list[str]) -> Iterator[Server]:
+    command = [str(binary), "serve", str(ROOT / "tests/fixtures" / fixture), "--device", "cpu"]
+    command += ["--kv-cache-memory-bytes", FIXTURES[fixture].pool, "--max-num-batched-tokens", "61"]
+    with tempfile.TemporaryDirectory() as folder:
+        log = Path(folder, "server.log")
+        server = Server([*command, "--speculative-config", speculation], log)
         try:
-            answer = server.ask(questions[number] | {"stream": rng.random() < 0.7}, leave_after)
-        except (OSError, http.client.HTTPException, KeyError, ValueError) as error:
-            return f"lost ({error!r})"
-        if leave_after is None:
-            return "answered" if answer == right[number] else "wrong"
-        begins_right = all(tokens == right[number][choice][: len(tokens)] for choice, tokens in answer.items())
-        return "left" if begins_right else "wrong"
+            yield server
+            server.process.terminate()
+            if server.process.wait(PATIENCE) != 0:
+                faults.append(f"the server's exit code was {server.process.returncode}")
+        finally:
+            server.process.kill()
+            text = log.read_text()
+            if report := re.search(r"^.*(Sanitizer|runtime error)", text, re.MULTILINE):
+                print(text[report.start() :][:20000], file=sys.stderr)
+                faults.append("a sanitizer reported an error")
 
+
+def send(server: Server, body: dict[str, Any], right: Answer, index: int) -> str:
+    rng = random.Random(f"request {index}")
+    leave_after = rng.randrange(8) if rng.random() < 0.2 else None
+    try:
+        answer = server.ask(body | {"stream": rng.random() < 0.7}, leave_after)
+    except (OSError, http.client.HTTPException, KeyError, ValueError) as error:
+        return f"lost ({error!r})"
+    if leave_after is None:
+        return "answered" if answer == right else "wrong"
+    return "left" if all(tokens == right[choice][: len(tokens)] for choice, tokens in answer.items()) else "wrong"
+
+
+def soak(server: Server, plain: Server, requests: int, options: argparse.Namespace) -> list[str]:
+    """In rounds, each with new questions, so that this script's own memory does not grow."""
     outcomes: Counter[str] = Counter()
     memory = []
+    each = min(QUESTIONS, max(1, requests // ASKINGS))
     with ThreadPoolExecutor(options.concurrency) as pool:
-        for done, outcome in enumerate(pool.map(send, range(options.requests)), 1):
-            outcomes[outcome] += 1
-            if done % len(questions) == 0:
-                memory.append(server.resident_mib())
-                print(f"{done} requests: {dict(outcomes)}, {memory[-1]:.1f} MiB resident", flush=True)
+        for first in range(0, requests, each * ASKINGS):
+            questions = [question(first + number) for number in range(each)]
+            right = [plain.ask(body | {"cache_salt": f"alone {body['seed']}"}) for body in questions]
+            indices = range(first, min(requests, first + each * ASKINGS))
+            sent = [pool.submit(send, server, questions[i % each], right[i % each], i) for i in indices]
+            for done, outcome in enumerate(sent, 1):
+                outcomes[outcome.result()] += 1
+                if done % each == 0:
+                    memory.append(server.resident_mib())
+            print(f"{indices.stop} requests: {dict(outcomes)}, {server.resident_mib():.1f} MiB resident", flush=True)
 
-    preemptions, hits = server.metric("num_preemptions_total"), server.metric("prefix_cache_hits_total")
+    names = ["num_preemptions", "prefix_cache_hits", "spec_decode_num_draft_tokens", "spec_decode_num_accepted_tokens"]
+    preemptions, hits, drafted, accepted = (server.metric(f"{name}_total") for name in names)
     print(f"{preemptions:.0f} preemptions, {hits:.0f} tokens from the prefix cache")
+    print(f"{accepted:.0f} of {drafted:.0f} guesses accepted", flush=True)
     checks = {
         "requests were lost or answered wrongly": set(outcomes) <= {"answered", "left"},
         "nothing was preempted": preemptions > 0,
         "the prefix cache was never hit": hits > 0,
+        "guesses were never right, or never wrong": 0 < accepted < drafted,
         "pages or requests are still held": server.lets_go(),
         "memory grew after warm-up": options.ignore_memory
         or memory[-1] <= memory[len(memory) // 3] * (1 + MOST_GROWTH),
@@ -159,30 +209,24 @@ def soak(server: Server, options: argparse.Namespace) -> list[str]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--binary", default=ROOT / "build/windlass")
-    parser.add_argument("--fixture", choices=POOLS, default="qwen2_5_vl")
-    parser.add_argument("--requests", type=int, default=20000)
+    parser.add_argument("--fixture", nargs="+", choices=[*FIXTURES, "all"], default=["qwen2_5_vl"])
+    parser.add_argument("--requests", type=int, default=20000, help="shared out among the fixtures")
     parser.add_argument("--concurrency", type=int, default=24)
     parser.add_argument("--ignore-memory", action="store_true", help="for sanitizers, which hold on to freed memory")
     options = parser.parse_args()
-    command = [str(options.binary), "serve", str(ROOT / "tests/fixtures" / options.fixture), "--device", "cpu"]
-    command += ["--kv-cache-memory-bytes", POOLS[options.fixture], "--max-num-batched-tokens", "61"]
+    fixtures = list(FIXTURES) if "all" in options.fixture else options.fixture
 
-    with tempfile.TemporaryDirectory() as folder:
-        log = Path(folder, "server.log")
-        server = Server(command, log)
-        try:
-            faults = soak(server, options)
-            server.process.terminate()
-            if server.process.wait(PATIENCE) != 0:
-                faults.append(f"the server's exit code was {server.process.returncode}")
-        finally:
-            server.process.kill()
-            text = log.read_text()
-            if report := re.search(r"^.*(Sanitizer|runtime error)", text, re.MULTILINE):
-                print(text[report.start() :][:20000], file=sys.stderr)
-    if report:
-        faults.append("a sanitizer reported an error")
-    sys.exit("Failed: " + "; ".join(faults) if faults else None)
+    failures = []
+    for fixture in fixtures:
+        print(fixture, flush=True)
+        faults: list[str] = []
+        with (
+            running(options.binary, fixture, json.dumps(FIXTURES[fixture].speculation), faults) as server,
+            running(options.binary, fixture, "off", faults) as plain,
+        ):
+            faults += soak(server, plain, math.ceil(options.requests / len(fixtures)), options)
+        failures += [f"{fixture}: {fault}" for fault in faults]
+    sys.exit("Failed: " + "; ".join(failures) if failures else None)
 
 
 if __name__ == "__main__":
