@@ -74,24 +74,27 @@ int portable_rows(const DeviceTraits& traits, int head_size) {
 
 // Tensor cores multiply 16-bit operands, 16 channels at a time. Dense heads are padded on their way; pages are taken as
 // they lie.
-bool suits_tensor_cores(const Device& device, const AttentionForm& form) {
-  const bool can_slice = device.allows_untried() && form.paged && (form.head_size == 256 || form.head_size == 512);
-  const bool readable = form.paged ? form.keys == form.precision && form.head_size % 16 == 0 : form.head_size % 8 == 0;
+bool suits_tensor_cores(const AttentionForm& form) {
+  const bool can_slice = form.paged && (form.head_size == 256 || form.head_size == 512);
+  const bool suits_cache = form.keys == form.precision || form.keys == DType::fp8;
+  const bool readable = form.paged ? suits_cache && form.head_size % 16 == 0 : form.head_size % 8 == 0;
   return readable && size_of(form.precision) == 2 && (form.head_size <= kLargestHeadInAWarp || can_slice) &&
          form.scale > 0;
 }
 
-std::int64_t depth_of(const AttentionForm& form) { return round_up(form.head_size, 16); }
-
-AttentionKernel by_mma(Device& device, const AttentionForm& form) {
-  KernelSpec spec = spec_for(form, "attention_mma.cl", "attend_by_mma", 128, Tier::mma);
-  spec.defines["DEPTH"] = depth_of(form);
-  return {.kernel = &device.kernel(spec), .rows = 64};
+// attention_spans.cl has fewer forms.
+bool suits_spans(const Device& device, const AttentionForm& form) {
+  return device.tier() >= Tier::mma && suits_tensor_cores(form) && form.head_size <= kLargestHeadInAWarp &&
+         form.keys == form.precision;
 }
 
-AttentionKernel for_large_heads(Device& device, const AttentionForm& form) {
-  KernelSpec spec =
-      spec_for(form, "attention_large_heads.cl", "attend_to_large_heads", form.head_size / 2, Tier::wgmma);
+std::int64_t depth_of(const AttentionForm& form) { return round_up(form.head_size, 16); }
+
+// HALVES in attention_fragments.cl.
+int halves_of(const AttentionForm& form) { return form.head_size > 256 ? 2 : 1; }
+
+AttentionKernel by_mma(Device& device, const AttentionForm& form) {
+  KernelSpec spec = spec_for(form, "attention_mma.cl", "attend_by_mma", 128 * halves_of(form), Tier::mma);
   spec.defines["DEPTH"] = depth_of(form);
   return {.kernel = &device.kernel(spec), .rows = 64};
 }
@@ -103,7 +106,7 @@ AttentionKernel by_wgmma(Device& device, const AttentionForm& form) {
   KernelSpec spec = spec_for(form, "attention_wgmma.cl", "attend_by_wgmma", 384, Tier::wgmma);
   spec.defines["DEPTH"] = depth_of(form);
   spec.max_registers = 168;  // all that a unit has, which the kernel deals out again
-  AttentionKernel chosen{.kernel = &device.kernel(spec), .rows = 128, .resident = true};
+  AttentionKernel chosen{.kernel = &device.kernel(spec), .rows = 128 / halves_of(form), .resident = true};
   spec.name = "pack_pages";
   if (!form.paged) chosen.pack = &device.kernel(spec);
   return chosen;
@@ -112,20 +115,26 @@ AttentionKernel by_wgmma(Device& device, const AttentionForm& form) {
 }  // namespace
 
 AttentionKernel narrow_attention(Device& device, const AttentionForm& form) {
-  if (device.tier() >= Tier::mma && suits_tensor_cores(device, form)) {
+  const bool is_even = device.policy().evens_out_keys();
+  if (is_even ? device.tier() >= Tier::mma && suits_tensor_cores(form) : suits_spans(device, form)) {
     const KernelSpec spec = spec_for(form, "attention_narrow.cl", "attend_narrow_tiles", 256, Tier::mma);
-    return {.kernel = &device.kernel(spec), .rows = kNarrowRows};
+    return {.kernel = &device.kernel(spec), .rows = kNarrowRows, .splitting = is_even ? Splitting::even : Splitting::at_spans};
   }
-  return portable(device, form, kNarrowRows, true);
+  AttentionKernel chosen = portable(device, form, kNarrowRows, is_even);
+  if (!is_even) chosen.splitting = Splitting::none;
+  return chosen;
 }
 
 AttentionKernel wide_attention(Device& device, const AttentionForm& form, Tier highest) {
-  const bool is_allowed = device.allows_untried() || (!form.has_sinks && !form.gate);
-  const Tier tier = is_allowed && suits_tensor_cores(device, form) ? std::min(device.tier(), highest) : Tier::portable;
-  const bool is_large = form.head_size > kLargestHeadInAWarp;
-  if (tier >= Tier::wgmma && is_large) return for_large_heads(device, form);
+  if (form.paged && !device.policy().evens_out_keys()) {
+    if (!suits_spans(device, form)) return narrow_attention(device, form);
+    KernelSpec spec = spec_for(form, "attention_spans_wide.cl", "attend_to_wide_spans", 128, Tier::mma);
+    spec.max_registers = 168;  // for three work-groups on a unit
+    return {.kernel = &device.kernel(spec), .rows = 64};
+  }
+  const Tier tier = suits_tensor_cores(form) ? std::min(device.tier(), highest) : Tier::portable;
   if (tier >= Tier::wgmma && suits_wgmma(form)) return by_wgmma(device, form);
-  if (tier >= Tier::mma && !is_large) return by_mma(device, form);
+  if (tier >= Tier::mma) return by_mma(device, form);
   return portable(device, form, portable_rows(device.traits(), form.head_size), false);
 }
 

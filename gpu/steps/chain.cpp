@@ -54,6 +54,10 @@ void Chain::add(const Link& link) {
   if (multiplication != nullptr && multiplication->epilogue.record.ragged != 0 && !features_->ragged) {
     throw GraphError("a Linear's heads differ from those of the KV cache");
   }
+  if (multiplication != nullptr && device_.tier() != Tier::portable && !features_->fp8_cache &&
+      std::ranges::count(multiplication->epilogue.record.sections, args::kCachedFp8, &args::Section::type) > 0) {
+    throw GraphError("a KV cache of fp8 must be allocated before its programs are compiled");
+  }
   links_.push_back(link);
   is_persisting_ = (is_persisting_ || multiplication != nullptr) && persistent_ && persistent_->can_run(link);
 }
@@ -67,7 +71,7 @@ bool Chain::try_adding(const Link& link) {
 bool Chain::takes_attention(const Kernel& kernel) const { return is_persisting_ && persistent_->attends_as(kernel); }
 
 void Chain::flush(Recorder& recorder, Launches& launches) {
-  defer_norms(links_, squares_.region());
+  if (device_.tier() != Tier::portable && device_.policy().defers_norms()) defer_norms(links_, squares_.region());
   for (std::span<const Link> rest = links_; !rest.empty();) {
     const std::size_t count = persistent_ ? persistent_->launch(recorder, launches, rest) : 0;
     rest = rest.subspan(count > 0 ? count : separate_->launch(rest, launches));

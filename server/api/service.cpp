@@ -115,9 +115,9 @@ Service::Service(ServiceFlags given)
       flags.speculation.value_or(read_speculation(options.dummy_weights ? "off" : "{}"));
   options.drafter = resolve_drafter(speculation, flags.model);
   model = load_adapted_model(folders, options);
-  std::unique_ptr<Backend> backend = make_backend(flags.model.device);
+  DeviceOptions device = flags.model.device;
+  device.checks_kernels = true;
   defaults = read_generation_defaults(flags, info(), folder);
-  media_memory.emplace(share_of_cores(2, 8), flags.media.max_prepared_bytes.value_or(default_media_bytes(*backend)));
 
   tokenizer = loading.get();
   check_draft_tokenizer(options, tokenizer);
@@ -141,7 +141,11 @@ Service::Service(ServiceFlags given)
   engine_options.usable_tokens = std::min(tokenizer.size(), info().vocabulary);
   engine_options.speculation = speculation.engine;
   engine_options.warn = log_warning;
-  engine = std::make_unique<Engine>(*model, std::move(backend), engine_options);
+  const auto start = [&](std::unique_ptr<Backend> backend) {
+    media_memory.emplace(share_of_cores(2, 8), flags.media.max_prepared_bytes.value_or(default_media_bytes(*backend)));
+    engine = std::make_unique<Engine>(*model, std::move(backend), engine_options);
+  };
+  start_on_device(device, start, log_warning);
 }
 
 Service::~Service() = default;
