@@ -151,7 +151,7 @@ PagedTiles tile_sequences(std::span<const SequenceRow> sequences, const TileShap
   PagedTiles tiles;
   std::vector<AttentionTile> whole;
   for (const SequenceRow& sequence : sequences) {
-    const bool narrow = sequence.tokens == 1 || sequence.tokens * shape.group <= kMostNarrowRows;
+    const bool narrow = sequence.tokens <= kMostNarrowTokens || sequence.tokens * shape.group <= kMostNarrowRows;
     const AttentionTile common{
         .first_page = sequence.first_page, .splits = 1, .end_settled = written.settled_keys(sequence, shape.window)};
     for (int token = sequence.first_token; token < sequence.first_token + sequence.tokens;) {
@@ -190,7 +190,7 @@ std::vector<AttentionTile> tile_segments(std::span<const SegmentRow> segments, i
 }
 
 std::int64_t most_tiles(std::int64_t tokens, std::int64_t sequences, const TileShape& shape, bool has_key_ends) {
-  const std::int64_t narrow = ceil_div(std::max(shape.group, kMostNarrowRows), kNarrowRows);
+  const std::int64_t narrow = ceil_div(std::max(kMostNarrowTokens * shape.group, kMostNarrowRows), kNarrowRows);
   // Each run of a sequence's tokens after its first may add one.
   const std::int64_t runs = has_key_ends              ? tokens
                             : shape.growth_period > 0 ? tokens / shape.growth_period + sequences

@@ -16,6 +16,8 @@ inline constexpr int kNarrowRows = args::kRowsInNarrowTile;
 inline constexpr int kLargestHeadInAWarp = 128;
 // A sequence with more rows than this in a step is bound by arithmetic rather than by reading its keys.
 inline constexpr int kMostNarrowRows = 4 * kNarrowRows;
+// So many tokens, such as a step's drafts, are narrow in any group: a wide tile would leave their keys to one unit.
+inline constexpr int kMostNarrowTokens = 16;
 // One work-group merges a tile's splits, so more would cost more than they save.
 inline constexpr int kMostSplits = 32;
 

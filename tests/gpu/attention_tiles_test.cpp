@@ -162,6 +162,13 @@ TEST(AttentionTiles, OnlyTheLongContextOfABatchIsSplit) {
   EXPECT_EQ(tiles.narrow.front().end_key, 1024);
 }
 
+TEST(AttentionTiles, DraftsAreNarrowAndShareOutTheirKeys) {
+  const PagedTiles tiles = tile_sequences(std::vector<SequenceRow>{{0, 5, 1024, 0}},
+                                          {.group = 7, .wide_rows = 64, .room = 32, .split_keys = 128});
+  EXPECT_TRUE(tiles.wide.empty());
+  EXPECT_EQ(tiles.split_tiles, 5 * 6);
+}
+
 TEST(AttentionTiles, SegmentsKeepTheirOwnKeysAndEmptyOnesHaveNoTile) {
   const std::vector<AttentionTile> tiles = tile_segments(std::vector<SegmentRow>{{0, 4}, {4, 0}, {4, 100}}, 64);
   std::vector<std::array<int, 5>> found;
