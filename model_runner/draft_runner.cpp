@@ -1,6 +1,7 @@
 #include "model_runner/draft_runner.h"
 
 #include <algorithm>
+#include <utility>
 
 namespace windlass {
 namespace {

@@ -79,7 +79,7 @@ void DraftPolicy::observe(const StepTime& step) {
   const double seconds = step.seconds - (step.ran_alone ? std::min(costs_.stall_seconds, step.seconds / 2) : 0);
   if (step.extra_rows == 0) {
     const bool is_recent = step.streams == plain_streams_ && !wants_plain_step(step.streams);
-    plain_seconds_ = is_recent ? 0.8 * plain_seconds_ + 0.2 * seconds : seconds;
+    plain_seconds_ = is_recent ? 0.8 * plain_seconds_ + 0.2 * std::min(seconds, 2 * plain_seconds_) : seconds;
     plain_streams_ = step.streams;
     steps_since_plain_ = 0;
     costs_.row += kForgetting * (prior_.row - costs_.row);

@@ -8,20 +8,20 @@ namespace windlass {
 
 std::optional<DraftPolicy::Prospect> Scheduler::prospect_of(std::size_t stream) {
   Sequence& sequence = *streams_[stream];
-  const auto made = static_cast<int>(sequence.passes.guesses.size());
+  const DrafterInfo& drafter = *options_.drafter;
+  // With a step in flight, this is about the passes that could follow it.
+  const std::span<const Guess> guesses = in_flight_.empty() ? sequence.passes.guesses : std::span<const Guess>();
+  const auto made = static_cast<int>(guesses.size());
   // A stream that missed a pass joins no later one, so none waits long on another.
   const bool is_level = made == next_step() - 1 - last_model_step_;
-  if (!is_level || made >= most_drafts(sequence) || sequence.known + made >= options_.drafter->max_positions) return {};
+  if (!is_level || made >= most_drafts(sequence) || sequence.known + made >= drafter.max_positions) return {};
+  // Each step writes over the hidden states of the one before.
+  if (drafter.is_head && in_flight_.empty() && sequence.drawn_in != last_model_step_) return {};
 
   double chance = pass_odds_.next_chance(sequence.passes, sequence.job->request);
   if (made == 0 && !sequence.guesses.empty() && sequence.guesses.front().chance >= chance) return {};
-  for (const Guess& guess : sequence.passes.guesses) chance *= guess.chance;
-  if (made > 0) return {{stream, chance}};
-  // Each step writes over the hidden states of the one before.
-  if (options_.drafter->is_head) {
-    if (in_flight_.empty() && sequence.drawn_in != last_model_step_) return {};
-    return {{stream, chance}};
-  }
+  for (const Guess& guess : guesses) chance *= guess.chance;
+  if (made > 0 || drafter.is_head) return {{stream, chance}};
   // Catching up serves the rest of the reply, which is expected to be as long again.
   constexpr int kShortReply = 128;
   const int rest = std::min(sequence.job->final_length - sequence.known,

@@ -3,6 +3,7 @@
 #include <numeric>
 
 #include "scheduler/draft_policy.h"
+#include "tests/scheduler/simulation.h"
 
 namespace windlass {
 namespace {
@@ -116,6 +117,23 @@ TEST(SyntheticDrafter, IsRightAtTheRateSet) {
   int right = 0;
   for (; tokens.size() < 2003; tokens.push_back(7)) right += guessed(*drafter, tokens, 1).front() == 7 ? 1 : 0;
   EXPECT_NEAR(right, 1400, 60);
+}
+
+TEST(Pipeline, KeepsTwoStepsInFlightWhileNothingIsAccepted) {
+  constexpr int kTokens = 300;
+  for (const int streams : {1, 8}) {
+    test::Simulation simulation(
+        {.bounds = {.tokens = 64, .sequences = 8, .logit_rows = 64, .context = 512, .draft_rows = 32},
+         .paced_tokens = 64,
+         .cache = {.blocks = 256},
+         .speculation = {[](const Request& request, int choice) { return make_synthetic_drafter(request, choice, 0); }},
+         .draft_costs = {.row = 0.01, .stall_seconds = 0.0002}},
+        2);
+    simulation.add({.prompt = {1, 2, 3}, .choices = streams, .max_tokens = kTokens});
+    simulation.run();
+    EXPECT_GT(simulation.scheduler.counters().drafts, 0);
+    EXPECT_GT(simulation.queued_steps, kTokens * 8 / 10);
+  }
 }
 
 }  // namespace

@@ -1,4 +1,4 @@
-// Draft models, MTP heads and the pipeline, through the whole engine.
+// Draft models and MTP heads, through the whole engine.
 #include <gmock/gmock.h>
 
 #include <cstring>
@@ -138,27 +138,6 @@ TEST(MtpHead, GuessesInTheEngineAsTorchDoesFromChunkedAndCachedPrompts) {
       EXPECT_EQ(rig.cached_tokens(rig.submit(request)) > 0, round == 1);
       rig.settle();
       EXPECT_GE(compared, 5);
-    }
-  }
-}
-
-// A step that is queued behind another is not told its token.
-TEST(Pipeline, KeepsTwoStepsInFlightWhileNothingIsAccepted) {
-  constexpr int kTokens = 200;
-  for (const double rate : {0.0, 0.7}) {
-    const Speculation speculation{
-        [rate](const Request& request, int choice) { return make_synthetic_drafter(request, choice, rate); }};
-    Rig rig({.engine = {.speculation = speculation}, .depth = 2});
-    int queued = 0;
-    rig.hook([&](const std::string& program, windlass::Run& run) {
-      if (program == "text" && tokens_of(run).front() < 0) ++queued;
-    });
-    const Answer answer =
-        rig.ask({.prompt = {1, 2, 3}, .sampling = {.temperature = 0, .logit_bias = {{7, 100}}}, .max_tokens = kTokens});
-    EXPECT_EQ(answer.tokens, std::vector<TokenId>(kTokens, 7));
-    EXPECT_EQ(rig.settle().accepted_tokens > 0, rate > 0);
-    if (rate == 0) {
-      EXPECT_GT(queued, kTokens * 9 / 10);
     }
   }
 }

@@ -127,6 +127,7 @@ void Simulation::take_events() {
 }
 
 void Simulation::execute(const Plan& plan) {
+  if (!in_flight_.empty()) ++queued_steps;
   for (const History& history : plan.histories) {
     histories_.at(history.slot) = history_of(history.prompt, history.generated) + history_of({}, history.drafts);
   }
@@ -172,8 +173,11 @@ void Simulation::guess(const Plan& pass) {
       write_page(chunk, options_.drafter->first_group, chunk.past + index, chunk.tokens[index]);
     if (chunk.draw.params == nullptr) continue;
     const Request& request = requests_.at(chunk.draw.params->seed);
-    std::vector<TokenId> right = request.prompt;
-    std::ranges::copy(expected(request, chunk.draw.choice).tokens, std::back_inserter(right));
+    std::vector<TokenId>& right = right_tokens_[{request.sampling.seed, chunk.draw.choice}];
+    if (right.empty()) {
+      right = request.prompt;
+      std::ranges::copy(expected(request, chunk.draw.choice).tokens, std::back_inserter(right));
+    }
     check_drafter_inputs(chunk, right);
     const std::size_t place = chunk.past + chunk.count + (options_.drafter->is_head ? 1 : 0);
     const bool is_right = place < right.size() && combine(draft_passes, place) % 4 != 0;

@@ -48,6 +48,7 @@ class Simulation {
   int last_step_tokens = 0;
   BlockId highest_block = 0;
   std::int64_t draft_passes = 0;
+  std::int64_t queued_steps = 0;  // behind another
   // The steps in flight are lost.
   void fail_steps();
 
@@ -87,6 +88,7 @@ class Simulation {
 
   std::map<std::uint64_t, Request> requests_;                   // by seed, for a drafter to be told the replies
   std::vector<std::pair<const HeldBlocks*, int>> hidden_rows_;  // of the last step: the sequence and the token
+  std::map<std::pair<std::uint64_t, int>, std::vector<TokenId>> right_tokens_;  // by seed and choice
   int passes_since_step_ = 0;
 };
 
