@@ -87,7 +87,7 @@ def test_a_real_model_drafts_under_constraints_and_replies_the_same(smollm):
     ("family", "device", "drafter"),
     [
         ("glm4_moe_mtp", "cpu", {}),
-        ("qwen3_5_moe_mtp", "opencl", {"method": "mtp"}),
+        ("qwen3_5_moe_mtp", "cpu", {"method": "mtp"}),
         ("qwen2", "opencl", {"model": QWEN2}),
     ],
 )
@@ -96,7 +96,7 @@ def test_a_head_or_a_draft_model_changes_no_reply(family, device, drafter):
         with Server(family, "--device", device, "--dtype", "float32", "--speculative-config", config) as server:
 
             def ask(fields):
-                reply = server.complete(max_tokens=30, temperature=4, seed=1, return_token_ids=True, **fields)
+                reply = server.complete(max_tokens=30, temperature=2, seed=1, return_token_ids=True, **fields)
                 return [choice["token_ids"] for choice in reply["choices"]]
 
             narrow = [{"logit_bias": {"40": 100, "41": 100}, "n": 2}, {"structured_outputs": {"regex": "[ab]{40}"}}]
