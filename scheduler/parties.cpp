@@ -23,6 +23,16 @@ Sequence* Parties::next() const {
   return chosen == nullptr ? nullptr : chosen->waiting.front();
 }
 
+std::vector<Sequence*> Parties::behind(const Sequence& sequence, int most) const {
+  const Party& own = *sequence.job->party;
+  std::vector<Sequence*> others;
+  for (auto party = turns_.begin(); party != turns_.end() && std::ssize(others) < most; ++party) {
+    if (&*party != &own && !party->paused && !party->waiting.empty() && party->running <= own.running)
+      others.push_back(party->waiting.front());
+  }
+  return others;
+}
+
 void Parties::admit(Sequence& sequence) {
   Party& party = *sequence.job->party;
   party.waiting.pop_front();

@@ -27,7 +27,9 @@ class Parties {
 
   // Who is to run next: the first sequence of the party that has the fewest running. Equals take turns.
   Sequence* next() const;
-  // Takes what `next` gave out of the queue.
+  // The first, up to `most`, that wait in other parties with no more running than that of `sequence`.
+  std::vector<Sequence*> behind(const Sequence& sequence, int most) const;
+  // Takes what `next` or `behind` gave out of the queue.
   void admit(Sequence& sequence);
   // Puts a sequence that was running back, ahead of its equals.
   void requeue(Sequence& sequence);

@@ -113,6 +113,7 @@ class Scheduler {
   const Plan& launch();
   std::optional<CacheManager::Match> find_room(Sequence& sequence);
   bool admit(Sequence& sequence, int reserved_tokens);
+  void overtake();
   void count_admission(Job& job, int cached_tokens);
   void advance(Sequence& sequence);
   int fit_chunk(const Sequence& sequence, int count) const;

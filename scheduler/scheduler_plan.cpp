@@ -40,6 +40,7 @@ const Plan& Scheduler::plan() {
     if (sequence->backlog() > 1 && sequence->last_step < next_step()) advance(*sequence);
   }
   admit_waiting(0);
+  if (!crowded) overtake();
   if (plan_.embeddings.empty()) add_drafts();
   return launch();
 }
@@ -150,6 +151,20 @@ bool Scheduler::admit(Sequence& sequence, int reserved_tokens) {
   if (!job.admitted) count_admission(job, sequence.computed);
   sequence.has_stale_history = true;
   return true;
+}
+
+// Those that fit may pass a new prompt that is short of pages. Only a few do, or it might never find room.
+void Scheduler::overtake() {
+  constexpr int kMostOvertakings = 8;
+  Sequence* const blocked = parties_.next();
+  if (blocked == nullptr || blocked->job->admitted || free_slots_.empty() || budget_.spent() || find_room(*blocked))
+    return;
+  int& overtaken = blocked->job->overtaken;
+  for (Sequence* other : parties_.behind(*blocked, kMostOvertakings - overtaken)) {
+    if (budget_.spent() || !admit(*other, 0)) continue;
+    advance(*other);
+    ++overtaken;
+  }
 }
 
 void Scheduler::count_admission(Job& job, int cached_tokens) {

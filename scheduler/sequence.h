@@ -92,6 +92,7 @@ struct Job {
   std::span<const MediaSpan> two_way_images;  // which no step may split
   bool shares_pages = false;
   bool admitted = false;
+  int overtaken = 0;  // by others, while its prompt was short of pages
   int cached_tokens = 0;
   std::vector<Sequence> choices;
   int unretired = 0;

@@ -140,6 +140,19 @@ TEST_P(SchedulerTest, ShortPromptsPassALongOneWithoutStarvingIt) {
   EXPECT_TRUE(simulation.reply(long_one).finish);
 }
 
+TEST_P(SchedulerTest, AFewThatFitPassAPromptThatIsShortOfPages) {
+  simulation.add(text(400, 100, 1));
+  simulation.add(text(400, 100, 2));
+  for (int step = 0; step < 40; ++step) simulation.step();
+  const RequestId blocked = simulation.add(text(300, 1, 3));
+  for (int index = 0; index < 12; ++index) simulation.add(text(4, 1, 4 + index));
+  for (int step = 0; step < 20; ++step) simulation.step();
+  for (int index = 0; index <= 12; ++index)
+    EXPECT_EQ(simulation.reply(blocked + index).finish.has_value(), index >= 1 && index <= 8) << index;
+  simulation.run();
+  EXPECT_EQ(simulation.reply(blocked).finish, FinishReason::length);
+}
+
 TEST_P(SchedulerTest, AShortChatWaitsForNoRequestThatHasEverySlotOrPage) {
   Request choices = text(10, 300);
   choices.choices = 128;
