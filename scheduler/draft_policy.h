@@ -39,6 +39,8 @@ class DraftPolicy {
   void choose_pass(std::vector<Prospect>& prospects, int streams, int most, double gain, int passes) const;
   // Whether to let the steps in flight finish, for the sake of guesses that are a token out of date.
   bool is_worth_a_wait(double gain) const { return gain > 1 + 3 * stall(); }
+  // A lookup takes no pass, so it may be somewhat less likely.
+  bool prefers_lookup(double chance, double pass_chance) const { return chance * (1 + costs_.pass) >= pass_chance; }
   // Whether a recurrent state that is so many tokens behind should risk staying there.
   bool is_worth_a_replay(int tokens, int streams) const;
   // Costs are measured against a plain step, so there must be one now and then.

@@ -19,7 +19,8 @@ std::optional<DraftPolicy::Prospect> Scheduler::prospect_of(std::size_t stream) 
   if (drafter.is_head && in_flight_.empty() && sequence.drawn_in != last_model_step_) return {};
 
   double chance = pass_odds_.next_chance(sequence.passes, sequence.job->request);
-  if (made == 0 && !sequence.guesses.empty() && sequence.guesses.front().chance >= chance) return {};
+  if (made == 0 && !sequence.guesses.empty() && draft_policy_.prefers_lookup(sequence.guesses.front().chance, chance))
+    return {};
   for (const Guess& guess : guesses) chance *= guess.chance;
   if (made > 0 || drafter.is_head) return {{stream, chance}};
   // Catching up serves the rest of the reply, which is expected to be as long again.

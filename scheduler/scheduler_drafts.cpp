@@ -10,7 +10,8 @@ namespace windlass {
 // Prompts make better use of a step than guesses do.
 void Scheduler::find_streams() {
   streams_.clear();
-  bool has_prompts = !free_slots_.empty() && parties_.next() != nullptr;
+  Sequence* const waiting = parties_.next();
+  bool has_prompts = waiting != nullptr && find_room(*waiting);
   for (Sequence* sequence : running_) {
     sequence->guesses.clear();
     if (sequence->backlog() == 0) continue;

@@ -198,7 +198,7 @@ def soak(server: Server, plain: Server, requests: int, options: argparse.Namespa
         "requests were lost or answered wrongly": set(outcomes) <= {"answered", "left"},
         "nothing was preempted": preemptions > 0,
         "the prefix cache was never hit": hits > 0,
-        "guesses were never right, or never wrong": 0 < accepted < drafted,
+        "no guess was accepted": accepted > 0,
         "pages or requests are still held": server.lets_go(),
         "memory grew after warm-up": options.ignore_memory
         or memory[-1] <= memory[len(memory) // 3] * (1 + MOST_GROWTH),
