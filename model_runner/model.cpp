@@ -223,12 +223,16 @@ class CheckpointModel final : public Model {
 
   void add_draft_model(const ModelOptions& options) {
     const std::filesystem::path& path = options.drafter.model;
-    draft_model_ =
-        std::make_unique<CheckpointModel>(ModelFolders{path}, open_source(path, gguf::is_gguf(path) ? "none" : ""),
-                                          ModelOptions{.dtype = options.dtype,
-                                                       .dummy_weights = options.dummy_weights,
-                                                       .quantization = options.drafter.quantization,
-                                                       .cache_type = options.cache_type});
+    const ModelOptions own{.dtype = options.dtype,
+                           .dummy_weights = options.dummy_weights,
+                           .quantization = options.drafter.quantization,
+                           .cache_type = options.cache_type};
+    try {
+      const ModelSource source = open_source(path, gguf::is_gguf(path) ? "none" : "");
+      draft_model_ = std::make_unique<CheckpointModel>(ModelFolders{path}, source, own);
+    } catch (const CheckpointError& error) {
+      throw CheckpointError(std::string("the draft model does not load: ") + error.what());
+    }
     const ModelInfo& draft = draft_model_->info_;
     if (info_.pooling || draft.pooling) throw CheckpointError("both the model and its draft model must generate text");
 

@@ -41,9 +41,10 @@ SpeculationFlag read_config(const Config& config) {
   check_keys(config, method);
   SpeculationFlag flag;
   Speculation& engine = flag.engine;
-  engine.most_drafts = config.size("num_speculative_tokens", engine.most_drafts);
-  if (engine.most_drafts > kMostDrafts)
-    config.refuse("num_speculative_tokens", "must be at most " + std::to_string(kMostDrafts));
+  const auto most = config.get<std::int64_t>("num_speculative_tokens", engine.most_drafts);
+  if (most < 1 || most > kMostDrafts)
+    config.refuse("num_speculative_tokens", "must be from 1 to " + std::to_string(kMostDrafts));
+  engine.most_drafts = static_cast<int>(most);
   engine.is_adaptive = config.get("adaptive", true);
   const int shortest = config.size("prompt_lookup_min", 2);
   engine.make_drafter = [shortest](const Request& request, int) { return make_ngram_drafter(request, shortest); };

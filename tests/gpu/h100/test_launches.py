@@ -76,6 +76,16 @@ def test_launches_of_a_decode_step(tmp_path, fixture, sequences, weights):
         assert len(launches) == expected + more, f"{layers} layers launch {' '.join(launches)}"
 
 
+# Gated DeltaNet is a link of the persistent kernel for up to eight tokens of a sequence.
+@pytest.mark.parametrize(("shape", "most"), [("qwen2.5-0.5b", "15"), ("qwen3.5-0.8b", "7")])
+def test_drafts_add_no_launch(shape, most):
+    plain, *drafted = (
+        record(ROOT / "configs/shapes" / shape, ["--decode", "1", "--drafts", count], vocabulary=1024).last_step
+        for count in ("0", "4", most)
+    )
+    assert drafted == [plain, plain]
+
+
 @pytest.mark.parametrize("fixture", ["llama", "qwen3_moe", "qwen3_5"])
 def test_a_persistent_kernel_that_cannot_be_resident_is_not_launched(monkeypatch, fixture):
     monkeypatch.setenv("MOCK_H100_RESIDENT_GROUPS", "100")
