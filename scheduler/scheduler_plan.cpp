@@ -22,7 +22,7 @@ const Plan& Scheduler::plan() {
   for (; in_flight_.empty() && !crowded && owes_room(); ++counters_.preemptions) preempt(first_to_yield());
 
   open_budget();
-  if (in_flight_.empty()) choose_drafts();
+  if (in_flight_.empty() && plan_pass(choose_drafts())) return launch();
   for (Sequence* sequence : running_) {
     if (sequence->backlog() == 1) advance(*sequence);
   }
@@ -40,9 +40,15 @@ const Plan& Scheduler::plan() {
     if (sequence->backlog() > 1 && sequence->last_step < next_step()) advance(*sequence);
   }
   admit_waiting(0);
+  if (!crowded) overtake();
   if (plan_.embeddings.empty()) add_drafts();
+  return launch();
+}
 
-  if (!plan_.empty()) in_flight_.push_back(std::exchange(planned_, {}));
+const Plan& Scheduler::launch() {
+  if (plan_.empty()) return plan_;
+  if (!plan_.is_draft_pass) last_model_step_ = next_step();
+  in_flight_.push_back({std::exchange(planned_, {}), plan_.is_draft_pass, in_flight_.empty()});
   return plan_;
 }
 
@@ -88,6 +94,8 @@ void Scheduler::preempt(Sequence& victim) {
   victim.state = Sequence::State::waiting;
   victim.prompt_scores.clear();
   victim.guesses.clear();
+  victim.passes.clear();
+  victim.is_rewound = false;
   parties_.requeue(victim);
 }
 
@@ -145,6 +153,20 @@ bool Scheduler::admit(Sequence& sequence, int reserved_tokens) {
   return true;
 }
 
+// Those that fit may pass a new prompt that is short of pages. Only a few do, or it might never find room.
+void Scheduler::overtake() {
+  constexpr int kMostOvertakings = 8;
+  Sequence* const blocked = parties_.next();
+  if (blocked == nullptr || blocked->job->admitted || free_slots_.empty() || budget_.spent() || find_room(*blocked))
+    return;
+  int& overtaken = blocked->job->overtaken;
+  for (Sequence* other : parties_.behind(*blocked, kMostOvertakings - overtaken)) {
+    if (budget_.spent() || !admit(*other, 0)) continue;
+    advance(*other);
+    ++overtaken;
+  }
+}
+
 void Scheduler::count_admission(Job& job, int cached_tokens) {
   job.admitted = true;
   job.cached_tokens = cached_tokens;
@@ -172,6 +194,7 @@ void Scheduler::advance(Sequence& sequence) {
   const Chunk& chunk = plan_.chunks.emplace_back(sequence.chunk(count));
   const bool draws = chunk.draw.params != nullptr;
   planned_.push_back({.sequence = &sequence,
+                      .tokens = count,
                       .scored = static_cast<int>(chunk.scored.size()),
                       .draws = draws,
                       .pools = chunk.pooling != nullptr,
@@ -182,6 +205,7 @@ void Scheduler::advance(Sequence& sequence) {
 
   sequence.last_step = next_step();
   sequence.computed += count;
+  sequence.is_rewound = false;
   // A step writes its keys and values before it attends, so even its own later chunks can share these pages.
   cache_.publish(sequence);
   if (draws && sequence.known++ == sequence.job->prompt_length()) fork(sequence);
