@@ -2,11 +2,12 @@
 #pragma once
 
 #include "model_runner/model.h"
+#include "model_runner/model_location.h"
 
 namespace windlass {
 
 struct ModelFolders {
-  std::filesystem::path base;       // or a GGUF file
+  ModelLocation base;
   std::filesystem::path adapter{};  // empty for none
 };
 

@@ -6,7 +6,6 @@
 #include "model_runner/checkpoint/lora.h"
 #include "model_runner/checkpoint/packed_format.h"
 #include "model_runner/checkpoint/recipes.h"
-#include "model_runner/gguf/container.h"
 #include "model_runner/model_source.h"
 #include "model_runner/models/families.h"
 #include "model_runner/models/vocabulary.h"
@@ -127,7 +126,7 @@ class CheckpointModel final : public Model {
              .eos_tokens = read_eos_tokens(settings.config, source.generation, config.vocabulary),
              .sampling = read_sampling_defaults(source.generation)};
     if (config.tied) config.tied = !has_its_own_head(root(type), config);
-    info_.pooling = read_pooling(folders.base, settings.config, options, architecture_, root(type));
+    info_.pooling = read_pooling(folders.base.path, settings.config, options, architecture_, root(type));
     if (info_.pooling) architecture_.tower.reset();
 
     // Building a graph looks up each of its tensors, so a broken checkpoint fails here.
@@ -187,10 +186,10 @@ std::unique_ptr<Model> load_model(const std::filesystem::path& path, const Model
 }
 
 std::unique_ptr<Model> load_adapted_model(const ModelFolders& folders, const ModelOptions& options) {
-  if (gguf::is_gguf(folders.base))
-    return std::make_unique<CheckpointModel>(folders, open_gguf(folders.base, options.projector), options);
+  if (folders.base.gguf)
+    return std::make_unique<CheckpointModel>(folders, open_gguf(folders.base.gguf, options.projector), options);
   if (!options.projector.empty()) throw CheckpointError("--mmproj is for GGUF files, and this model is a folder");
-  return std::make_unique<CheckpointModel>(folders, open_folder(folders.base), options);
+  return std::make_unique<CheckpointModel>(folders, open_folder(folders.base.path), options);
 }
 
 std::unique_ptr<Model> outline_model(const std::filesystem::path& folder, ModelOptions options) {

@@ -3,6 +3,7 @@
 
 #include "model_runner/checkpoint/checkpoint.h"
 #include "model_runner/checkpoint/config.h"
+#include "model_runner/model_location.h"
 
 namespace windlass {
 
@@ -18,6 +19,6 @@ struct ModelSource {
 
 ModelSource open_folder(const std::filesystem::path& folder);
 // `projector` names an mmproj file, or is "none", or is empty for the one that lies beside the model.
-ModelSource open_gguf(const std::filesystem::path& file, const std::string& projector);
+ModelSource open_gguf(const std::shared_ptr<const gguf::Container>& file, const std::string& projector);
 
 }  // namespace windlass

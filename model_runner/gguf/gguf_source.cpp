@@ -84,21 +84,21 @@ std::optional<Container> open_projector(const Container& decoder, const Tokens& 
 }  // namespace
 }  // namespace gguf
 
-ModelSource open_gguf(const std::filesystem::path& file, const std::string& projector_name) {
-  const gguf::Container decoder(file);
+ModelSource open_gguf(const std::shared_ptr<const gguf::Container>& file, const std::string& projector_name) {
+  const gguf::Container& decoder = *file;
   const gguf::Json text = decoder_config(decoder);
   const gguf::Tokens tokens(decoder);
   const std::optional<gguf::Container> projector = gguf::open_projector(decoder, tokens, projector_name);
   const gguf::Tower tower =
       projector ? tower_config(*projector, decoder, tokens, text) : gguf::Tower{text, gguf::Json::object()};
   const auto parse = [&](const gguf::Json& json) { return Config::parse(json.dump(), decoder.name()); };
-  return {.config = parse(tower.config),
-          .generation = parse(gguf::generation_config(decoder, tokens)),
-          .image_processor = parse(tower.image_processor),
-          .video_processor = parse(tower.image_processor),
-          .open_checkpoint =
-              [=](const Config&) { return std::make_unique<gguf::GgufCheckpoint>(decoder, text, projector); },
-          .format = gguf::commonest_type(decoder).coding ? "gguf" : ""};
+  return {
+      .config = parse(tower.config),
+      .generation = parse(gguf::generation_config(decoder, tokens)),
+      .image_processor = parse(tower.image_processor),
+      .video_processor = parse(tower.image_processor),
+      .open_checkpoint = [=](const Config&) { return std::make_unique<gguf::GgufCheckpoint>(*file, text, projector); },
+      .format = gguf::commonest_type(decoder).coding ? "gguf" : ""};
 }
 
 }  // namespace windlass

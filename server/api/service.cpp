@@ -17,8 +17,6 @@
 namespace windlass {
 namespace {
 
-namespace fs = std::filesystem;
-
 // Requests that arrive together pass through the workers before the engine can say whether they must wait.
 constexpr std::size_t kArrivalBurst = 1024;
 constexpr int kDownloadThreads = 16;
@@ -35,10 +33,10 @@ std::uint64_t first_seed(std::optional<std::int64_t> given) {
   return std::mt19937_64(given ? *given : std::random_device()())();
 }
 
-fs::path find_tokenizer(const ServiceFlags& flags, const ModelFolders& folders) {
+ModelLocation find_tokenizer(const ServiceFlags& flags, const ModelFolders& folders) {
   if (flags.tokenizer.empty() && flags.tokenizer_revision.empty()) {
     // Trainers save their tokenizer and template beside an adapter.
-    return !folders.adapter.empty() && vocabulary_file(folders.adapter) ? folders.adapter : folders.base;
+    return !folders.adapter.empty() && vocabulary_file(folders.adapter) ? ModelLocation(folders.adapter) : folders.base;
   }
   HubQuery query = flags.model.hub;
   query.revision = flags.tokenizer_revision.empty() ? "main" : flags.tokenizer_revision;
@@ -47,11 +45,11 @@ fs::path find_tokenizer(const ServiceFlags& flags, const ModelFolders& folders) 
   return find_model(flags.tokenizer.empty() ? flags.model.model : flags.tokenizer, query);
 }
 
-Tokenizer load_tokenizer(const fs::path& folder, const ServiceFlags& flags) {
-  if (has_vocabulary(folder)) return Tokenizer(folder);
+Tokenizer load_tokenizer(const ModelLocation& location, const ServiceFlags& flags) {
+  if (has_vocabulary(location)) return Tokenizer(location);
   if (flags.model.loading.dummy_weights && flags.tokenizer.empty()) return {};
   throw std::runtime_error(
-      folder.string() +
+      location.path.string() +
       " has no tokenizer.json, vocab.json or tokenizer.model; --tokenizer can name a folder that has");
 }
 
@@ -67,7 +65,7 @@ std::vector<TokenId> merge_eos_tokens(const ModelInfo& model, const Tokenizer& t
   return tokens;
 }
 
-TemplateSources template_sources(const std::string& flag, const fs::path& tokenizer, const fs::path& model) {
+TemplateSources template_sources(const std::string& flag, const ModelLocation& tokenizer, const ModelLocation& model) {
   if (contains(flag, "{{") || contains(flag, "{%")) return {flag};
   if (flag.ends_with(".json")) return read_chat_templates(parse_json(read_file(flag)).at("chat_template"));
   if (!flag.empty()) return {read_file(flag)};
@@ -105,22 +103,21 @@ Service::Service(ServiceFlags given)
       download_work(media_access.has_domains() ? kDownloadThreads : 0, flags.model.engine.max_queued_requests) {
   if (flags.served_names.empty()) flags.served_names = {flags.model.model};
   const ModelFolders folders = resolve_folders(flags.model);
-  const fs::path& folder = folders.base;
-  const fs::path tokenizer_folder = find_tokenizer(flags, folders);
-  auto loading = std::async(std::launch::async, [&] { return load_tokenizer(tokenizer_folder, flags); });
+  const ModelLocation tokenizer_location = find_tokenizer(flags, folders);
+  auto loading = std::async(std::launch::async, [&] { return load_tokenizer(tokenizer_location, flags); });
 
   ModelOptions options = flags.model.loading;
   options.max_media_tokens = flags.model.engine.max_model_len.value_or(0);
   model = load_adapted_model(folders, options);
   std::unique_ptr<Backend> backend = make_backend(flags.model.device);
-  defaults = read_generation_defaults(flags, info(), folder);
+  defaults = read_generation_defaults(flags, info(), folders.base.path);
   media_memory.emplace(share_of_cores(2, 8), flags.media.max_prepared_bytes.value_or(default_media_bytes(*backend)));
 
   tokenizer = loading.get();
   if (info().pooling && info().pooling->lowercases && tokenizer.exists()) tokenizer.lowercase();
   eos_tokens = merge_eos_tokens(info(), tokenizer);
   infill = find_infill_tokens(tokenizer, info().vocabulary);
-  const TemplateSources sources = template_sources(flags.chat_template, tokenizer_folder, folder);
+  const TemplateSources sources = template_sources(flags.chat_template, tokenizer_location, folders.base);
   if (sources.usual && tokenizer.exists()) {
     const Processor* processor = model->processor().get();
     chat_template = compile_template(*sources.usual, tokenizer, processor, flags);

@@ -98,10 +98,11 @@ TemplateSources read_chat_templates(const Json& value) {
   return sources;
 }
 
-TemplateSources find_chat_templates(const std::filesystem::path& folder) {
+TemplateSources find_chat_templates(const ModelLocation& model) {
+  const std::filesystem::path& folder = model.path;
   TemplateSources sources;
-  if (gguf::is_gguf(folder)) {
-    const Config metadata = gguf::Container(folder).metadata();
+  if (model.gguf) {
+    const Config& metadata = model.gguf->metadata();
     const auto read = [&](const std::string& key) {
       return metadata.has(key) ? std::optional(metadata.get<std::string>(key)) : std::nullopt;
     };

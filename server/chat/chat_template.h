@@ -43,7 +43,7 @@ struct TemplateSources {
 // From the `chat_template` of a JSON file: one template, or a list of named ones.
 TemplateSources read_chat_templates(const Json& value);
 // From whichever of the usual files has them.
-TemplateSources find_chat_templates(const std::filesystem::path& folder);
+TemplateSources find_chat_templates(const ModelLocation& model);
 
 class ChatTemplate {
  public:

@@ -115,8 +115,7 @@ Json named_tokens(const Config& metadata, const Tokens& tokens) {
 
 }  // namespace
 
-TokenizerFiles read_gguf_vocabulary(const std::filesystem::path& path) {
-  const gguf::Container file(path);
+TokenizerFiles read_gguf_vocabulary(const gguf::Container& file) {
   const Config& metadata = file.metadata();
   const Tokens tokens(file);
   if (tokens.texts.empty()) file.refuse("has no vocabulary; --tokenizer can name the original model");

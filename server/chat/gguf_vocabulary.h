@@ -5,6 +5,6 @@
 
 namespace windlass {
 
-TokenizerFiles read_gguf_vocabulary(const std::filesystem::path& path);
+TokenizerFiles read_gguf_vocabulary(const gguf::Container& file);
 
 }  // namespace windlass

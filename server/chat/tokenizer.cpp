@@ -28,7 +28,7 @@ void keep_tokens(std::vector<TokenId>& tokens, std::size_t count, bool from_end)
 
 }  // namespace
 
-Tokenizer::Tokenizer(const std::filesystem::path& model) {
+Tokenizer::Tokenizer(const ModelLocation& model) {
   TokenizerFiles files;
   try {
     files = read_tokenizer_files(model);
@@ -36,7 +36,7 @@ Tokenizer::Tokenizer(const std::filesystem::path& model) {
   } catch (const ffi::Error& error) {
     throw std::runtime_error(files.name + ": " + error.what());
   } catch (const Json::exception& error) {
-    throw std::runtime_error("the tokenizer's settings in " + model.string() + " are malformed: " + error.what());
+    throw std::runtime_error("the tokenizer's settings in " + model.path.string() + " are malformed: " + error.what());
   }
 }
 

@@ -1,7 +1,6 @@
 // A model's tokenizer. Thread-safe.
 #pragma once
 
-#include <filesystem>
 #include <map>
 #include <optional>
 #include <span>
@@ -10,6 +9,7 @@
 #include <vector>
 
 #include "graph/sampling.h"
+#include "model_runner/model_location.h"
 #include "server/ffi/abi.h"
 #include "server/json.h"
 
@@ -33,8 +33,7 @@ class Tokenizer {
  public:
   // Stands in where a model has no tokenizer: it encodes nothing, and a token's text is its number.
   Tokenizer() = default;
-  // From a folder or a GGUF file.
-  explicit Tokenizer(const std::filesystem::path& model);
+  explicit Tokenizer(const ModelLocation& model);
 
   bool exists() const { return handle_ != nullptr; }
   int size() const { return static_cast<int>(bytes_.size()); }

@@ -1,6 +1,5 @@
 #include "server/chat/vocabulary_files.h"
 
-#include "model_runner/gguf/container.h"
 #include "server/chat/gguf_vocabulary.h"
 #include "server/chat/sentencepiece.h"
 #include "server/text.h"
@@ -50,10 +49,11 @@ std::optional<std::string> vocabulary_file(const std::filesystem::path& folder) 
   return std::nullopt;
 }
 
-bool has_vocabulary(const std::filesystem::path& model) { return gguf::is_gguf(model) || vocabulary_file(model); }
+bool has_vocabulary(const ModelLocation& model) { return model.gguf || vocabulary_file(model.path); }
 
-TokenizerFiles read_tokenizer_files(const std::filesystem::path& model) {
-  if (gguf::is_gguf(model)) return read_gguf_vocabulary(model);
+TokenizerFiles read_tokenizer_files(const ModelLocation& location) {
+  if (location.gguf) return read_gguf_vocabulary(*location.gguf);
+  const std::filesystem::path& model = location.path;
   const std::string file = vocabulary_file(model).value_or(kVocabularyFiles[0]);
   TokenizerFiles files{.name = model / file,
                        .vocabulary = read_tokenizer_json(model, file),

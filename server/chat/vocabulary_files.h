@@ -6,6 +6,7 @@
 #include <optional>
 #include <string>
 
+#include "model_runner/model_location.h"
 #include "server/json.h"
 
 namespace windlass {
@@ -14,7 +15,7 @@ namespace windlass {
 inline constexpr std::array kVocabularyFiles = {"tokenizer.json", "vocab.json", "tokenizer.model", "vocab.txt"};
 
 std::optional<std::string> vocabulary_file(const std::filesystem::path& folder);
-bool has_vocabulary(const std::filesystem::path& model);
+bool has_vocabulary(const ModelLocation& model);
 
 // What transformers would find in a folder.
 struct TokenizerFiles {
@@ -26,7 +27,7 @@ struct TokenizerFiles {
   Json model_config = Json::object();
 };
 
-// From a folder or a GGUF file. Throws if there is no vocabulary.
-TokenizerFiles read_tokenizer_files(const std::filesystem::path& model);
+// Throws if there is no vocabulary.
+TokenizerFiles read_tokenizer_files(const ModelLocation& location);
 
 }  // namespace windlass

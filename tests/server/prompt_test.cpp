@@ -21,7 +21,7 @@ constexpr const char* kRoundTrip = R"([
   {"role": "tool", "content": "b"}, {"role": "tool", "content": "c"}])";
 
 const Tokenizer& tokenizer() {
-  static const Tokenizer instance("tests/fixtures/glm");
+  static const Tokenizer instance(ModelLocation("tests/fixtures/glm"));
   return instance;
 }
 
