@@ -46,10 +46,6 @@ struct Coding {
     return span() / group * (2 + (zeros == Zeros::fractional ? 2 : zeros == Zeros::whole ? 1 : 0));
   }
   constexpr int span_bytes() const { return header_bytes() + span() * bits / 8; }
-  // Whether its products are worth doing in integers. The rare ones are spared a kernel.
-  constexpr bool suits_integers() const {
-    return levels != Levels::fp8 && (zeros == Zeros::none || !has_half_blocks());
-  }
 
   bool operator==(const Coding&) const = default;
 };

@@ -140,6 +140,21 @@ void quantise_group(std::span<const float> values, CodedRows& to, std::int64_t i
     to.codes[index * to.group + i] = nearest_code(coding, (i < std::ssize(values) ? values[i] * per_value : 0) + zero);
 }
 
+// E4M3's values are whole multiples of this step in exponent `top` and the three below it, and at most 120 of them.
+float fp8_step(int top) { return static_cast<float>(1 << top) * 0x1p-13F; }
+
+// For each highest exponent in a block, every FP8 code's q8 code.
+auto fp8_roundings() {
+  std::array<std::array<std::uint8_t, 256>, 16> tables{};
+  for (int top = 0; top < std::ssize(tables); ++top) {
+    for (int code = 0; code < 256; ++code) {
+      const float steps = from_fp8(code) / fp8_step(top);
+      tables[top][code] = kZeroAt8Bits + (std::abs(steps) < kZeroAt8Bits ? std::lrint(steps) : 0);
+    }
+  }
+  return tables;
+}
+
 }  // namespace
 
 void quantise_row(std::span<const float> values, CodedRows& to, std::int64_t row) {
@@ -163,6 +178,21 @@ void widen_rows(const CodedRows& from, CodedRows& to, std::int64_t place) {
                    [&](std::uint8_t code) { return wide[code]; });
     for (std::int64_t group = 0; group < to.groups; ++group)
       to.scales[first + group] = from.scales[row * from.groups + group * to.group / from.group];
+  }
+}
+
+void round_fp8_rows(const CodedRows& from, CodedRows& to, std::int64_t place) {
+  static const auto kRoundings = fp8_roundings();
+  for (std::int64_t row = 0; row < std::ssize(from.scales) / from.groups; ++row) {
+    for (std::int64_t block = 0, index = (place + row) * to.groups; block < to.groups; ++block, ++index) {
+      const std::uint8_t* codes = &from.codes[row * from.groups * from.group + block * kQuantisedGroup];
+      std::uint8_t top = 0;
+      for (int i = 0; i < kQuantisedGroup; ++i) top = std::max<std::uint8_t>(top, codes[i] >> 3 & 15U);
+      std::transform(codes, codes + kQuantisedGroup, &to.codes[index * kQuantisedGroup],
+                     [&table = kRoundings[top]](std::uint8_t code) { return table[code]; });
+      const float scale = from_f16(from.scales[row * from.groups + block * kQuantisedGroup / from.group]);
+      to.scales[index] = to_f16(scale * fp8_step(top) / kFp8OverF16);
+    }
   }
 }
 

@@ -15,5 +15,7 @@ void quantise_row(std::span<const float> values, CodedRows& to, std::int64_t row
 bool widens_exactly(const Coding& coding);
 // Copies all rows of such a coding to q8 rows, from `place` on.
 void widen_rows(const CodedRows& from, CodedRows& to, std::int64_t place);
+// The same for FP8 rows. A block keeps the values of its four highest exponents exactly, and rounds the others.
+void round_fp8_rows(const CodedRows& from, CodedRows& to, std::int64_t place);
 
 }  // namespace windlass

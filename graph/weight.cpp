@@ -197,10 +197,11 @@ CodedRows Weight::read_codes(std::int64_t first, std::int64_t count) const {
     const auto* stored = dynamic_cast<const CodedSource*>(part.source.get());
     if (stored != nullptr && stored->coding() == coded.coding) {
       stored->read_codes(part.first_row, part.rows, coded, place);
-    } else if (stored != nullptr && coded.coding == coding::kQ8 && widens_exactly(stored->coding())) {
+    } else if (stored != nullptr && coded.coding == coding::kQ8 &&
+               (widens_exactly(stored->coding()) || stored->coding().levels == Levels::fp8)) {
       CodedRows narrow(part.rows, columns_, stored->coding());
       stored->read_codes(part.first_row, part.rows, narrow, 0);
-      widen_rows(narrow, coded, place);
+      (narrow.coding.levels == Levels::fp8 ? round_fp8_rows : widen_rows)(narrow, coded, place);
     } else {
       quantise_rows(*part.source, part.first_row, part.rows, coded, place);
     }

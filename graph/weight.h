@@ -58,7 +58,7 @@ struct Encoding {
 
   bool is_coded() const { return coding.has_value(); }
   int code_bits() const { return coding ? coding->bits : 0; }
-  bool rounds_activations() const { return integer_products && coding && coding->suits_integers(); }
+  bool rounds_activations() const { return integer_products && coding; }
   // Whether one set of prepared activations serves both, so that one product may have rows of each.
   bool shares_activations(const Encoding& other) const {
     return type == other.type && is_coded() == other.is_coded() && rounds_activations() == other.rounds_activations();

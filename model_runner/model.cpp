@@ -49,12 +49,6 @@ std::optional<Coding> asked_coding(const ModelOptions& options, const std::strin
                         " needs a checkpoint stored that way; q8 and q4 convert any");
 }
 
-bool allows_integer_products(const ModelOptions& options, const Config& quantization) {
-  if (options.dtype == DType::f32) return false;
-  return quantization.empty() || options.quantization == "q4_k_m" ||
-         !read_packed_format(quantization)->is_weight_only();
-}
-
 std::unique_ptr<Checkpoint> dummy_checkpoint(const Config& config, const ModelOptions& options,
                                              const Decoder& decoder) {
   auto dummy = make_dummy_checkpoint(options.dtype ? *options.dtype : declared_type(config), decoder.has_experts);
@@ -107,7 +101,7 @@ class CheckpointModel final : public Model {
     architecture_ = read_architecture(settings);
     architecture_.decoder.cache_type = options.cache_type;
     coding_ = asked_coding(options, stored);
-    integer_products_ = coding_ || allows_integer_products(options, quantization);
+    integer_products_ = options.dtype != DType::f32 || (coding_ && coding_->levels != Levels::fp8);
     checkpoint_ = options.dummy_weights ? dummy_checkpoint(settings.config, options, architecture_.decoder)
                                         : source.open_checkpoint(settings.config);
     if (!folders.adapter.empty())

@@ -93,6 +93,11 @@ class CpuBackend final : public Backend {
   DType precision_for(DType weights) const override {
     return weights == DType::bf16 && device_.kernels.multiplies_bf16 ? DType::bf16 : DType::f32;
   }
+  // E4M3 takes too many instructions to decode, so it gets the 8 bits that its activations get.
+  Encoding holds_as(const Encoding& encoding) const override {
+    const bool is_rounded_fp8 = encoding.rounds_activations() && encoding.coding->levels == Levels::fp8;
+    return is_rounded_fp8 ? Encoding{encoding.type, coding::kQ8, true} : encoding;
+  }
   bool supports(const Node& node) const override {
     if (const auto* embed = node.as<op::Embed>(); embed != nullptr && embed->table.is_mixed()) return false;
     return repertoire().covers(node) && (!node.as<op::Rope>() || rope_layout(node).has_value());

@@ -63,7 +63,7 @@ PackedWeight::PackedWeight(Weight weight, int panel_width)
       depth_(round_up(weight_.columns(), format_ == PanelFormat::coded ? coding_.span() : kDepthStep)),
       panel_bytes_(width_ * weight_.encoding().row_bytes(depth_)) {
   for (std::size_t code = 0; coding_.has_table() && code < table_.size(); ++code)
-    table_[code] = table_of(coding_.levels)[code] + kZeroAt8Bits;
+    table_[code] = table_of(coding_.levels)[code] + middle_byte(coding_);
 }
 
 void PackedWeight::pack_batch(std::int64_t index, std::vector<std::byte>& scratch) const {

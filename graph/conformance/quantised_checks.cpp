@@ -109,7 +109,6 @@ void add_quantised_checks(Checks& checks) {
   for (const bool integers : {false, true}) {
     const DType type = integers ? DType::bf16 : DType::f32;
     for (const Coding& coding : coding::kAll) {
-      if (integers && !coding.suits_integers()) continue;
       add("product", check_random, {type, coding, integers});
       add("embedding", check_embedding, {type, coding, integers});
       add("extremes", check_extremes, {type, coding, integers});

@@ -89,8 +89,7 @@ Coding read_coding(const Config& weights) {
 
 class Schemes final : public PackedFormat {
  public:
-  Schemes(const Config& config, bool is_weight_only)
-      : is_weight_only_(is_weight_only), is_ignored_(read_module_patterns(config, "ignore")) {
+  explicit Schemes(const Config& config) : is_ignored_(read_module_patterns(config, "ignore")) {
     const Config groups = config.child("config_groups");
     for (const std::string& name : groups.keys()) {
       const Config weights = groups.child(name).child("weights");
@@ -117,12 +116,12 @@ class Schemes final : public PackedFormat {
     return open_scaled(matrix);
   }
 
-  bool is_weight_only() const override { return is_weight_only_; }
-
   std::optional<Coding> coding_of(const std::string& module) const override {
     const auto found = std::ranges::find_if(schemes_, [&](const Scheme& scheme) { return scheme.targets(module); });
     return found == schemes_.end() || is_ignored_(module) ? std::nullopt : std::optional(found->coding);
   }
+
+  std::vector<std::int64_t> block() const override { return block_; }
 
  private:
   struct Scheme {
@@ -138,7 +137,6 @@ class Schemes final : public PackedFormat {
     return has([](const Coding& coding) { return coding.zeros == Zeros::whole; }) && coding_of(module) != coding::kQ8;
   }
 
-  bool is_weight_only_;
   std::function<bool(const std::string&)> is_ignored_;
   std::vector<Scheme> schemes_;
   std::vector<std::int64_t> block_;
@@ -159,19 +157,15 @@ std::unique_ptr<PackedFormat> compressed_tensors_format(const Config& config) {
   if (!config.child("transform_config").empty()) config.refuse("transform_config", "is not supported");
   config.child("sparsity_config").require<std::string>("format", "dense");
   const Config groups = config.child("config_groups");
-  bool is_weight_only = true;
-  for (const std::string& name : groups.keys()) {
-    check_format(groups.child(name));
-    is_weight_only &= groups.child(name).child("input_activations").empty();
-  }
-  return std::make_unique<Schemes>(config, is_weight_only);
+  for (const std::string& name : groups.keys()) check_format(groups.child(name));
+  return std::make_unique<Schemes>(config);
 }
 
 std::unique_ptr<PackedFormat> modelopt_format(const Config& config) {
   const std::string algorithm = read_word(config, "quant_algo", "fp8");
   if (algorithm.find("awq") != std::string::npos || algorithm.find("int") != std::string::npos)
     config.refuse("quant_algo", "is not supported: only FP8 and NVFP4 are");
-  return std::make_unique<Schemes>(config, false);
+  return std::make_unique<Schemes>(config);
 }
 
 }  // namespace windlass

@@ -34,6 +34,8 @@ class Fp8 final : public PackedFormat {
     return coding::kFp8In128;
   }
 
+  std::vector<std::int64_t> block() const override { return block_; }
+
  private:
   std::vector<std::int64_t> block_;
   std::function<bool(const std::string&)> is_left_alone_;

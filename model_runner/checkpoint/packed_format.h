@@ -14,8 +14,8 @@ class PackedFormat {
                                                   const TensorShape& shape) const = 0;
   // What the config alone says that a decoder's projection is stored as. Empty for floats.
   virtual std::optional<Coding> coding_of(const std::string& module) const = 0;
-  // Whether it was calibrated for activations of 16 bits, which then are not rounded unless asked.
-  virtual bool is_weight_only() const { return false; }
+  // The rows and columns under one scale, if the config gives them.
+  virtual std::vector<std::int64_t> block() const { return {}; }
 
   // For experts that are packed as one tensor: as Checkpoint's `stored_shape` and `transposed`.
   virtual std::optional<TensorShape> stack_shape(const Checkpoint& /*stored*/, const std::string& /*name*/) const {

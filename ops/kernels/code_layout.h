@@ -9,10 +9,10 @@ namespace windlass::cpu::WINDLASS_KERNELS {
 // A block is read in steps, each of which gives a lane four codes.
 inline constexpr int kBlockSteps = kQuantisedGroup / 4;
 
-// Which table it has, and how many blocks make a group, are left to run time.
-template <Coding kCoding>
+// Which table it has, and how many blocks make a group, are left to run time. Widened codes take a byte each.
+template <Coding kCoding, bool kIsWidened = false>
 struct CodeLayout {
-  static constexpr int kBits = kCoding.bits;
+  static constexpr int kBits = kIsWidened ? 8 : kCoding.bits;
   static constexpr int kHalves = kCoding.has_half_blocks() ? 2 : 1;
   static constexpr int kHeaderBytes = kPanelWidth * kCoding.header_bytes();
   static constexpr int kBlockBytes = kPanelWidth * kQuantisedGroup * kBits / 8;
@@ -31,12 +31,12 @@ struct CodeLayout {
 
   static Floats zero(const std::byte* header, int half, int vector) {
     const std::byte* zeros = header + kHalves * kPanelWidth * 2;
-    if constexpr (kIsCentred) return Floats(kZeroAt8Bits);
+    if constexpr (kIsCentred) return Floats(middle_byte(kCoding));
     if constexpr (kCoding.zeros == Zeros::whole) return xsimd::to_float(load_bytes(zeros + vector * kLanes));
     return scale(zeros, half, vector);
   }
 
-  // One unsigned byte for each code. Where no zero is stored, it is that of q8.
+  // One unsigned byte for each code.
   Ints bytes(const std::byte* block, int step, int vector) const {
     const auto word = [&](int index) { return load_ints(block + (2 * index + vector) * kVectorBytes); };
     if constexpr (kBits == 8) return word(step);
@@ -48,13 +48,12 @@ struct CodeLayout {
       const int place = step * kHigh % 8;
       codes |= (place <= 4 ? high << (4 - place) : high >> (place - 4)) & Ints(((1 << kHigh) - 1) * 0x10101010);
     }
-    if constexpr (kIsCentred) codes += Ints((kZeroAt8Bits - (1 << (kBits - 1))) * 0x01010101);
     return codes;
   }
 };
 
-// The same weights with a byte for each code.
-constexpr Coding widened(Coding coding) { return {8, coding.group, Levels::integers, coding.zeros}; }
+// The same weights, once any table has been applied.
+constexpr Coding looked_up(Coding coding) { return {byte_bits(coding), coding.group, Levels::integers, coding.zeros}; }
 
 // Calls visit.operator()<kCoding>() with the layout of the product's coding.
 template <class Visit>
@@ -62,7 +61,7 @@ void with_coding(const Product& product, Visit visit) {
   const Coding& given = product.coding;
   const auto matches = [&]<Coding kCoding>() {
     const bool same = given.bits == kCoding.bits && given.zeros == kCoding.zeros &&
-                      given.has_half_blocks() == kCoding.has_half_blocks() &&
+                      given.has_half_blocks() == kCoding.has_half_blocks() && byte_bits(given) == byte_bits(kCoding) &&
                       (kCoding.has_table() ? given.has_table() : given.levels == kCoding.levels);
     if (same) visit.template operator()<kCoding>();
     return same;
@@ -70,7 +69,7 @@ void with_coding(const Product& product, Visit visit) {
   const auto first_of = [&]<Coding... kCodings>() { (matches.template operator()<kCodings>() || ...); };
   using namespace coding;
   first_of.template operator()<kQ8, kQ4, kQ4Offset, kQ5, kQ5Offset, kQ6Halves, table(Levels::fp4),
-                               table(Levels::fp4, 16), kQ4OffsetHalves, kFp8>();
+                               table(Levels::fp4, 16), table(Levels::nonlinear), kQ4OffsetHalves, kFp8>();
 }
 
 }  // namespace windlass::cpu::WINDLASS_KERNELS

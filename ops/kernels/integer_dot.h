@@ -26,8 +26,11 @@ inline Ints add_products(Ints sum, Ints codes, Ints x) {
 #endif
 }
 
-inline Ints add_nibble_products(Ints sum, Ints codes, Ints x) { return add_products(sum, codes, x); }
-inline Ints finish_nibble_sum(Ints sum) { return sum; }
+inline std::int32_t narrow_sum(std::int32_t first_pairs, std::int32_t second_pairs) {
+  return first_pairs + second_pairs;
+}
+inline Ints add_narrow_products(Ints sum, Ints codes, Ints x) { return add_products(sum, codes, x); }
+inline Ints finish_narrow_sum(Ints sum) { return sum; }
 
 #else
 
@@ -46,9 +49,14 @@ inline Ints join_halves(Ints sum) { return _mm256_madd_epi16(sum, _mm256_set1_ep
 #endif
 
 inline Ints add_products(Ints sum, Ints codes, Ints x) { return sum + join_halves(multiply_pairs(codes, x)); }
-// A whole block stays in 16 bits: each half of a lane sums 16 products of at most 15 * 127.
-inline Ints add_nibble_products(Ints sum, Ints codes, Ints x) { return add_halves(sum, multiply_pairs(codes, x)); }
-inline Ints finish_nibble_sum(Ints sum) { return join_halves(sum); }
+
+// Codes of under 8 bits are summed in each half of a lane, which saves a multiplication a step. Once the middle byte is
+// out, a half holds 16 products of at most 16 * 127, or 8 of 32 * 127. It may wrap round on the way there.
+inline std::int32_t narrow_sum(std::int32_t first_pairs, std::int32_t second_pairs) {
+  return second_pairs << 16 | (first_pairs & 0xffff);
+}
+inline Ints add_narrow_products(Ints sum, Ints codes, Ints x) { return add_halves(sum, multiply_pairs(codes, x)); }
+inline Ints finish_narrow_sum(Ints sum) { return join_halves(sum); }
 
 #endif
 

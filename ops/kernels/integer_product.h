@@ -23,28 +23,53 @@ inline void quantise_block(const float* x, bool limit_pairs, ActivationBlock& bl
   std::int32_t rounded[kQuantisedGroup];
   for (int i = 0; i < kQuantisedGroup; ++i) rounded[i] = std::bit_cast<std::int32_t>(x[i] * factor + kRounder) & 0xff;
   for (int i = 0; i < kQuantisedGroup; ++i) block.codes[i] = static_cast<std::int8_t>(rounded[i]);
-  std::int32_t sums[2] = {};
+  std::int32_t negated[2][4] = {};  // by half, and by place in a step
+  WINDLASS_UNROLL
+  for (int step = 0; step < kBlockSteps; ++step) {
+    for (int i = 0; i < 4; ++i) negated[2 * step / kBlockSteps][i] -= (rounded[4 * step + i] ^ 0x80) - 0x80;
+  }
+  std::int32_t pairs[2] = {};
   WINDLASS_UNROLL
   for (int half = 0; half < 2; ++half) {
-    for (int i = 0; i < kQuantisedGroup / 2; ++i) sums[half] += (rounded[half * kQuantisedGroup / 2 + i] ^ 0x80) - 0x80;
-    block.half_offsets[half] = kSignedCodes ? 0 : -kZeroAt8Bits * sums[half];
+    const std::int32_t first = negated[half][0] + negated[half][1];
+    const std::int32_t second = negated[half][2] + negated[half][3];
+    block.half_offsets_at_6_bits[half] = narrow_sum(32 * first, 32 * second);
+    pairs[0] += first;
+    pairs[1] += second;
   }
   block.scale = largest * (1.0F / 127);
-  block.negated_sum = static_cast<float>(-sums[0] - sums[1]);
-  block.offset = block.half_offsets[0] + block.half_offsets[1];
+  block.negated_sum = static_cast<float>(pairs[0] + pairs[1]);
+  block.offset_at_8_bits = kSignedCodes ? 0 : kZeroAt8Bits * (pairs[0] + pairs[1]);
+  block.offset_at_5_bits = narrow_sum(16 * pairs[0], 16 * pairs[1]);
 }
 
-inline void quantise(const float* x, bool for_centred_codes, ActivationBlock* to, std::int64_t blocks) {
+inline void quantise(const float* x, bool for_whole_bytes, ActivationBlock* to, std::int64_t blocks) {
   for (std::int64_t block = 0; block < blocks; ++block)
-    quantise_block(x + block * kQuantisedGroup, kPairsSaturate && for_centred_codes, to[block]);
+    quantise_block(x + block * kQuantisedGroup, kPairsSaturate && for_whole_bytes, to[block]);
 }
 
-template <Coding kCoding>
+template <Coding kCoding, bool kIsWidened = false>
 struct IntegerTiles {
-  using Layout = CodeLayout<kCoding>;
+  using Layout = CodeLayout<kCoding, kIsWidened>;
   static constexpr int kMostRows = kIntegerTileRows;
   static constexpr int kBlockBytes = Layout::kBlockBytes;
-  static constexpr bool kHasNibbles = kCoding.bits == 4 && !kCoding.has_table();
+  static constexpr int kByteBits = byte_bits(kCoding);
+  static constexpr bool kIsNarrow = kByteBits < 8;
+
+  // Nibbles keep their middle byte, and lose the whole of their zero afterwards.
+  static Ints first_sum(const ActivationBlock& x, int half) {
+    if constexpr (kByteBits == 4) return Ints(0);
+    if constexpr (kByteBits == 6) return broadcast_word(&x.half_offsets_at_6_bits[half]);
+    return broadcast_word(kByteBits == 5 ? &x.offset_at_5_bits : &x.offset_at_8_bits);
+  }
+
+  static Floats without_zero(Floats dot, Floats zero, const ActivationBlock& x, int half) {
+    if constexpr (Layout::kIsCentred) return dot;
+    if constexpr (kByteBits == 5) return fma(zero - Floats(middle_byte(kCoding)), Floats(x.negated_sum), dot);
+    if constexpr (Layout::kHalves == 1) return fma(zero, Floats(x.negated_sum), dot);
+    const Ints offset = finish_narrow_sum(broadcast_word(&x.half_offsets_at_6_bits[half]));
+    return fma(zero, xsimd::to_float(offset >> 5), dot);
+  }
 
   // The panels take turns a cache line at a time, which keeps all their streams moving. `header` is from each block.
   template <int kRows, int kVectors>
@@ -53,29 +78,24 @@ struct IntegerTiles {
     constexpr int kSteps = kBlockSteps / Layout::kHalves;
     const auto activations = [&](int row) { return reinterpret_cast<const ActivationBlock*>(x + row * stride); };
     Tile<kRows, kVectors, Ints> dots;
-    if constexpr (Layout::kIsCentred) {
-      dots.each([&](Ints& dot, int row, int) {
-        dot = broadcast_word(Layout::kHalves == 1 ? &activations(row)->offset : &activations(row)->half_offsets[half]);
-      });
-    }
+    dots.each([&](Ints& dot, int row, int) { dot = first_sum(*activations(row), half); });
     WINDLASS_UNROLL
     for (int step = half * kSteps; step < (half + 1) * kSteps; ++step) {
       constexpr int kStepBytes = kBlockBytes / kBlockSteps;
       lead_stream<kRows, kStepBytes>(blocks.at[0] + step * kStepBytes);
       dots.each([&](Ints& dot, int row, int vector) {
-        const Ints codes = layout.bytes(blocks.at[vector / 2], step, vector % 2) ^
-                           Ints(kSignedCodes && Layout::kIsCentred ? ~0x7f7f7f7f : 0);
+        const Ints codes =
+            layout.bytes(blocks.at[vector / 2], step, vector % 2) ^ Ints(kSignedCodes && !kIsNarrow ? ~0x7f7f7f7f : 0);
         const Ints four = broadcast_word(activations(row)->codes + 4 * step);
-        dot = kHasNibbles ? add_nibble_products(dot, codes, four) : add_products(dot, codes, four);
+        dot = kIsNarrow ? add_narrow_products(dot, codes, four) : add_products(dot, codes, four);
         pin(dot);
       });
     }
     totals.each([&](Floats& total, int row, int vector) {
       const std::byte* group = blocks.at[vector / 2] + header;
       const Ints sum(dots.sums[row][vector]);
-      Floats dot = xsimd::to_float(kHasNibbles ? finish_nibble_sum(sum) : sum);
-      if constexpr (!Layout::kIsCentred)
-        dot = fma(Layout::zero(group, half, vector % 2), Floats(activations(row)->negated_sum), dot);
+      const Floats dot = without_zero(xsimd::to_float(kIsNarrow ? finish_narrow_sum(sum) : sum),
+                                      Layout::zero(group, half, vector % 2), *activations(row), half);
       total = fma(dot, Layout::scale(group, half, vector % 2) * Floats(activations(row)->scale), total);
     });
   }
@@ -130,7 +150,7 @@ template <Coding kCoding>
 // Codes that take several instructions to unpack are unpacked once for all the tiles of a panel. The sums are the same.
 template <Coding kCoding>
 void multiply_widened(const Product& product) {
-  using Tiles = IntegerTiles<widened(kCoding)>;
+  using Tiles = IntegerTiles<looked_up(kCoding), byte_bits(kCoding) < 8>;
   auto* const bytes = reinterpret_cast<std::byte*>(product.scratch);
   Product wide = product;
   wide.panel_bytes = product.depth / kQuantisedGroup * (Tiles::Layout::kHeaderBytes + Tiles::kBlockBytes);
@@ -145,8 +165,8 @@ void multiply_widened(const Product& product) {
 inline void multiply_in_integers(const Product& product) {
   with_coding(product, [&]<Coding kCoding>() {
     using Tiles = IntegerTiles<kCoding>;
-    if constexpr (kCoding.suits_integers()) {
-      if constexpr (kCoding.bits == 8 || Tiles::kHasNibbles) {
+    if constexpr (kCoding.levels != Levels::fp8) {  // which the back end holds as q8 for these
+      if constexpr (kCoding.bits == 8 || Tiles::kByteBits == 4) {
         multiply_panels<Tiles>(product);
       } else if (product.rows > kMostStreamedRows) {
         multiply_widened<kCoding>(product);

@@ -25,13 +25,22 @@ enum class PanelFormat : std::uint8_t { f32, f16, bf16, coded };
 // blocks.
 enum class RowFormat : std::uint8_t { f32, bf16, blocks };
 
-// Activations rounded to 8 bits, with the terms that take the weights' zeros out of a dot product.
+// Integer products read each code as an unsigned byte of this many bits. A table's entries are moved into that range.
+constexpr int byte_bits(const Coding& coding) {
+  if (!coding.has_table()) return coding.bits;
+  if (coding.levels == Levels::nonlinear) return 8;
+  return coding.has_half_blocks() ? 6 : 5;
+}
+constexpr int middle_byte(const Coding& coding) { return 1 << (byte_bits(coding) - 1); }
+
+// Activations rounded to 8 bits. A dot product that starts from an offset has its codes' middle byte taken out.
 struct ActivationBlock {
   std::int8_t codes[kQuantisedGroup];
   float scale;
   float negated_sum;
-  std::int32_t offset;  // for codes centred on kZeroAt8Bits
-  std::int32_t half_offsets[2];
+  std::int32_t offset_at_8_bits;
+  std::int32_t offset_at_5_bits;  // this and the next are narrow sums (integer_dot.h)
+  std::int32_t half_offsets_at_6_bits[2];
 };
 
 // Where a product's rows go if each tile is to be finished while it is in the first-level cache, as
@@ -53,7 +62,7 @@ struct Product {
   std::int64_t rows = 0;
   std::int64_t depth = 0;  // padded
   Coding coding;
-  const std::uint8_t* table = nullptr;  // of a coding that has one: its levels, centred on kZeroAt8Bits
+  const std::uint8_t* table = nullptr;  // of a coding that has one: its levels, plus its middle byte
   const std::byte* panels = nullptr;
   std::int64_t panel_bytes = 0;
   std::int64_t panel_count = 0;
@@ -164,8 +173,8 @@ struct Kernels {
   void (*normalise)(const NormParameters& norm, const float* x, float* out, std::int64_t count);
   void (*rotate)(const Rotation& rotation, float* x);
 
-  // Centred codes are those with no stored zero.
-  void (*quantise)(const float* x, bool for_centred_codes, ActivationBlock* to, std::int64_t blocks);
+  // Whole bytes are codes whose `byte_bits` is 8.
+  void (*quantise)(const float* x, bool for_whole_bytes, ActivationBlock* to, std::int64_t blocks);
   void (*product)(const Product& product);
   void (*attend)(const PagedHead& head, const Queries& queries);
   // Replaces the first of `tap_count` adjacent rows with the SiLU of their sum, weighted by `taps` [tap][width].

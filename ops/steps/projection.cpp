@@ -47,7 +47,7 @@ Projection::Projection(const op::Linear& linear, const Site& site)
   for (const Weight& piece : linear.weight.pieces()) {
     pieces_.push_back(device_.find_packed(piece));
     depth_ = std::max(depth_, pieces_.back()->depth());
-    has_centred_codes_ |= piece.encoding().coding && piece.encoding().coding->zeros == Zeros::none;
+    has_whole_bytes_ |= piece.encoding().coding && byte_bits(*piece.encoding().coding) == 8;
   }
   reads_in_place_ = can_read_in_place(linear, input_.type, x_format_, depth_);
   x_stride_ = reads_in_place_ ? depth_ * std::int64_t{sizeof(float)} : row_stride(x_format_, depth_);
@@ -105,7 +105,7 @@ void Projection::prepare_row(std::int64_t row, int thread) const {
   std::fill(x + width, x + depth_, 0.0F);
   if (x_format_ == RowFormat::bf16) kernels_.narrow(x, prepared, DType::bf16, depth_);
   if (x_format_ == RowFormat::blocks) {
-    kernels_.quantise(x, has_centred_codes_, reinterpret_cast<ActivationBlock*>(prepared), depth_ / kQuantisedGroup);
+    kernels_.quantise(x, has_whole_bytes_, reinterpret_cast<ActivationBlock*>(prepared), depth_ / kQuantisedGroup);
   }
 }
 

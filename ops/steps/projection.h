@@ -77,7 +77,7 @@ class Projection {
   Buffer input_;
   std::vector<std::shared_ptr<const PackedWeight>> pieces_;  // of the weight, each in one encoding
   std::int64_t depth_ = 0;
-  bool has_centred_codes_ = false;
+  bool has_whole_bytes_ = false;
   std::optional<LoadedNorm> norm_;
   std::vector<float> bias_;
   RowFormat x_format_;

@@ -3,6 +3,7 @@
 #include <cmath>
 #include <random>
 
+#include "graph/quantise.h"
 #include "graph/weight.h"
 
 namespace windlass {
@@ -38,6 +39,24 @@ TEST(Quantise, KeepsNormalWeightsClose) {
     const std::vector<float> values = normal_values(10'001, deviation);
     EXPECT_LT(relative_error(values, 8), 0.006) << deviation;
     EXPECT_LT(relative_error(values, 4), 0.077) << deviation;
+  }
+}
+
+TEST(Quantise, RoundsOnlyTheSmallValuesOfFp8) {
+  constexpr int kColumns = 4096;
+  CodedRows stored(1, kColumns, coding::kFp8In128);
+  CodedRows rounded(1, kColumns, coding::kQ8);
+  std::vector<float> values = normal_values(kColumns, 0.02F);
+  for (int i = 0; i < kColumns; i += 256) values[i] *= 40;
+  quantise_row(values, stored, 0);
+  round_fp8_rows(stored, rounded, 0);
+  std::vector<float> after(kColumns);
+  stored.decode_row(0, values.data());
+  rounded.decode_row(0, after.data());
+  for (int i = 0; i < kColumns; ++i) {
+    const auto block = std::span(values).subspan(i - i % kQuantisedGroup, kQuantisedGroup);
+    const float largest = std::abs(std::ranges::max(block, {}, [](float value) { return std::abs(value); }));
+    EXPECT_NEAR(after[i], values[i], std::abs(values[i]) >= largest / 8 ? 0 : largest / 128) << i;
   }
 }
 

@@ -27,7 +27,7 @@ constexpr int kKeySize = 32;
 constexpr int kValueSize = 84;  // whole strips of vectors, a vector, and part of one
 constexpr int kStatePages = 5;
 
-const std::array<Encoding, 12> kEncodings{{{DType::f32},
+const std::array<Encoding, 15> kEncodings{{{DType::f32},
                                            {DType::f16},
                                            {DType::bf16},
                                            {.type = DType::bf16, .coding = coding::kQ8, .integer_products = true},
@@ -38,6 +38,9 @@ const std::array<Encoding, 12> kEncodings{{{DType::f32},
                                            {DType::bf16, coding::kQ5Offset, true},
                                            {DType::bf16, coding::kQ6Halves, true},
                                            {DType::bf16, coding::table(Levels::fp4), true},
+                                           {DType::bf16, coding::table(Levels::fp4, 16), true},
+                                           {DType::bf16, coding::table(Levels::nonlinear), true},
+                                           {DType::bf16, coding::kQ4OffsetHalves, true},
                                            {DType::bf16, coding::kFp8}}};
 
 std::vector<float> random_values(std::int64_t count, unsigned seed, float deviation = 1) {
