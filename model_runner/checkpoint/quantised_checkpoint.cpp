@@ -6,6 +6,7 @@
 
 #include "model_runner/checkpoint/config.h"
 #include "model_runner/checkpoint/packed_format.h"
+#include "model_runner/checkpoint/scaled_matrix.h"
 
 namespace windlass {
 namespace {
@@ -23,6 +24,7 @@ class QuantisedCheckpoint final : public Checkpoint {
   bool has_module(const std::string& name) const override { return stored_->has_module(name); }
 
   Source tensor(const std::string& name, const TensorShape& shape) const override {
+    if (Source experts = fp8_stack(name, shape, {})) return experts;
     const std::optional<TensorShape> unpacked = unpacked_shape(name);
     if (!unpacked) return stored_->tensor(name, shape);
     return once(name, *unpacked, shape, [&] { return format_->open(*stored_, module_of(name), shape); });
@@ -36,6 +38,7 @@ class QuantisedCheckpoint final : public Checkpoint {
   }
 
   Source transposed(const std::string& name, const TensorShape& shape, const Bands& bands) const override {
+    if (Source experts = fp8_stack(name, shape, bands)) return experts;
     const std::optional<TensorShape> unpacked = format_->stack_shape(*stored_, name);
     if (!unpacked) return stored_->transposed(name, shape, bands);
     return once(name, *unpacked, shape, [&] { return format_->open_stack(*stored_, name, shape, bands); });
@@ -46,6 +49,11 @@ class QuantisedCheckpoint final : public Checkpoint {
 
   std::optional<TensorShape> unpacked_shape(const std::string& name) const {
     return name.ends_with(kWeightSuffix) ? format_->unpacked_shape(*stored_, module_of(name)) : std::nullopt;
+  }
+
+  Source fp8_stack(const std::string& name, const TensorShape& shape, const std::optional<Bands>& bands) const {
+    const std::optional<ScaledMatrix> stack = find_scaled_stack(*stored_, name, format_->block(), bands);
+    return stack ? once(name, stack->codes.shape, shape, [&] { return open_scaled(*stack); }) : nullptr;
   }
 
   Source once(const std::string& name, const TensorShape& unpacked, const TensorShape& wanted,

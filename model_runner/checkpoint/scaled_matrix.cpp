@@ -4,6 +4,7 @@
 #include <cstring>
 
 #include "model_runner/checkpoint/config.h"
+#include "model_runner/checkpoint/transposed_source.h"
 
 namespace windlass {
 namespace {
@@ -40,6 +41,11 @@ Coding coding_of(const ScaledMatrix& matrix) {
                          fits(kLongGroup) && matrix.columns % kLongGroup == 0 ? kLongGroup : kQuantisedGroup);
 }
 
+std::int64_t block_row_of(const ScaledMatrix& matrix, std::int64_t row) {
+  const std::int64_t rows = matrix.rows / matrix.matrices;
+  return row / rows * ceil_div(rows, matrix.block_rows) + row % rows / matrix.block_rows;
+}
+
 class ScaledRows final : public CodedSource {
  public:
   explicit ScaledRows(const ScaledMatrix& matrix) : CodedSource(matrix.columns, coding_of(matrix)), matrix_(matrix) {}
@@ -65,12 +71,12 @@ class ScaledRows final : public CodedSource {
     matrix_.codes.source->read(first * row_bytes / element, std::ssize(bytes) / element, bytes.data());
 
     const std::int64_t across = ceil_div(columns(), matrix_.block_columns);
-    const std::int64_t top = first / matrix_.block_rows;
-    const auto scales = read_scales(matrix_.scales, top * across, (last / matrix_.block_rows + 1 - top) * across);
+    const std::int64_t top = block_row_of(matrix_, first);
+    const auto scales = read_scales(matrix_.scales, top * across, (block_row_of(matrix_, last) + 1 - top) * across);
     const float unit = matrix_.kind == Codes::e4m3 ? kFp8OverF16 : matrix_.kind == Codes::e2m1 ? 0.5F : 1;
     for (std::int64_t row = 0; row < count; ++row) {
       unpack(&bytes[row * step * row_bytes], &to.codes[(place + row) * to.groups * to.group]);
-      const float* own = &scales[((first + row * step) / matrix_.block_rows - top) * across];
+      const float* own = &scales[(block_row_of(matrix_, first + row * step) - top) * across];
       for (std::int64_t column = 0, index = (place + row) * to.groups; column < columns(); column += group())
         to.set_scale(index++, own[column / matrix_.block_columns] * matrix_.factor * unit);
     }
@@ -117,7 +123,7 @@ std::shared_ptr<const CodedSource> open_scaled(const ScaledMatrix& matrix) {
   const std::int64_t code_bytes = matrix.codes.elements() * size_of(matrix.codes.source->stored_type());
   if (code_bytes * codes_in_byte != matrix.rows * matrix.columns || matrix.columns % codes_in_byte != 0)
     refuse(matrix.codes);
-  const std::int64_t blocks = ceil_div(matrix.rows, matrix.block_rows) * ceil_div(matrix.columns, matrix.block_columns);
+  const std::int64_t blocks = block_row_of(matrix, matrix.rows) * ceil_div(matrix.columns, matrix.block_columns);
   if (matrix.scales.elements() != blocks || matrix.scales.type.starts_with('I')) refuse(matrix.scales);
   return std::make_shared<ScaledRows>(matrix);
 }
@@ -143,6 +149,33 @@ std::optional<ScaledMatrix> find_scaled(const Checkpoint& stored, const std::str
   }
   matrix.factor =
       read_number(stored, module + ".weight_scale_2") / read_number(stored, module + ".weight_global_scale");
+  return matrix;
+}
+
+std::optional<ScaledMatrix> find_scaled_stack(const Checkpoint& stored, const std::string& name,
+                                              const std::vector<std::int64_t>& declared,
+                                              const std::optional<Bands>& bands) {
+  const std::optional<RawTensor> codes = stored.raw(name);
+  if (!codes || codes->type != "F8_E4M3" || codes->shape.size() != 3 || codes->elements() == 0) return {};
+  std::optional<RawTensor> scales;
+  for (const char* ending : {"_scale_inv", "_scale", "_weight_scale"}) {
+    if (!scales) scales = stored.raw(name + ending);
+  }
+  if (!scales) throw CheckpointError(name + " is FP8, but has no " + name + "_scale_inv beside it");
+  if (bands && bands->interleaved) throw CheckpointError(name + " interleaves its gates, which FP8 does not support");
+
+  const std::int64_t count = codes->shape[0];
+  const TensorShape& grid = scales->shape;
+  ScaledMatrix matrix{.rows = codes->shape[bands ? 2 : 1], .columns = codes->shape[bands ? 1 : 2], .codes = *codes};
+  const std::int64_t down = grid.size() == 3 ? grid[bands ? 2 : 1] : grid.size() == 2 ? grid[1] : 1;
+  const std::int64_t across = grid.size() == 3 ? grid[bands ? 1 : 2] : 1;
+  matrix.scales = {.name = scales->name, .shape = {down, across}};
+  fit_blocks(matrix, declared);
+  matrix.scales = *scales;
+  if (bands) matrix.codes.source = make_transposed_source(codes->source, matrix.rows, matrix.columns, *bands);
+  if (bands && down > 1 && across > 1) matrix.scales.source = make_transposed_source(scales->source, down, across, {1});
+  matrix.rows *= count;
+  scales->elements() == 1 ? matrix.block_rows = matrix.rows : matrix.matrices = count;
   return matrix;
 }
 

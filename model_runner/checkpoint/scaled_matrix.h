@@ -23,6 +23,8 @@ struct ScaledMatrix {
   float factor = 1;  // on every scale
   // If not 0, each two runs of this many rows are stored with a row of each in turn.
   std::int64_t interleaved_rows = 0;
+  // The rows are those of this many matrices, and each starts a new row of blocks.
+  std::int64_t matrices = 1;
 };
 
 // Sets the block's size from the scales' shape. A `declared` one, [rows, columns], says it where edges are ragged.
@@ -32,5 +34,10 @@ std::shared_ptr<const CodedSource> open_scaled(const ScaledMatrix& matrix);
 
 // The module's `weight` or `weight_packed`, if it has one and a scale for it. Its 32-bit words count as int8.
 std::optional<ScaledMatrix> find_scaled(const Checkpoint& stored, const std::string& module);
+// The tensor of this very name, if it is experts in FP8, [matrices, rows, columns], with scales beside it. With `bands`
+// it is [matrices, columns, rows], and so are the scales. Its blocks are fitted.
+std::optional<ScaledMatrix> find_scaled_stack(const Checkpoint& stored, const std::string& name,
+                                              const std::vector<std::int64_t>& declared,
+                                              const std::optional<Bands>& bands);
 
 }  // namespace windlass

@@ -92,8 +92,8 @@ class TransposedSource final : public WeightSource {
     const std::int64_t elements = (columns - 1) * rows_ + (band_rows_ - 1) * step_ + 1;
     std::vector<std::byte> stored(elements * size_);
     stored_->read((matrix * columns_ + first_column) * rows_ + first_row, elements, stored.data());
-    (size_ == 2 ? transpose<2> : transpose<4>)(stored.data(), rows_, step_, &band.bytes[first_column * size_], columns_,
-                                               band_rows_, columns);
+    const auto turn = size_ == 1 ? transpose<1> : size_ == 2 ? transpose<2> : transpose<4>;
+    turn(stored.data(), rows_, step_, &band.bytes[first_column * size_], columns_, band_rows_, columns);
     band.strips[strip].filled = true;
   }
 

@@ -147,9 +147,39 @@ def test_gpt_oss_has_its_experts_in_mxfp4(tmp_path):
         assert scores(folder, "--dtype", "float32", "--device", device) == pytest.approx(exact, abs=0.005)
 
 
+@pytest.mark.parametrize(
+    ("transposed", "block"), [(False, (96, 128)), (True, (96, 128)), (True, (1, WIDTH)), (False, None)]
+)
+def test_fp8_experts_may_be_stacked(transposed, block, tmp_path):
+    random, experts = np.random.default_rng(0), 3
+    config = LLAMA | {"model_type": "qwen3_moe", "head_dim": 64, "moe_intermediate_size": WIDTH}
+    config |= {"num_experts": experts, "num_experts_per_tok": 2}
+    shared, packed, decoded = outside_projections(random), {}, {}
+
+    def stacked(matrices):
+        return np.ascontiguousarray(np.stack([matrix.T if transposed else matrix for matrix in matrices]))
+
+    for layer in ["model.layers.0", "model.layers.1"]:
+        for name, (_, rows) in list(PROJECTIONS.items())[:4]:
+            shared[f"{layer}.{name}.weight"] = normal(random, rows, WIDTH)
+        shared |= {f"{layer}.self_attn.{name}_norm.weight": np.ones(64) for name in "qk"}
+        shared[f"{layer}.mlp.gate.weight"] = normal(random, experts, WIDTH)
+        for name, rows in [("gate_up_proj", 2 * WIDTH), ("down_proj", WIDTH)]:
+            stack = f"{layer}.mlp.experts.{name}"
+            weights, parts = zip(*(fp8(block, "scales")(random, rows) for _ in range(experts)), strict=True)
+            decoded[stack] = stacked(weights)
+            packed[stack] = ("F8_E4M3", stacked(part["weight"][1] for part in parts))
+            packed[f"{stack}_scale_inv"] = stacked(part["scales"] for part in parts)
+    exact = scores(write_folder(tmp_path / "decoded", config, shared | decoded))
+    config["quantization_config"] = FORMATS["fp8 in blocks"][0]
+    folder = write_folder(tmp_path / "packed", config, shared | packed)
+    assert scores(folder, "--dtype", "float32") == pytest.approx(exact, abs=0.005)
+    assert scores(folder, "--dtype", "bfloat16") == pytest.approx(exact, abs=0.1)
+
+
 def test_fp8_is_made_from_floats(tmp_path):
     _, decoded = packed_and_decoded(tmp_path, *FORMATS["w8a8"])
-    errors = np.abs(scores(decoded, "--quantization", "fp8") - scores(decoded))
+    errors = np.abs(scores(decoded, "--quantization", "fp8", "--dtype", "float32") - scores(decoded))
     assert 0.001 < errors.mean() < 0.1
 
 
@@ -165,7 +195,8 @@ def test_scales_that_do_not_fit_are_named(tmp_path):
 @pytest.mark.parametrize(
     ("quantization", "flags", "expected"),
     [
-        (FORMATS["fp8 in blocks"][0], [], {"fp8g128", "bf16"}),
+        (FORMATS["fp8 in blocks"][0], [], {"q8", "bf16"}),
+        (FORMATS["fp8 in blocks"][0], ["--dtype", "float32"], {"fp8g128"}),
         (FORMATS["nvfp4"][0], [], {"fp4g16", "bf16"}),
         (FORMATS["w8a8"][0] | {"ignore": ["re:.*"]}, [], {"bf16"}),
         (None, ["--quantization", "q4_k_m"], {"q4+offset", "q6g16"}),
