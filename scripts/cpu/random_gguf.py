@@ -1,4 +1,4 @@
-"""Writes a shape as a GGUF file of random weights, for timing llama.cpp and its forks. Needs the `gguf` package."""
+"""Writes a shape as a GGUF file of random weights, for timing. Needs the `gguf` package."""
 
 import json
 from collections.abc import Callable
@@ -11,6 +11,8 @@ from common import GGUF_TYPES
 
 Config = dict[str, Any]
 DISTINCT_ROWS = 61
+# Types that the package cannot quantise, and where each block has its f16 scales.
+SCALE_PLACES = {"Q2_K": [80, 82], "Q3_K": [108], "Q4_K": [0, 2], "Q5_K": [0, 2], "Q6_K": [208], "IQ4_NL": [0]}
 
 
 class RandomModel:
@@ -26,11 +28,12 @@ class RandomModel:
         self.random = np.random.default_rng(0)
 
     def matrix(self, name: str, rows: int, columns: int, held: str | None = None) -> None:
-        kind = gguf.GGMLQuantizationType[held or GGUF_TYPES[self.weights]]
-        if held == "Q6_K":  # which the package cannot quantise: any codes will do, before a small scale
+        kind = gguf.GGMLQuantizationType[held or GGUF_TYPES.get(self.weights, self.weights)]
+        if kind.name in SCALE_PLACES:  # any codes will do, with small scales
             block, size = gguf.GGML_QUANT_SIZES[kind]
             blocks = self.random.integers(0, 256, (DISTINCT_ROWS, columns // block, size), np.uint8)
-            blocks[..., -2:] = np.array([1e-4], np.float16).view(np.uint8)
+            for place in SCALE_PLACES[kind.name]:
+                blocks[..., place : place + 2] = np.array([1e-4], np.float16).view(np.uint8)
             pool = blocks.reshape(DISTINCT_ROWS, -1)
         else:
             values = self.random.standard_normal((DISTINCT_ROWS, columns), np.float32) / columns**0.5
@@ -85,6 +88,13 @@ def qwen2(model: RandomModel) -> None:
         model.norms(layer, model.hidden, "ffn_norm")
 
 
+def qwen3(model: RandomModel) -> None:
+    for layer in model.layers:
+        model.attention(layer, model.query_width)
+        model.norms(layer, model.head_size, "attn_q_norm", "attn_k_norm")
+        model.norms(layer, model.hidden, "ffn_norm")
+
+
 def gemma3(model: RandomModel) -> None:
     model.writer.add_sliding_window(model.config["sliding_window"])
     for layer in model.layers:
@@ -127,12 +137,14 @@ def qwen3_5(model: RandomModel) -> None:
 # By `model_type`: llama.cpp's name for it, and what adds its own tensors.
 FAMILIES: dict[str, tuple[str, Callable[[RandomModel], None]]] = {
     "qwen2": ("qwen2", qwen2),
+    "qwen3": ("qwen3", qwen3),
     "gemma3_text": ("gemma3", gemma3),
     "qwen3_5": ("qwen35", qwen3_5),
 }
 
 
 def write_random_gguf(shape: Path, weights: str, path: Path) -> None:
+    """`weights` is one of common.FORMATS, or a GGUF type for every matrix."""
     config = json.loads((shape / "config.json").read_text())
     if config["model_type"] not in FAMILIES:
         raise SystemExit(f"{shape} is a {config['model_type']}; random files are made only of {', '.join(FAMILIES)}")
