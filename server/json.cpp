@@ -1,13 +1,15 @@
 #include "server/json.h"
 
 #include <algorithm>
+#include <boost/json/basic_parser_impl.hpp>
+#include <boost/json/src.hpp>
 #include <charconv>
+#include <cmath>
 #include <fstream>
 #include <sstream>
 #include <stdexcept>
+#include <utility>
 #include <vector>
-
-#include "server/text.h"
 
 namespace windlass {
 namespace {
@@ -17,73 +19,109 @@ constexpr std::size_t kMaxValues = 1 << 22;
 constexpr std::size_t kMaxKeys = 1 << 19;
 constexpr std::size_t kMaxKeysInObject = 1 << 12;
 
-std::size_t end_of_string(std::string_view text, std::size_t quote) {
-  do {
-    quote = text.find('"', quote + 1);
-  } while (quote != std::string_view::npos && (quote - text.find_last_not_of('\\', quote - 1)) % 2 == 0);
-  return std::min(quote, text.size());
+void bound(std::size_t count, std::size_t most, const char* what) {
+  if (count > most) throw std::invalid_argument("it has more than " + std::to_string(most) + " " + what);
 }
 
-// One that needs no unescaping and no check of its UTF-8. `after` begins at the closing quote.
-bool is_plain_data_url(std::string_view string, std::string_view after) {
-  constexpr std::size_t kShortest = 4096;
-  return string.size() >= kShortest && string.starts_with("data:") && !after.empty() &&
-         !trim_left(after.substr(1)).starts_with(':') && !contains(string, "\\") &&
-         std::ranges::all_of(string, [](char letter) { return letter >= ' ' && letter <= '~'; });
-}
+// Makes a Json from the events of Boost's parser. nlohmann's own would take a fifth of the host's time for a picture.
+class Builder {
+ public:
+  using Text = boost::json::string_view;
+  using Error = boost::system::error_code;
 
-// Checks the limits, and returns the plain data URLs among the values.
-std::vector<std::string_view> survey(std::string_view text, int max_depth) {
-  std::vector<std::string_view> urls;
-  std::vector<std::size_t> open_keys;
-  std::size_t values = 0;
-  std::size_t keys = 0;
-  const auto bound = [](std::size_t count, std::size_t most, const char* what) {
-    if (count > most) throw std::invalid_argument("it has more than " + std::to_string(most) + " " + what);
-  };
-  for (std::size_t at = 0; at < text.size(); ++at) {
-    const char letter = text[at];
-    if (letter == '"') {
-      const std::size_t first = at + 1;
-      at = end_of_string(text, at);
-      const std::string_view string = text.substr(first, at - first);
-      if (is_plain_data_url(string, text.substr(at))) urls.push_back(string);
-    } else if (letter == '[' || letter == '{') {
-      open_keys.push_back(0);
-      bound(open_keys.size(), max_depth, "levels of nesting");
-      bound(++values, kMaxValues, "values");
-    } else if (letter == ',') {
-      bound(++values, kMaxValues, "values");
-    } else if (letter == ':' && !open_keys.empty()) {
-      bound(++keys, kMaxKeys, "keys");
-      bound(++open_keys.back(), kMaxKeysInObject, "keys in one object");
-    } else if ((letter == ']' || letter == '}') && !open_keys.empty()) {
-      open_keys.pop_back();
-    }
+  // NOLINTBEGIN(readability-identifier-naming): the parser asks for these names
+  static constexpr std::size_t max_object_size = SIZE_MAX;
+  static constexpr std::size_t max_array_size = SIZE_MAX;
+  static constexpr std::size_t max_key_size = SIZE_MAX;
+  static constexpr std::size_t max_string_size = SIZE_MAX;
+  // NOLINTEND(readability-identifier-naming)
+
+  explicit Builder(std::size_t max_depth) : max_depth_(max_depth) {}
+  Json take() { return std::move(values_.back()); }
+
+  bool on_array_begin(Error&) { return open(); }
+  bool on_array_end(std::size_t size, Error&) {
+    const auto first = values_.end() - static_cast<std::ptrdiff_t>(size);
+    return close(Json::array_t(std::move_iterator(first), std::move_iterator(values_.end())), size);
   }
-  return urls;
-}
 
-void restore(Json& value, const std::string& marker, const std::vector<std::string_view>& urls) {
-  if (value.is_structured()) {
-    for (Json& member : value) restore(member, marker, urls);
-  } else if (auto* string = value.get_ptr<std::string*>(); string != nullptr && string->starts_with(marker)) {
-    *string = urls[std::stoul(string->substr(marker.size()))];
+  bool on_object_begin(Error&) { return open(); }
+  bool on_object_end(std::size_t size, Error&) {
+    bound(size, kMaxKeysInObject, "keys in one object");
+    Json::object_t members;
+    members.reserve(size);  // growing would copy them
+    for (auto key = values_.end() - static_cast<std::ptrdiff_t>(2 * size); key != values_.end(); key += 2)
+      members[key->get_ref<const std::string&>()] = std::move(key[1]);
+    return close(std::move(members), 2 * size);
   }
-}
 
-// The library's lexer would take a fifth of the host's time for a picture, so pictures go around it. The result is
-// discarded if the rest is malformed.
-Json parse_around(std::string_view text, const std::vector<std::string_view>& urls) {
-  const std::string marker = random_id("");
-  std::string rest;
-  const char* done = text.begin();
-  for (std::size_t index = 0; index < urls.size(); done = urls[index++].end()) {
-    rest.append(done, urls[index].begin()).append(marker).append(std::to_string(index));
+  bool on_key_part(Text part, std::size_t, Error&) { return append(part); }
+  bool on_key(Text last, std::size_t, Error&) {
+    bound(++key_count_, kMaxKeys, "keys");
+    values_.emplace_back(whole(last));
+    return true;
   }
-  Json json = Json::parse(std::string_view(rest.append(done, text.end())), nullptr, false);
-  restore(json, marker, urls);
-  return json;
+  bool on_string_part(Text part, std::size_t, Error&) { return append(part); }
+  bool on_string(Text last, std::size_t, Error&) { return add(whole(last)); }
+
+  bool on_number_part(Text part, Error&) { return append(part); }
+  bool on_int64(std::int64_t value, Text, Error& error) {
+    text_.clear();
+    return value < 0 ? add(value) : on_uint64(value, {}, error);
+  }
+  bool on_uint64(std::uint64_t value, Text, Error&) {
+    text_.clear();
+    return add(value);
+  }
+  // The parser's own value may be off in its last bit.
+  bool on_double(double, Text last, Error& error) {
+    const double value = std::strtod(whole(last).c_str(), nullptr);
+    if (!std::isfinite(value)) error = boost::json::error::exponent_overflow;
+    return std::isfinite(value) && add(value);
+  }
+  bool on_bool(bool value, Error&) { return add(value); }
+  bool on_null(Error&) { return add(nullptr); }
+
+  static bool on_document_begin(Error&) { return true; }
+  static bool on_document_end(Error&) { return true; }
+  static bool on_comment_part(Text, Error&) { return true; }
+  static bool on_comment(Text, Error&) { return true; }
+
+ private:
+  bool add(Json value) {
+    bound(++value_count_, kMaxValues, "values");
+    values_.push_back(std::move(value));
+    return true;
+  }
+  bool open() {
+    bound(++depth_, max_depth_, "levels of nesting");
+    return true;
+  }
+  bool close(Json container, std::size_t parts) {
+    --depth_;
+    values_.resize(values_.size() - parts);
+    return add(std::move(container));
+  }
+  bool append(Text part) {
+    text_.append(part.data(), part.size());
+    return true;
+  }
+  std::string whole(Text last) {
+    append(last);
+    return std::exchange(text_, {});
+  }
+
+  std::size_t max_depth_;
+  std::size_t depth_ = 0;
+  std::size_t value_count_ = 0;
+  std::size_t key_count_ = 0;
+  std::string text_;
+  std::vector<Json> values_;  // and keys, of the arrays and objects still open
+};
+
+std::string place_after(std::string_view text) {
+  return "line " + std::to_string(std::ranges::count(text, '\n') + 1) + ", column " +
+         std::to_string(text.size() - text.rfind('\n'));
 }
 
 // The UTF-16 unit that an escape at the start of `text` spells, or 0.
@@ -110,18 +148,15 @@ std::string without_lone_surrogates(std::string_view text) {
 }  // namespace
 
 Json parse_json(std::string_view text, int max_depth) {
-  if (const std::vector<std::string_view> urls = survey(text, max_depth); !urls.empty()) {
-    if (Json json = parse_around(text, urls); !json.is_discarded()) return json;
-  }
-  try {
-    return Json::parse(text);
-  } catch (const Json::exception& error) {
-    if (const std::string whole = without_lone_surrogates(text); whole != text) return parse_json(whole, max_depth);
-    // The library's message opens with its own error code, and ends by quoting input of any length.
-    const std::string_view message = error.what();
-    const std::size_t start = message.find("] ") + 2;
-    throw std::invalid_argument(std::string(message.substr(start, message.find("; last read") - start).substr(0, 300)));
-  }
+  constexpr std::string_view kByteOrderMark = "\xEF\xBB\xBF";
+  if (text.starts_with(kByteOrderMark)) text.remove_prefix(kByteOrderMark.size());
+  boost::json::basic_parser<Builder> parser({.max_depth = SIZE_MAX}, max_depth);
+  Builder::Error error;
+  const std::size_t used = parser.write_some(false, text.data(), text.size(), error);
+  if (!error && used < text.size()) error = boost::json::error::extra_data;
+  if (!error) return parser.handler().take();
+  if (const std::string whole = without_lone_surrogates(text); whole != text) return parse_json(whole, max_depth);
+  throw std::invalid_argument("parse error at " + place_after(text.substr(0, used)) + ": " + error.message());
 }
 
 std::optional<Json> try_parse_json(std::string_view text, int max_depth) {
