@@ -155,6 +155,7 @@ Given read_variable(const std::string& name, bool is_literal = false) {
   return value == nullptr || *value == '\0' ? Given{} : Given{name, {value}, is_literal};
 }
 
+// CLI11's own variables are one to a flag, and leave a message unable to say where its value came from.
 Given find_value(const CLI::App& app, const Option& option, const Settings& settings) {
   const CLI::Option* typed = app.get_option_no_throw(option.name);
   if (typed != nullptr && !typed->results().empty()) return {option.name, typed->results()};
@@ -221,6 +222,7 @@ int run_chosen(const CLI::App& app, const Command::Node& node, const Command::No
 
 }  // namespace
 
+// CLI11's AsNumberWithUnit reads 010 as 8, rounds 1.5G to six digits, and lets a number past 64 bits saturate.
 std::int64_t parse_integer(const std::string& text) {
   static const std::map<std::string, std::int64_t> kUnits = {
       {"", 1},        {"k", 1'000},      {"m", 1'000'000},     {"g", 1'000'000'000}, {"K", 1 << 10},
@@ -242,18 +244,15 @@ std::int64_t parse_integer(const std::string& text) {
 
 double parse_real(const std::string& text) {
   double value = 0;
-  const auto [rest, error] = std::from_chars(text.data(), text.data() + text.size(), value);
-  if (error != std::errc{} || *rest != '\0' || std::isnan(value)) {
+  if (!CLI::detail::lexical_cast(text, value) || std::isnan(value))
     throw std::invalid_argument("'" + text + "' is not a number");
-  }
   return value;
 }
 
 bool parse_switch(const std::string& text) {
-  const std::string word = CLI::detail::to_lower(text);
-  if (word == "true" || word == "1" || word == "yes" || word == "on") return true;
-  if (word == "false" || word == "0" || word == "no" || word == "off") return false;
-  throw std::invalid_argument("'" + text + "' is neither true nor false");
+  bool value = false;
+  if (!CLI::detail::lexical_cast(text, value)) throw std::invalid_argument("'" + text + "' is neither true nor false");
+  return value;
 }
 
 Command::Command(std::string name, std::string help)
