@@ -9,7 +9,7 @@
 namespace windlass {
 namespace {
 
-// Drawings leave out what is unset and shorten long lists; text leaves out nothing.
+// Drawings leave out what is unset, and the whole of a long list; text keeps its first values.
 enum class Detail : std::uint8_t { full, brief };
 
 bool is_unset(const Attribute& attribute) {
@@ -30,7 +30,8 @@ std::string within_layer(std::string name) {
 std::string join(const Attribute::List& attributes, std::string_view separator, Detail detail);
 
 std::string format(const Attribute& attribute, Detail detail) {
-  constexpr std::size_t kLongestBriefList = 6;
+  constexpr std::ptrdiff_t kLongestList = 6;
+  constexpr std::ptrdiff_t kFirstValues = 3;
   std::ostringstream out;
   if (!attribute.name.empty()) out << attribute.name << '=';
   std::visit(
@@ -42,9 +43,11 @@ std::string format(const Attribute& attribute, Detail detail) {
               << to_string(value.encoding()) << to_string(Shape{value.rows(), value.columns()});
         } else if constexpr (std::is_same_v<T, Attribute::List>) {
           const bool named = !value.empty() && !value.front().name.empty();
-          const bool shortened = detail == Detail::brief && value.size() > kLongestBriefList;
-          out << (named ? '{' : '[')
-              << (shortened ? std::to_string(value.size()) + " values" : join(value, ", ", detail))
+          const bool shortened = std::ssize(value) > kLongestList && (detail == Detail::brief || !named);
+          out << (named ? '{' : '[');
+          if (shortened && detail == Detail::full)
+            out << join({value.begin(), value.begin() + kFirstValues}, ", ", detail) << ", ... ";
+          out << (shortened ? std::to_string(value.size()) + " values" : join(value, ", ", detail))
               << (named ? '}' : ']');
         } else {
           out << std::boolalpha << value;

@@ -18,7 +18,7 @@ class ValueNames {
   std::map<const Node*, std::size_t> places_;
 };
 
-// One line a node, with every attribute.
+// One line a node, with every attribute. Long lists are cut short.
 std::string to_text(const Graph& graph);
 
 // A Graphviz cluster of the first layer and what leads to it. Layers are told apart by the number in their weights'

@@ -4,6 +4,7 @@
 #include "graph/attributes.h"
 #include "graph/compiler.h"
 #include "graph/dump.h"
+#include "server/commands/graph_summary.h"
 #include "server/json.h"
 #include "server/model_folders.h"
 #include "server/serve_flags.h"
@@ -25,7 +26,7 @@ struct Compiled {
 Compiled compile(ModelFlags flags) {
   flags.loading.dummy_weights = true;
   const ModelFolders folders = resolve_folders(flags);
-  flags.loading.dummy_weights = is_directory(folders.base);  // only its tensors say what a GGUF file's encodings are
+  flags.loading.dummy_weights = !folders.base.gguf;  // only its tensors say what a GGUF file's encodings are
   const auto model = load_adapted_model(folders, flags.loading);
   const auto backend = make_backend(flags.device);
   const DType precision = precision_on(*backend, model->info());
@@ -106,11 +107,15 @@ void print_json(const Compiled& compiled) {
             << '\n';
 }
 
-// The passes come last, where a terminal leaves them in view.
-void print_text(const Compiled& compiled) {
-  for (const auto& [graph, reports] : compiled.programs)
-    std::cout << "Program " << graph.name() << '\n' << to_text(graph) << '\n';
+void print_summary(const Compiled& compiled) {
   std::cout << compiled.family << " on " << compiled.device.name << " (" << compiled.device.kernels << ")\n";
+  for (const OptimisedGraph& program : compiled.programs) std::cout << '\n' << summarise(program, compiled.device);
+}
+
+void print_text(const Compiled& compiled) {
+  print_summary(compiled);
+  for (const auto& [graph, reports] : compiled.programs)
+    std::cout << "\nProgram " << graph.name() << '\n' << to_text(graph);
   for (const auto& [graph, reports] : compiled.programs) {
     std::cout << "\nPasses over " << graph.name() << ", leaving " << graph.nodes().size() << " nodes\n";
     for (const PassReport& report : reports) {
@@ -135,10 +140,12 @@ void add_graph_command(Command& parent) {
   auto flags = std::make_shared<GraphFlags>();
   Command command = parent.subcommand("graph", "Show a model's compiled graph, and what each pass did");
   add_serve_flags(command, flags->serve);
-  command.option("--format", flags->format, "dot draws the first layer").one_of({"text", "json", "dot"});
+  command.option("--format", flags->format, "summary is the start of text; dot draws the first layer")
+      .one_of({"text", "summary", "json", "dot"});
   command.on_run([flags] {
-    const auto print = flags->format == "json" ? print_json : flags->format == "dot" ? print_dot : print_text;
-    print(compile(flags->serve.service.model));
+    const std::map<std::string, void (*)(const Compiled&)> printers{
+        {"text", print_text}, {"summary", print_summary}, {"json", print_json}, {"dot", print_dot}};
+    printers.at(flags->format)(compile(flags->serve.service.model));
     return 0;
   });
 }
