@@ -21,12 +21,12 @@ target_link_libraries(windlass_server PUBLIC windlass_ffi windlass_web Boost::he
                                              TIFF::TIFF ${YAML_CPP} Threads::Threads)
 
 # spdlog and fmt are used as headers alone, since their shared libraries differ between distributions.
-set_source_files_properties(log.cpp PROPERTIES COMPILE_DEFINITIONS "SPDLOG_FMT_EXTERNAL;FMT_HEADER_ONLY")
+set_source_files_properties(support/log.cpp PROPERTIES COMPILE_DEFINITIONS "SPDLOG_FMT_EXTERNAL;FMT_HEADER_ONLY")
 # These do little at run time and take long to compile. Not -O0, though: the linker would keep their copies of
 # std::string's functions for the whole program, and parsing a request with an image would take 20 ms longer.
-file(GLOB startup_sources CONFIGURE_DEPENDS flags/*.cpp hub/*.cpp)
-set_source_files_properties(command_line.cpp log.cpp model_flags.cpp serve_flags.cpp api/service.cpp api/models.cpp
-                            ${startup_sources} PROPERTIES COMPILE_OPTIONS -O1)
+file(GLOB startup_sources CONFIGURE_DEPENDS flags/*.cpp hub/*.cpp commands/*_flags.cpp)
+set_source_files_properties(support/log.cpp loading/model_flags.cpp api/service.cpp api/models.cpp ${startup_sources}
+                            PROPERTIES COMPILE_OPTIONS -O1)
 
 add_executable(windlass main.cpp)
 target_link_libraries(windlass PRIVATE windlass_server)

@@ -1,8 +1,8 @@
-#include "server/command_line.h"
+#include "server/flags/command_line.h"
 
 namespace windlass {
 
-// Each is defined in its own file, under commands/, bench/ or flags/.
+// Each is defined in its own file, under commands/ or bench/.
 void add_serve_command(Command& parent);
 void add_prepare_command(Command& parent);
 void add_run_batch_command(Command& parent);

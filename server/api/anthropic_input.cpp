@@ -1,6 +1,6 @@
 #include "server/api/anthropic_input.h"
 
-#include "server/text.h"
+#include "server/support/text.h"
 
 namespace windlass {
 namespace {

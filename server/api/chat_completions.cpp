@@ -2,7 +2,7 @@
 #include "server/api/choices.h"
 #include "server/api/openai_input.h"
 #include "server/api/reply_events.h"
-#include "server/text.h"
+#include "server/support/text.h"
 
 namespace windlass {
 namespace {

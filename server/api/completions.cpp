@@ -5,7 +5,7 @@
 #include "server/api/options.h"
 #include "server/api/sampling_fields.h"
 #include "server/chat/text_stream.h"
-#include "server/text.h"
+#include "server/support/text.h"
 
 namespace windlass {
 namespace {

@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "server/api/endpoints.h"
-#include "server/log.h"
+#include "server/support/log.h"
 
 namespace windlass {
 namespace {

@@ -6,7 +6,7 @@
 #include <ctime>
 
 #include "server/api/pooled_inputs.h"
-#include "server/text.h"
+#include "server/support/text.h"
 
 namespace windlass {
 namespace {

@@ -1,6 +1,6 @@
 #include "server/api/error.h"
 
-#include "server/json.h"
+#include "server/support/json.h"
 
 namespace windlass {
 namespace {

@@ -11,7 +11,7 @@
 
 #include "graph/sampling.h"
 #include "server/api/error.h"
-#include "server/json.h"
+#include "server/support/json.h"
 
 namespace windlass {
 

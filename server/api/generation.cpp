@@ -7,7 +7,7 @@
 #include <mutex>
 
 #include "server/chat/text_stream.h"
-#include "server/log.h"
+#include "server/support/log.h"
 
 namespace windlass {
 namespace {

@@ -2,7 +2,7 @@
 
 #include <array>
 
-#include "server/text.h"
+#include "server/support/text.h"
 
 namespace windlass {
 namespace {

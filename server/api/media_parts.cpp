@@ -4,7 +4,7 @@
 
 #include "server/api/options.h"
 #include "server/media/reader.h"
-#include "server/text.h"
+#include "server/support/text.h"
 
 namespace windlass {
 namespace {

@@ -1,7 +1,7 @@
 // Anthropic's POST /v1/messages and /v1/messages/count_tokens.
 #include "server/api/anthropic_input.h"
 #include "server/api/reply_events.h"
-#include "server/text.h"
+#include "server/support/text.h"
 
 namespace windlass {
 namespace {

@@ -4,8 +4,8 @@
 #include <charconv>
 
 #include "server/api/service.h"
-#include "server/log.h"
-#include "server/text.h"
+#include "server/support/log.h"
+#include "server/support/text.h"
 
 namespace windlass {
 namespace {

@@ -2,7 +2,7 @@
 
 #include "server/api/error.h"
 #include "server/chat/chat_template.h"
-#include "server/text.h"
+#include "server/support/text.h"
 
 namespace windlass {
 namespace {

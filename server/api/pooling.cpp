@@ -7,7 +7,7 @@
 #include <mutex>
 #include <numeric>
 
-#include "server/log.h"
+#include "server/support/log.h"
 
 namespace windlass {
 namespace {

@@ -3,7 +3,7 @@
 #include <ctime>
 
 #include "server/api/choices.h"
-#include "server/text.h"
+#include "server/support/text.h"
 
 namespace windlass {
 namespace {

@@ -9,7 +9,7 @@
 #include "server/api/dispatch.h"
 #include "server/api/endpoints.h"
 #include "server/api/pooling.h"
-#include "server/text.h"
+#include "server/support/text.h"
 #include "server/web/assets.h"
 
 namespace windlass {

@@ -6,8 +6,8 @@
 #include <set>
 
 #include "server/api/options.h"
-#include "server/log.h"
-#include "server/text.h"
+#include "server/support/log.h"
+#include "server/support/text.h"
 
 namespace windlass {
 namespace {

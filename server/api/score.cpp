@@ -5,7 +5,7 @@
 #include <numeric>
 
 #include "server/api/pooled_inputs.h"
-#include "server/text.h"
+#include "server/support/text.h"
 
 namespace windlass {
 namespace {

@@ -9,10 +9,10 @@
 #include "server/api/sampling_fields.h"
 #include "server/chat/chat_template.h"
 #include "server/chat/vocabulary_files.h"
-#include "server/log.h"
-#include "server/model_folders.h"
-#include "server/speculation_flag.h"
-#include "server/text.h"
+#include "server/loading/model_folders.h"
+#include "server/loading/speculation_flag.h"
+#include "server/support/log.h"
+#include "server/support/text.h"
 
 namespace windlass {
 namespace {

@@ -12,10 +12,10 @@
 #include "server/api/response_store.h"
 #include "server/chat/constraint.h"
 #include "server/chat/tokenizer.h"
+#include "server/loading/model_flags.h"
 #include "server/media/access.h"
 #include "server/media/decode.h"
 #include "server/media/memory.h"
-#include "server/model_flags.h"
 
 namespace windlass {
 

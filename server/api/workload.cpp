@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "server/media/reader.h"
-#include "server/text.h"
+#include "server/support/text.h"
 
 namespace windlass {
 namespace {

@@ -3,7 +3,7 @@
 
 #include <cstdint>
 
-#include "server/json.h"
+#include "server/support/json.h"
 
 namespace windlass {
 

@@ -8,7 +8,7 @@
 #include <system_error>
 
 #include "model_runner/sha256.h"
-#include "server/text.h"
+#include "server/support/text.h"
 
 namespace windlass {
 namespace {

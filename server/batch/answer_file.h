@@ -3,8 +3,8 @@
 
 #include "server/batch/request_file.h"
 #include "server/http/http.h"
-#include "server/json.h"
 #include "server/media/descriptor.h"
+#include "server/support/json.h"
 
 namespace windlass {
 

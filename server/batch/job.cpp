@@ -8,7 +8,7 @@
 #include "server/api/field.h"
 #include "server/api/router.h"
 #include "server/api/service.h"
-#include "server/text.h"
+#include "server/support/text.h"
 
 namespace windlass {
 namespace {

@@ -5,7 +5,7 @@
 #include <system_error>
 #include <utility>
 
-#include "server/text.h"
+#include "server/support/text.h"
 
 namespace windlass {
 

@@ -13,7 +13,7 @@
 
 #include "server/bench/statistics.h"
 #include "server/hub/curl_transfer.h"
-#include "server/json.h"
+#include "server/support/json.h"
 
 namespace windlass {
 namespace {

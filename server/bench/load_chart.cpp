@@ -5,7 +5,7 @@
 #include <sstream>
 
 #include "server/bench/load_report.h"
-#include "server/text.h"
+#include "server/support/text.h"
 
 namespace windlass {
 namespace {

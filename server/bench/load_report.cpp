@@ -4,7 +4,7 @@
 
 #include "server/bench/statistics.h"
 #include "server/bench/table.h"
-#include "server/json.h"
+#include "server/support/json.h"
 
 namespace windlass {
 namespace {

@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "server/json.h"
-#include "server/text.h"
+#include "server/support/json.h"
+#include "server/support/text.h"
 
 namespace windlass {
 namespace {

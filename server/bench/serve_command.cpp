@@ -6,7 +6,7 @@
 
 #include "server/bench/load_report.h"
 #include "server/bench/workload.h"
-#include "server/command_line.h"
+#include "server/flags/command_line.h"
 
 namespace windlass {
 namespace {

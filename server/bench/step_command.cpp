@@ -2,8 +2,8 @@
 #include <iostream>
 
 #include "server/bench/step_bench.h"
-#include "server/command_line.h"
-#include "server/model_folders.h"
+#include "server/flags/command_line.h"
+#include "server/loading/model_folders.h"
 
 namespace windlass {
 namespace {

@@ -1,6 +1,6 @@
 #include "server/bench/step_bench.h"
 #include "server/bench/table.h"
-#include "server/json.h"
+#include "server/support/json.h"
 
 namespace windlass {
 namespace {

@@ -7,7 +7,7 @@
 #include <random>
 
 #include "server/bench/picture.h"
-#include "server/json.h"
+#include "server/support/json.h"
 
 namespace windlass {
 namespace {

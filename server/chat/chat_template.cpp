@@ -8,7 +8,7 @@
 #include "server/chat/template_source.h"
 #include "server/chat/tool_format.h"
 #include "server/chat/tool_prompts.h"
-#include "server/text.h"
+#include "server/support/text.h"
 
 namespace windlass {
 namespace {

@@ -5,7 +5,7 @@
 
 #include "graph/dtype.h"
 #include "server/chat/schema.h"
-#include "server/log.h"
+#include "server/support/log.h"
 
 namespace windlass {
 

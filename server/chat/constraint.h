@@ -11,7 +11,7 @@
 
 #include "model_runner/sampling_params.h"
 #include "server/chat/grammar.h"
-#include "server/worker_pool.h"
+#include "server/support/worker_pool.h"
 
 namespace windlass {
 

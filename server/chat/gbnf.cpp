@@ -7,7 +7,7 @@
 #include <span>
 #include <vector>
 
-#include "server/text.h"
+#include "server/support/text.h"
 
 namespace windlass {
 namespace {

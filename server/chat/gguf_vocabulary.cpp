@@ -3,7 +3,7 @@
 #include "model_runner/gguf/tokens.h"
 #include "server/chat/sentencepiece.h"
 #include "server/chat/tokenizer_config.h"
-#include "server/text.h"
+#include "server/support/text.h"
 
 namespace windlass {
 namespace {

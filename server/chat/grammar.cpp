@@ -6,7 +6,7 @@
 #include "server/chat/gbnf.h"
 #include "server/chat/schema.h"
 #include "server/chat/tool_format.h"
-#include "server/text.h"
+#include "server/support/text.h"
 
 namespace windlass {
 namespace {

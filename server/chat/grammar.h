@@ -8,7 +8,7 @@
 
 #include "server/chat/reply_syntax.h"
 #include "server/chat/tokenizer.h"
-#include "server/json.h"
+#include "server/support/json.h"
 
 namespace windlass {
 

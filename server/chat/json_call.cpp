@@ -1,6 +1,6 @@
 #include "server/chat/json_call.h"
 
-#include "server/text.h"
+#include "server/support/text.h"
 
 namespace windlass {
 namespace {

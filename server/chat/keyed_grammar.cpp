@@ -4,7 +4,7 @@
 #include "server/chat/keyed_call.h"
 #include "server/chat/unquoted_text.h"
 #include "server/chat/value_forms.h"
-#include "server/text.h"
+#include "server/support/text.h"
 
 namespace windlass {
 namespace {

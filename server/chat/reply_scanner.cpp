@@ -4,7 +4,7 @@
 #include <utility>
 
 #include "server/chat/tool_format.h"
-#include "server/text.h"
+#include "server/support/text.h"
 
 namespace windlass {
 

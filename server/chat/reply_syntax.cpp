@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "server/chat/tool_format.h"
-#include "server/text.h"
+#include "server/support/text.h"
 
 namespace windlass {
 namespace {

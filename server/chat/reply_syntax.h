@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "graph/sampling.h"
-#include "server/json.h"
+#include "server/support/json.h"
 
 namespace windlass {
 

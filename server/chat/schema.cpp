@@ -8,7 +8,7 @@
 
 #include "server/chat/schema_pattern.h"
 #include "server/chat/value_forms.h"
-#include "server/text.h"
+#include "server/support/text.h"
 
 namespace windlass {
 namespace {

@@ -2,7 +2,7 @@
 // the result fits the original.
 #pragma once
 
-#include "server/json.h"
+#include "server/support/json.h"
 
 namespace windlass {
 

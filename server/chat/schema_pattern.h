@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "server/json.h"
+#include "server/support/json.h"
 
 namespace windlass {
 

@@ -6,7 +6,7 @@
 #include <utility>
 #include <vector>
 
-#include "server/text.h"
+#include "server/support/text.h"
 
 namespace windlass {
 namespace {

@@ -5,7 +5,7 @@
 #include <utility>
 
 #include "server/ffi/abi.h"
-#include "server/text.h"
+#include "server/support/text.h"
 
 namespace windlass {
 namespace {

@@ -3,7 +3,7 @@
 #include <array>
 #include <charconv>
 
-#include "server/text.h"
+#include "server/support/text.h"
 
 namespace windlass {
 namespace {

@@ -6,7 +6,7 @@
 #include "server/chat/token_spelling.h"
 #include "server/chat/tokenizer_config.h"
 #include "server/chat/vocabulary_files.h"
-#include "server/text.h"
+#include "server/support/text.h"
 
 namespace windlass {
 namespace {

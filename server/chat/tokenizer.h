@@ -11,7 +11,7 @@
 #include "graph/sampling.h"
 #include "model_runner/model_location.h"
 #include "server/ffi/abi.h"
-#include "server/json.h"
+#include "server/support/json.h"
 
 namespace windlass {
 

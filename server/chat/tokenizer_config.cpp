@@ -5,7 +5,7 @@
 
 #include "server/chat/sentencepiece.h"
 #include "server/chat/token_spelling.h"
-#include "server/text.h"
+#include "server/support/text.h"
 
 namespace windlass {
 

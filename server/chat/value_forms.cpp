@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <set>
 
-#include "server/text.h"
+#include "server/support/text.h"
 
 namespace windlass {
 namespace {

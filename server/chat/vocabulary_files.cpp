@@ -2,7 +2,7 @@
 
 #include "server/chat/gguf_vocabulary.h"
 #include "server/chat/sentencepiece.h"
-#include "server/text.h"
+#include "server/support/text.h"
 
 namespace windlass {
 namespace {

@@ -7,7 +7,7 @@
 #include <string>
 
 #include "model_runner/model_location.h"
-#include "server/json.h"
+#include "server/support/json.h"
 
 namespace windlass {
 

@@ -5,7 +5,7 @@
 
 #include "graph/conformance/conformance.h"
 #include "scheduler/sizing.h"
-#include "server/model_flags.h"
+#include "server/loading/model_flags.h"
 
 namespace windlass {
 namespace {

@@ -5,9 +5,9 @@
 #include "graph/compiler.h"
 #include "graph/dump.h"
 #include "server/commands/graph_summary.h"
-#include "server/json.h"
-#include "server/model_folders.h"
-#include "server/serve_flags.h"
+#include "server/commands/serve_flags.h"
+#include "server/loading/model_folders.h"
+#include "server/support/json.h"
 
 namespace windlass {
 namespace {

@@ -7,7 +7,7 @@
 #include <sstream>
 
 #include "graph/attributes.h"
-#include "server/text.h"
+#include "server/support/text.h"
 
 namespace windlass {
 namespace {

@@ -1,6 +1,6 @@
 // windlass prepare MODEL
-#include "server/log.h"
-#include "server/serve_flags.h"
+#include "server/commands/serve_flags.h"
+#include "server/support/log.h"
 
 namespace windlass {
 namespace {

@@ -4,9 +4,9 @@
 #include <cstdio>
 
 #include "server/batch/job.h"
-#include "server/log.h"
-#include "server/progress_bar.h"
-#include "server/serve_flags.h"
+#include "server/commands/serve_flags.h"
+#include "server/support/log.h"
+#include "server/support/progress_bar.h"
 
 namespace windlass {
 namespace {

@@ -6,9 +6,9 @@
 #include <cstdlib>
 #include <future>
 
-#include "server/log.h"
-#include "server/serve_flags.h"
-#include "server/text.h"
+#include "server/commands/serve_flags.h"
+#include "server/support/log.h"
+#include "server/support/text.h"
 
 namespace windlass {
 namespace {

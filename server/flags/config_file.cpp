@@ -6,8 +6,8 @@
 #include <sstream>
 
 #include "server/flags/toml_migration.h"
-#include "server/json.h"
-#include "server/text.h"
+#include "server/support/json.h"
+#include "server/support/text.h"
 
 namespace windlass {
 namespace {

@@ -4,8 +4,8 @@
 #include <map>
 #include <numeric>
 
-#include "server/json.h"
-#include "server/text.h"
+#include "server/support/json.h"
+#include "server/support/text.h"
 
 namespace windlass {
 namespace {

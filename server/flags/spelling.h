@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "server/command_line.h"
+#include "server/flags/command_line.h"
 
 namespace windlass {
 

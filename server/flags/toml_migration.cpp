@@ -5,8 +5,8 @@
 #include <stdexcept>
 #include <utility>
 
-#include "server/json.h"
-#include "server/text.h"
+#include "server/support/json.h"
+#include "server/support/text.h"
 
 namespace windlass {
 namespace {

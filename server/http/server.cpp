@@ -15,9 +15,9 @@
 #include <thread>
 
 #include "server/http/outbox.h"
-#include "server/log.h"
-#include "server/text.h"
-#include "server/worker_pool.h"
+#include "server/support/log.h"
+#include "server/support/text.h"
+#include "server/support/worker_pool.h"
 
 namespace windlass {
 namespace {

@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <thread>
 
-#include "server/json.h"
-#include "server/log.h"
-#include "server/text.h"
+#include "server/support/json.h"
+#include "server/support/log.h"
+#include "server/support/text.h"
 
 namespace windlass {
 namespace {

@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "model_runner/gguf/projector_file.h"
-#include "server/text.h"
+#include "server/support/text.h"
 
 namespace windlass {
 namespace {

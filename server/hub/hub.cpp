@@ -15,9 +15,9 @@
 #include "server/chat/vocabulary_files.h"
 #include "server/hub/client.h"
 #include "server/hub/gguf_choice.h"
-#include "server/json.h"
-#include "server/log.h"
-#include "server/text.h"
+#include "server/support/json.h"
+#include "server/support/log.h"
+#include "server/support/text.h"
 
 namespace windlass {
 namespace {

@@ -6,7 +6,7 @@
 #include <array>
 #include <fstream>
 
-#include "server/text.h"
+#include "server/support/text.h"
 
 namespace windlass {
 namespace {

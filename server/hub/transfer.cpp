@@ -7,8 +7,8 @@
 #include <memory>
 
 #include "server/hub/curl_transfer.h"
-#include "server/log.h"
-#include "server/progress_bar.h"
+#include "server/support/log.h"
+#include "server/support/progress_bar.h"
 
 namespace windlass {
 namespace {

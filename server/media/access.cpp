@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <stdexcept>
 
-#include "server/text.h"
+#include "server/support/text.h"
 
 namespace windlass {
 

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <sstream>
 
-#include "server/text.h"
+#include "server/support/text.h"
 
 namespace windlass {
 namespace {

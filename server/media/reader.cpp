@@ -8,7 +8,7 @@
 
 #include "server/hub/curl_transfer.h"
 #include "server/media/descriptor.h"
-#include "server/text.h"
+#include "server/support/text.h"
 
 namespace windlass {
 namespace {

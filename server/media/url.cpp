@@ -4,7 +4,7 @@
 
 #include <memory>
 
-#include "server/text.h"
+#include "server/support/text.h"
 
 namespace windlass {
 

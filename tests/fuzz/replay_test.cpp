@@ -3,7 +3,7 @@
 #include <filesystem>
 #include <random>
 
-#include "server/json.h"
+#include "server/support/json.h"
 #include "tests/fuzz/targets/targets.h"
 
 namespace windlass::fuzz {

@@ -8,7 +8,7 @@
 #include "server/chat/reply_parser.h"
 #include "server/chat/text_stream.h"
 #include "server/chat/tool_format.h"
-#include "server/text.h"
+#include "server/support/text.h"
 
 namespace windlass {
 namespace {

@@ -1,4 +1,4 @@
-#include "server/json.h"
+#include "server/support/json.h"
 
 #include <gmock/gmock.h>
 

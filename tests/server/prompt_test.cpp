@@ -4,7 +4,7 @@
 
 #include "server/chat/chat_template.h"
 #include "server/chat/tool_format.h"
-#include "server/text.h"
+#include "server/support/text.h"
 
 namespace windlass {
 namespace {

@@ -4,7 +4,7 @@
 #include <fstream>
 
 #include "server/chat/tokenizer.h"
-#include "server/text.h"
+#include "server/support/text.h"
 
 namespace windlass {
 namespace {

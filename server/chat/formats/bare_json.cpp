@@ -1,7 +1,7 @@
 // Llama 3: the reply is {"name": …, "parameters": {…}}.
 #include "server/chat/json_call.h"
 #include "server/chat/tool_prompts.h"
-#include "server/text.h"
+#include "server/support/text.h"
 
 namespace windlass {
 namespace {

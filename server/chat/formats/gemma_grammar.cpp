@@ -5,7 +5,7 @@
 #include "server/chat/formats/gemma.h"
 #include "server/chat/unquoted_text.h"
 #include "server/chat/value_forms.h"
-#include "server/text.h"
+#include "server/support/text.h"
 
 namespace windlass {
 namespace {

@@ -1,7 +1,7 @@
 // Granite 3: <|tool_call|>[{"name": …, "arguments": {…}}, …].
 #include "server/chat/json_call.h"
 #include "server/chat/tool_prompts.h"
-#include "server/text.h"
+#include "server/support/text.h"
 
 namespace windlass {
 namespace {

@@ -4,7 +4,7 @@
 
 #include "server/chat/json_call.h"
 #include "server/chat/tool_prompts.h"
-#include "server/text.h"
+#include "server/support/text.h"
 
 namespace windlass {
 namespace {

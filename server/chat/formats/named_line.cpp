@@ -1,7 +1,7 @@
 // GLM-4 and GLM-4-0414: the reply's first line is a function's name, before its arguments, or is empty.
 #include "server/chat/json_call.h"
 #include "server/chat/tool_prompts.h"
-#include "server/text.h"
+#include "server/support/text.h"
 
 namespace windlass {
 namespace {

@@ -2,7 +2,7 @@
 // the one that vLLM offers. It also writes either where the other is asked for, or the list alone.
 #include "server/chat/json_call.h"
 #include "server/chat/tool_prompts.h"
-#include "server/text.h"
+#include "server/support/text.h"
 
 namespace windlass {
 namespace {

@@ -1,6 +1,6 @@
 // Qwen2.5 and Qwen3: <tool_call>{"name": …, "arguments": {…}}</tool_call>, anywhere in the reply.
 #include "server/chat/json_call.h"
-#include "server/text.h"
+#include "server/support/text.h"
 
 namespace windlass {
 namespace {

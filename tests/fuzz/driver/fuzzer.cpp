@@ -4,7 +4,7 @@
 #include <iostream>
 #include <random>
 
-#include "server/json.h"
+#include "server/support/json.h"
 #include "tests/fuzz/targets/targets.h"
 
 extern "C" std::size_t LLVMFuzzerMutate(char* data, std::size_t size, std::size_t most);

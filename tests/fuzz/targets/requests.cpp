@@ -3,8 +3,8 @@
 
 #include "server/api/router.h"
 #include "server/api/service.h"
-#include "server/json.h"
-#include "server/log.h"
+#include "server/support/json.h"
+#include "server/support/log.h"
 #include "tests/fuzz/targets/targets.h"
 
 namespace windlass::fuzz {

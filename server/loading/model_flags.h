@@ -7,7 +7,7 @@
 
 #include "model_runner/model.h"
 #include "scheduler/engine.h"
-#include "server/command_line.h"
+#include "server/flags/command_line.h"
 #include "server/hub/hub.h"
 
 namespace windlass {

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "model_runner/adapted_model.h"
-#include "server/model_flags.h"
+#include "server/loading/model_flags.h"
 
 namespace windlass {
 

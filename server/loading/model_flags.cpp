@@ -1,10 +1,10 @@
-#include "server/model_flags.h"
+#include "server/loading/model_flags.h"
 
 #include <map>
 
 #include "model_runner/model_size.h"
 #include "scheduler/sizing.h"
-#include "server/log.h"
+#include "server/support/log.h"
 
 namespace windlass {
 namespace {

@@ -1,4 +1,4 @@
-#include "server/text.h"
+#include "server/support/text.h"
 
 #include <openssl/rand.h>
 

@@ -1,4 +1,4 @@
-#include "server/command_line.h"
+#include "server/flags/command_line.h"
 
 #include <CLI/CLI.hpp>
 #include <algorithm>
@@ -13,9 +13,9 @@
 
 #include "server/flags/config_file.h"
 #include "server/flags/spelling.h"
-#include "server/json.h"
-#include "server/log.h"
-#include "server/text.h"
+#include "server/support/json.h"
+#include "server/support/log.h"
+#include "server/support/text.h"
 
 namespace windlass {
 

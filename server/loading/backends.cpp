@@ -3,8 +3,8 @@
 
 #include "gpu/opencl_backend.h"
 #include "ops/cpu_backend.h"
-#include "server/log.h"
-#include "server/model_flags.h"
+#include "server/loading/model_flags.h"
+#include "server/support/log.h"
 
 namespace windlass {
 namespace {

@@ -1,4 +1,4 @@
-#include "server/model_folders.h"
+#include "server/loading/model_folders.h"
 
 #include "model_runner/checkpoint/adapter_files.h"
 

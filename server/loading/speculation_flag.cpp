@@ -1,4 +1,4 @@
-#include "server/speculation_flag.h"
+#include "server/loading/speculation_flag.h"
 
 #include "model_runner/checkpoint/config.h"
 #include "scheduler/counters.h"

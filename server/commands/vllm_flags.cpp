@@ -1,10 +1,10 @@
-#include "server/flags/vllm_flags.h"
+#include "server/commands/vllm_flags.h"
 
 #include <algorithm>
 #include <iostream>
 
-#include "server/json.h"
-#include "server/text.h"
+#include "server/support/json.h"
+#include "server/support/text.h"
 
 namespace windlass {
 namespace {

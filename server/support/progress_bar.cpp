@@ -1,4 +1,4 @@
-#include "server/progress_bar.h"
+#include "server/support/progress_bar.h"
 
 #include <unistd.h>
 
@@ -6,7 +6,7 @@
 #include <array>
 #include <cstdio>
 
-#include "server/log.h"
+#include "server/support/log.h"
 
 namespace windlass {
 

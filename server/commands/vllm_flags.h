@@ -1,7 +1,7 @@
 // vLLM's flags that Windlass has under another name, has no need of, or cannot honour.
 #pragma once
 
-#include "server/serve_flags.h"
+#include "server/commands/serve_flags.h"
 
 namespace windlass {
 

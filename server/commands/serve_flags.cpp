@@ -1,10 +1,10 @@
-#include "server/serve_flags.h"
+#include "server/commands/serve_flags.h"
 
 #include "server/chat/reply_syntax.h"
-#include "server/flags/vllm_flags.h"
-#include "server/json.h"
-#include "server/speculation_flag.h"
-#include "server/text.h"
+#include "server/commands/vllm_flags.h"
+#include "server/loading/speculation_flag.h"
+#include "server/support/json.h"
+#include "server/support/text.h"
 
 namespace windlass {
 namespace {
