@@ -57,7 +57,7 @@ INLINE void stream_weights(Stream* s, int link, Product product) {
 
 // Tiles and pages are looked up before they are needed, since under this load a look-up takes as long as a stage.
 INLINE void stream_pages(Stream* s, int link, Attend attend) {
-#if MMA_ATTENTION && !IS_SLICED
+#if STREAMS_PAGES
   const Attention a = attention_of(attend);
   AttentionTile ahead = a.tiles[tile_of(&a, min((int)get_group_id(0), a.items - 1))];
   NO_UNROLL for (int item = get_group_id(0); item < a.items; item += get_num_groups(0)) {
@@ -72,14 +72,22 @@ INLINE void stream_pages(Stream* s, int link, Attend attend) {
       open_stage(s, link, EARLY_IN_FLIGHT(false), min(left, STAGE_PAGES) * PAGE_BYTES);
       UNROLL for (int i = 0; i < STAGE_PAGES; i++) {
         if (i >= left) continue;
-        stream_bulk(stage_memory(&s->ring) + i * PAGE_BYTES, page_at(&a, own[i], kv_head_of(&a, item)), PAGE_BYTES,
+        stream_bulk(stage_memory(&s->ring) + i * PAGE_BYTES, cached_page(&a, own[i], kv_head_of(&a, item)), PAGE_BYTES,
                     weights_barrier(&s->ring));
       }
       advance(&s->ring);
-      if (unsettled >= 0) prefetch_bulk(page_at(&a, unsettled, kv_head_of(&a, item)), PAGE_BYTES);
+      if (unsettled >= 0) prefetch_bulk(cached_page(&a, unsettled, kv_head_of(&a, item)), PAGE_BYTES);
       unsettled = -1;
     }
   }
+#endif
+}
+
+INLINE void prefetch_states(global const Delta* link) {
+#if DELTA
+  Delta delta;
+  UNROLL for (int i = 0; i < sizeof delta / 4; i++) ((Word*)&delta)[i] = ((global const Word*)link)[i];
+  if (delta.phase == kDeltaRecur) prefetch_first_states(&delta);
 #endif
 }
 
@@ -92,6 +100,7 @@ INLINE void stream_links(global const Link* links, int count, Ring ring, local P
     const int kind = links[i].kind;
     if (kind == kMultiplyLink) stream_weights(&s, i, product);
     if (kind == kAttendLink && STAGE_PAGES > 0) stream_pages(&s, i, attend);
+    if (DELTA && kind == kDeltaLink) prefetch_states(&links[i].as.delta);
   }
 }
 
@@ -142,7 +151,7 @@ INLINE void feed_operand(Feed* f, int link, Product product) {
 
 // Stages of pages have no operand, but the rings must stay in step.
 INLINE void pass_pages(Feed* f, Attend attend) {
-#if MMA_ATTENTION && !IS_SLICED
+#if STREAMS_PAGES
   const Attention a = attention_of(attend);
   AttentionTile ahead = a.tiles[tile_of(&a, min((int)get_group_id(0), a.items - 1))];
   NO_UNROLL for (int item = get_group_id(0); item < a.items; item += get_num_groups(0)) {

@@ -22,8 +22,9 @@
 #define ROW_BYTES (TILE_COLUMNS * 2)
 #define OPERAND_BYTES (WGMMA_WIDTH * ROW_BYTES)
 
-// A stage of the full size carries attention's settled pages too, at most one for each warp, unless heads are sliced.
-#if MMA_ATTENTION && LARGEST_HEAD <= 128
+// A stage of the full size carries attention's settled pages too, at most one for each warp.
+#define STREAMS_PAGES (MMA_ATTENTION && LARGEST_HEAD <= 128 && KEY_TYPE != CACHED_FP8 && !BATCH_INVARIANT)
+#if STREAMS_PAGES
 #define PAGE_BYTES (4 * PAGE_TOKENS * HEAD)
 #define PAGES_THAT_FIT (WEIGHT_BYTES / PAGE_BYTES)
 #define STAGE_PAGES (WEIGHT_BYTES < PLAIN_BYTES ? 0 : PAGES_THAT_FIT < 8 ? PAGES_THAT_FIT : 8)
@@ -38,6 +39,11 @@
 #include "attention.cl"
 #endif
 #if MMA_ATTENTION
+#include "attention_ptx.cl"
+#endif
+#if MMA_ATTENTION && BATCH_INVARIANT
+#include "attention_spans_narrow.cl"
+#elif MMA_ATTENTION
 #define SKIPS_SETTLED (STAGE_PAGES > 0)
 #include "attention_decode.cl"
 #elif PORTABLE_ATTENTION
@@ -45,8 +51,8 @@
 #endif
 
 #if DELTA
-#define KEY_PARTS (TEAM / kWidestDeltaHead)
-#include "gated_delta.cl"
+#include "delta_brief.cl"
+#include "delta_mix.cl"
 #endif
 
 #define STAGED_TOKENS (WGMMA_WIDTH < 32 ? WGMMA_WIDTH : 32)
@@ -70,7 +76,7 @@ typedef union {
   AttentionMemory attention;
 #endif
 #if DELTA
-  DeltaMemory delta;
+  BriefMemory delta;
 #endif
 } TeamMemory;
 
