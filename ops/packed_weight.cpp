@@ -28,29 +28,47 @@ void interleave(const std::byte* rows, std::int64_t lanes, std::int64_t row_byte
   }
 }
 
-using Steps = std::array<std::uint32_t, kQuantisedGroup / 4>;
-constexpr std::uint32_t kEachByte = 0x01010101;
+constexpr int kSteps = kQuantisedGroup / 4;
+using Steps = std::array<std::uint32_t, kSteps>;
 
 // One block of one lane, whose words are `stride` apart. There are as many as a code has bits.
-void pack_block(const std::uint8_t* codes, int bits, std::uint32_t* to, std::int64_t stride) {
+template <int kBits>
+void pack_block(const std::uint8_t* codes, std::uint32_t* to, std::int64_t stride) {
   Steps steps;
   std::memcpy(steps.data(), codes, sizeof steps);
-  Steps words = bits == 8 ? steps : Steps{};
-  for (int step = 0, high = bits - 4; bits != 8 && step < std::ssize(steps); ++step) {
-    words[step / 2] |= (steps[step] & 15 * kEachByte) << (step % 2 * 4);
-    words[4 + step * high / 8] |= (steps[step] >> 4 & 15 * kEachByte) << (step * high % 8);
+#pragma GCC unroll 8
+  for (int word = 0; word < kBits; ++word) {
+    std::uint32_t packed = 0;
+#pragma GCC unroll 8
+    for (int step = 0; step < kSteps; ++step) {
+      const auto [shift, mask] = CodeBits(kBits, step, word);
+      packed |= (steps[step] & mask) << shift;
+    }
+    to[word * stride] = packed;
   }
-  for (int word = 0; word < bits; ++word) to[word * stride] = words[word];
 }
 
-void unpack_block(const std::uint32_t* from, std::int64_t stride, int bits, std::uint8_t* codes) {
-  Steps steps;
-  for (int step = 0, high = bits - 4; step < std::ssize(steps); ++step) {
-    steps[step] = bits == 8 ? from[step * stride] : from[step / 2 * stride] >> (step % 2 * 4) & 15 * kEachByte;
-    if (bits == 8 || bits == 4) continue;
-    steps[step] |= (from[(4 + step * high / 8) * stride] >> (step * high % 8) & ((1U << high) - 1) * kEachByte) << 4;
+template <int kBits>
+void unpack_block(const std::uint32_t* from, std::int64_t stride, std::uint8_t* codes) {
+  Steps steps{};
+#pragma GCC unroll 8
+  for (int word = 0; word < kBits; ++word) {
+#pragma GCC unroll 8
+    for (int step = 0; step < kSteps; ++step) {
+      const auto [shift, mask] = CodeBits(kBits, step, word);
+      steps[step] |= from[word * stride] >> shift & mask;
+    }
   }
   std::memcpy(codes, steps.data(), sizeof steps);
+}
+
+// Calls visit(bits), with a constant.
+template <class Visit>
+void with_bits(int bits, Visit visit) {
+  if (bits == 4) return visit(std::integral_constant<int, 4>{});
+  if (bits == 5) return visit(std::integral_constant<int, 5>{});
+  if (bits == 6) return visit(std::integral_constant<int, 6>{});
+  visit(std::integral_constant<int, 8>{});
 }
 
 }  // namespace
@@ -100,8 +118,10 @@ void PackedWeight::pack_codes(std::int64_t first, std::int64_t count) const {
           lane.fractional_zeros[2 * at + half * width_] = coded.fractional_zeros[index];
       }
       for (int block = 0; block < coding_.span() / kQuantisedGroup; ++block) {
-        pack_block(&coded.codes[row * depth_ + column + block * kQuantisedGroup], coding_.bits,
-                   lane.words + at + block * coding_.bits * width_, width_);
+        with_bits(coding_.bits, [&](auto bits) {
+          pack_block<bits()>(&coded.codes[row * depth_ + column + block * kQuantisedGroup],
+                             lane.words + at + block * bits() * width_, width_);
+        });
       }
     }
   }
@@ -117,8 +137,10 @@ void PackedWeight::unpack_codes(std::int64_t row, float* to) const {
       if (coding_.zeros == Zeros::fractional) coded.fractional_zeros[index] = lane.fractional_zeros[half * width_];
     }
     for (int block = 0; block < coding_.span() / kQuantisedGroup; ++block) {
-      unpack_block(lane.words + block * coding_.bits * width_, width_, coding_.bits,
-                   &coded.codes[column + block * kQuantisedGroup]);
+      with_bits(coding_.bits, [&](auto bits) {
+        unpack_block<bits()>(lane.words + block * bits() * width_, width_,
+                             &coded.codes[column + block * kQuantisedGroup]);
+      });
     }
   }
   coded.decode_row(0, to);

@@ -6,8 +6,9 @@
 //
 // Coded weights are a run of groups: f16 scales [lane], any zeros [lane], then blocks of 32 codes. Half-block groups
 // come in pairs, with both scales first. A block is 32-bit words [word][lane], whose byte b serves codes 4 * step + b.
-// At 8 bits, word s is step s. Otherwise the first four words hold the codes' low halves, an even step below an odd
-// one, and any further words hold their remaining bits, step after step from each byte's lowest bit.
+// At 4 bits, a word has an even step below an odd one. Otherwise word s has step s in its low bits, and the spare bits
+// of all the words, in order, make the remaining steps. So words are first read in order of address: in any other, a
+// core's prefetcher loses the stream, and with it a third of the bandwidth.
 #pragma once
 
 #include "graph/weight.h"

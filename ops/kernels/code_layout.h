@@ -40,13 +40,17 @@ struct CodeLayout {
   Ints bytes(const std::byte* block, int step, int vector) const {
     const auto word = [&](int index) { return load_ints(block + (2 * index + vector) * kVectorBytes); };
     if constexpr (kBits == 8) return word(step);
-    Ints codes = (word(step / 2) >> (step % 2 * 4)) & Ints(0x0f0f0f0f);
-    if constexpr (kCoding.has_table()) return look_up(table, codes);
-    if constexpr (kBits == 5 || kBits == 6) {
-      constexpr int kHigh = kBits - 4;
-      const Ints high = word(4 + step * kHigh / 8);
-      const int place = step * kHigh % 8;
-      codes |= (place <= 4 ? high << (4 - place) : high >> (place - 4)) & Ints(((1 << kHigh) - 1) * 0x10101010);
+    if constexpr (kBits == 4) {
+      const Ints codes = word(step / 2) >> (step % 2 * 4) & Ints(0x0f0f0f0f);
+      return kCoding.has_table() ? look_up(table, codes) : codes;
+    }
+    // Steps made of spare bits read their words again. If GCC sees that, it keeps the words instead, and spills them.
+    if (step >= kBits) asm("" : "+r"(block));
+    Ints codes(0);
+    WINDLASS_UNROLL
+    for (int index = 0; index < kBits; ++index) {
+      const auto [shift, mask] = CodeBits(kBits, step, index);
+      if (mask != 0) codes |= word(index) >> shift & Ints(static_cast<std::int32_t>(mask));
     }
     return codes;
   }

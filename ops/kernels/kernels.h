@@ -25,6 +25,25 @@ enum class PanelFormat : std::uint8_t { f32, f16, bf16, coded };
 // blocks.
 enum class RowFormat : std::uint8_t { f32, bf16, blocks };
 
+// Which bits of a step's four codes lie in one word of a block (ops/packed_weight.h): word >> shift & mask.
+struct CodeBits {
+  int shift = 0;
+  std::uint32_t mask = 0;
+
+  constexpr CodeBits(int bits, int step, int word) {
+    const auto each_byte = [](int from, int to) { return from < to ? ((1U << to) - (1U << from)) * 0x01010101 : 0; };
+    if (bits == 4 || step < bits) {
+      shift = bits == 4 ? step % 2 * 4 : 0;
+      mask = word == (bits == 4 ? step / 2 : step) ? each_byte(0, bits) : 0;
+      return;
+    }
+    const int spare = 8 - bits;
+    const int place = word * spare - (step - bits) * bits;
+    mask = each_byte(place > 0 ? place : 0, place + spare < bits ? place + spare : bits);
+    shift = mask != 0 ? bits - place : 0;
+  }
+};
+
 // Integer products read each code as an unsigned byte of this many bits. A table's entries are moved into that range.
 constexpr int byte_bits(const Coding& coding) {
   if (!coding.has_table()) return coding.bits;
@@ -69,7 +88,7 @@ struct Product {
   float* out = nullptr;
   std::int64_t out_stride = 0;
   float* scratch = nullptr;  // a panel of floats, for coded weights
-  Destination destination;   // if set, in place of `out`: only for uncoded weights, and rows that are not streamed
+  Destination destination;   // if set, in place of `out`: not for streamed rows, or codes times floats
 };
 
 struct NormParameters {
@@ -146,6 +165,7 @@ struct SegmentHead {
   const float* keys = nullptr;
   const float* values = nullptr;
   float scale = 1;
+  bool is_rounded = false;  // the keys and values have been through `round_segment`
 };
 
 struct Span {
@@ -194,6 +214,9 @@ struct Kernels {
   // 2 * head size + `tile_rows` floats.
   void (*attend_segment)(const SegmentHead& head, float* rows, int count, float* scratch);
   int segment_queries;
+  // Rounds a head's keys and values in place, to 13 bits. The head size is a multiple of 4. Null where 16-bit integers
+  // multiply no faster than floats.
+  void (*round_segment)(float* keys, float* values, std::int64_t tokens, int head_size);
 };
 
 }  // namespace windlass::cpu
