@@ -60,6 +60,29 @@ inline Ints finish_narrow_sum(Ints sum) { return join_halves(sum); }
 
 #endif
 
+// Each lane multiplies two signed 16-bit words by two others.
+#if defined(__x86_64__)
+inline constexpr bool kMultipliesWords = true;
+#else
+inline constexpr bool kMultipliesWords = false;
+#endif
+
+inline Ints add_word_products(Ints sum, Ints a, Ints b) {
+#if defined(__AVX512VNNI__)
+  return _mm512_dpwssd_epi32(sum, a, b);
+#elif defined(__AVXVNNI__)
+  return _mm256_dpwssd_avx_epi32(sum, a, b);
+#elif defined(__AVX512BW__)
+  return sum + Ints(_mm512_madd_epi16(a, b));
+#elif defined(__AVX2__)
+  return sum + Ints(_mm256_madd_epi16(a, b));
+#elif defined(__SSE2__)
+  return sum + Ints(_mm_madd_epi16(a, b));
+#else
+  return sum + (a << 16 >> 16) * (b << 16 >> 16) + (a >> 16) * (b >> 16);
+#endif
+}
+
 // Sixteen bytes, as `look_up` wants them.
 inline Ints load_table(const std::uint8_t* table) {
   std::uint8_t repeated[kVectorBytes];

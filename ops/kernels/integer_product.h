@@ -8,25 +8,39 @@
 
 namespace windlass::cpu::WINDLASS_KERNELS {
 
-// Plain loops of fixed length, which the compiler vectorises at any width. Magnitudes are compared as integers, where
-// NaN is the largest, so a non-finite activation makes the scale, and so the products, non-finite.
-inline void quantise_block(const float* x, bool limit_pairs, ActivationBlock& block) {
-  constexpr float kSmallest = 1e-30F;
-  const auto magnitude = [](float value) { return std::bit_cast<std::int32_t>(value) & 0x7fffffff; };
-  std::int32_t top = 0;
-  for (int i = 0; i < kQuantisedGroup; ++i) top = std::max(top, magnitude(x[i]));
-  if (limit_pairs) {
-    for (int i = 0; i < kQuantisedGroup / 2; ++i) top = std::max(top, magnitude(x[2 * i] + x[2 * i + 1]));
+// A non-finite activation makes the scale, and so the products, non-finite.
+inline float largest_in_block(const float* x, bool limit_pairs) {
+  Ints tops(0);
+  WINDLASS_UNROLL
+  for (int first = 0; first < kQuantisedGroup; first += kLanes) {
+    const Floats values = Floats::load_unaligned(x + first);
+    tops = xsimd::max(tops, magnitudes(values));
+    if (!limit_pairs) continue;
+    const auto seconds = std::bit_cast<Floats>(std::bit_cast<xsimd::batch<std::uint64_t>>(values) >> 32);
+    tops = xsimd::max(tops, magnitudes(values + seconds));
   }
-  const auto largest = std::bit_cast<float>(top);
+  std::int32_t lanes[kLanes];
+  tops.store_unaligned(lanes);
+  std::int32_t top = 0;
+  for (const std::int32_t lane : lanes) top = std::max(top, lane);
+  return std::bit_cast<float>(top);
+}
+
+// Plain loops of fixed length, which the compiler vectorises at any width.
+inline void round_block(const float* x, float largest, ActivationBlock& block) {
+  constexpr float kSmallest = 1e-30F;
   const float factor = largest > kSmallest ? 127 / largest : 0;
   std::int32_t rounded[kQuantisedGroup];
-  for (int i = 0; i < kQuantisedGroup; ++i) rounded[i] = std::bit_cast<std::int32_t>(x[i] * factor + kRounder) & 0xff;
+  WINDLASS_UNROLL
+  for (int first = 0; first < kQuantisedGroup; first += kLanes) {
+    const Floats shifted = Floats::load_unaligned(x + first) * Floats(factor) + Floats(kRounder);
+    (as_ints(shifted) << 24 >> 24).store_unaligned(rounded + first);
+  }
   for (int i = 0; i < kQuantisedGroup; ++i) block.codes[i] = static_cast<std::int8_t>(rounded[i]);
   std::int32_t negated[2][4] = {};  // by half, and by place in a step
   WINDLASS_UNROLL
   for (int step = 0; step < kBlockSteps; ++step) {
-    for (int i = 0; i < 4; ++i) negated[2 * step / kBlockSteps][i] -= (rounded[4 * step + i] ^ 0x80) - 0x80;
+    for (int i = 0; i < 4; ++i) negated[2 * step / kBlockSteps][i] -= rounded[4 * step + i];
   }
   std::int32_t pairs[2] = {};
   WINDLASS_UNROLL
@@ -43,9 +57,12 @@ inline void quantise_block(const float* x, bool limit_pairs, ActivationBlock& bl
   block.offset_at_5_bits = narrow_sum(16 * pairs[0], 16 * pairs[1]);
 }
 
+// In two passes, since each is a long chain, and shorter ones overlap with the next block's.
 inline void quantise(const float* x, bool for_whole_bytes, ActivationBlock* to, std::int64_t blocks) {
   for (std::int64_t block = 0; block < blocks; ++block)
-    quantise_block(x + block * kQuantisedGroup, kPairsSaturate && for_whole_bytes, to[block]);
+    to[block].scale = largest_in_block(x + block * kQuantisedGroup, kPairsSaturate && for_whole_bytes);
+  for (std::int64_t block = 0; block < blocks; ++block)
+    round_block(x + block * kQuantisedGroup, to[block].scale, to[block]);
 }
 
 template <Coding kCoding, bool kIsWidened = false>
@@ -154,10 +171,10 @@ void multiply_widened(const Product& product) {
   auto* const bytes = reinterpret_cast<std::byte*>(product.scratch);
   Product wide = product;
   wide.panel_bytes = product.depth / kQuantisedGroup * (Tiles::Layout::kHeaderBytes + Tiles::kBlockBytes);
-  for_tiles<Tiles>(product, [&](std::int64_t row, std::int64_t column, auto rows, TileSite site) {
+  multiply_tiles<Tiles>(product, [&](const Product& own, std::int64_t row, auto rows, TileSite site) {
     if (row == 0) widen_panel<kCoding>(product, site.panel, bytes);
     site.panel = bytes;
-    site.out = product.out + row * product.out_stride + column;
+    wide.out_stride = own.out_stride;
     Tiles::template run<rows(), 1>(wide, site);
   });
 }

@@ -64,6 +64,7 @@ constexpr Kernels kKernels{
     .multiply_add = flat<multiply_add>,
     .attend_segment = flat<attend_segment>,
     .segment_queries = kSegmentQueries,
+    .round_segment = kMultipliesWords ? flat<round_segment, void, float*, float*, std::int64_t, int> : nullptr,
 };
 
 }  // namespace windlass::cpu::WINDLASS_KERNELS

@@ -197,21 +197,21 @@ void for_tiles(const Product& product, Visit visit) {
   }
 }
 
-// The destination's lines arrive while the tile is computed.
-template <class Tiles>
-void multiply_into_destination(Product product) {
+// Calls run(product, first row, constant rows, site) for each tile. Any destination's lines arrive meanwhile.
+template <class Tiles, class Run>
+void multiply_tiles(Product product, Run run) {
   const Destination to = product.destination;
   alignas(kCacheLine) float tile[Tiles::kMostRows * kPanelWidth];
-  product.out_stride = kPanelWidth;
+  if (to.out != nullptr) product.out_stride = kPanelWidth;
   for_tiles<Tiles>(product, [&](std::int64_t row, std::int64_t column, auto rows, TileSite site) {
     const std::int64_t element = row * to.stride + column;
-    for (std::int64_t next = 0; next < rows(); ++next) {
+    for (std::int64_t next = 0; to.out != nullptr && next < rows(); ++next) {
       prefetch<kPanelWidth * sizeof(float)>(to.out + element + next * to.stride);
       if (to.residual != nullptr) prefetch<kPanelWidth * sizeof(float)>(to.residual + element + next * to.stride);
     }
-    site.out = tile;
-    Tiles::template run<rows(), 1>(product, site);
-    finish_tile(to, tile, rows(), column, element);
+    site.out = to.out != nullptr ? tile : product.out + row * product.out_stride + column;
+    run(product, row, rows, site);
+    if (to.out != nullptr) finish_tile(to, tile, rows(), column, element);
   });
 }
 
@@ -220,10 +220,8 @@ void multiply_panels(const Product& product) {
   if (product.rows <= kMostStreamedRows) {
     return with_rows<kMostStreamedRows>(product.rows, [&](auto rows) { multiply_streams<Tiles, rows()>(product); });
   }
-  if (product.destination.out != nullptr) return multiply_into_destination<Tiles>(product);
-  for_tiles<Tiles>(product, [&](std::int64_t row, std::int64_t column, auto rows, TileSite site) {
-    site.out = product.out + row * product.out_stride + column;
-    Tiles::template run<rows(), 1>(product, site);
+  multiply_tiles<Tiles>(product, [](const Product& own, std::int64_t, auto rows, const TileSite& site) {
+    Tiles::template run<rows(), 1>(own, site);
   });
 }
 

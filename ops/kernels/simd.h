@@ -29,6 +29,8 @@ inline constexpr int kRegisters = 16;
 
 inline Floats as_floats(Ints bits) { return std::bit_cast<Floats>(bits); }
 inline Ints as_ints(Floats values) { return std::bit_cast<Ints>(values); }
+// As integers, among which NaN is the largest.
+inline Ints magnitudes(Floats values) { return as_ints(values) & Ints(0x7fffffff); }
 inline Ints load_ints(const void* from) { return Ints::load_unaligned(static_cast<const std::int32_t*>(from)); }
 
 // As a float, since some processors spend a vector unit on broadcasting an integer.

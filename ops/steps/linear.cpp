@@ -99,7 +99,7 @@ class LinearStep {
     const Range columns{strip.section_begin + strip.columns.first, strip.columns.count};
     const PreparedRows x = projection_.prepared(rows);
     if (const auto destination = destination_of(rows, strip); destination && projection_.can_run_into(x, columns)) {
-      return projection_.run_into(x, columns, *destination);
+      return projection_.run_into(x, columns, *destination, thread);
     }
     projection_.run(x, columns, thread, [&](std::int64_t row, float* y, float* spare) {
       if (const std::optional<LoadedNorm>& norm = head_norms_[strip.section]) {

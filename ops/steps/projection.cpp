@@ -11,6 +11,8 @@ constexpr std::int64_t kFewestBlockRows = 48;
 constexpr std::int64_t kMostBlockRows = 144;
 constexpr std::int64_t kTasksPerThread = 12;
 constexpr std::int64_t kCacheLine = 64;
+// A core's prefetcher needs about this much of a stream to reach its full rate.
+constexpr std::int64_t kShortestStreamBytes = 48 << 10;
 
 RowFormat row_format(const op::Linear& linear, const Kernels& kernels) {
   const Encoding& encoding = linear.weight.encoding();
@@ -85,6 +87,11 @@ std::int64_t Projection::strip_panels(std::int64_t panels) const {
   return std::bit_floor(static_cast<std::uint64_t>(std::clamp<std::int64_t>(each, 1, kMostPanels)));
 }
 
+int Projection::shortest_run() const {
+  const std::int64_t panels = ceil_div(kShortestStreamBytes, pieces_.front()->panel_bytes());
+  return kernels_.streams * static_cast<int>(std::clamp<std::int64_t>(panels, 2, 32));
+}
+
 void Projection::prepare(Range rows) const {
   if (reads_in_place_) return;
   device_.pool.for_rows(rows.count, depth_,
@@ -94,6 +101,8 @@ void Projection::prepare(Range rows) const {
 void Projection::prepare_row(std::int64_t row, int thread) const {
   const std::int64_t width = linear_.weight.columns();
   std::byte* prepared = device_.shared_scratch() + row * x_stride_;
+  const bool is_as_given = !norm_ && linear_.scale == 1 && input_.type == DType::f32 && width == depth_;
+  if (is_as_given && x_format_ == RowFormat::blocks) return quantise(input_.as<float>() + row * width, prepared);
   float* x = x_format_ == RowFormat::f32 ? reinterpret_cast<float*>(prepared) : device_.thread_scratch(thread);
   if (norm_) {
     norm_->apply(kernels_, input_.read(kernels_, row * width, width, x), x);
@@ -104,9 +113,11 @@ void Projection::prepare_row(std::int64_t row, int thread) const {
   if (x_format_ == RowFormat::f32) kernels_.round_to(linear_.precision, x, width);
   std::fill(x + width, x + depth_, 0.0F);
   if (x_format_ == RowFormat::bf16) kernels_.narrow(x, prepared, DType::bf16, depth_);
-  if (x_format_ == RowFormat::blocks) {
-    kernels_.quantise(x, has_whole_bytes_, reinterpret_cast<ActivationBlock*>(prepared), depth_ / kQuantisedGroup);
-  }
+  if (x_format_ == RowFormat::blocks) quantise(x, prepared);
+}
+
+void Projection::quantise(const float* x, std::byte* to) const {
+  kernels_.quantise(x, has_whole_bytes_, reinterpret_cast<ActivationBlock*>(to), depth_ / kQuantisedGroup);
 }
 
 std::pair<const PackedWeight*, Range> Projection::locate(Range columns) const {
@@ -130,15 +141,17 @@ Product Projection::product_for(PreparedRows rows, Range columns) const {
 bool Projection::can_run_into(PreparedRows rows, Range columns) const {
   const bool is_plain =
       !linear_.gated && linear_.gate_limit == 0 && linear_.scale == 1 && linear_.precision != DType::f16;
-  return is_plain && !linear_.weight.encoding().is_coded() && rows.count > kMostStreamedRows &&
-         columns.first % kernels_.panel_width == 0 && columns.count % kernels_.panel_width == 0;
+  const bool decodes = linear_.weight.encoding().is_coded() && x_format_ == RowFormat::f32;
+  return is_plain && !decodes && rows.count > kMostStreamedRows && columns.first % kernels_.panel_width == 0 &&
+         columns.count % kernels_.panel_width == 0;
 }
 
-void Projection::run_into(PreparedRows rows, Range columns, Destination destination) const {
+void Projection::run_into(PreparedRows rows, Range columns, Destination destination, int thread) const {
   destination.bias = bias_.empty() ? nullptr : bias_.data() + columns.first;
   destination.activation = linear_.activation;
   Product product = product_for(rows, columns);
   product.destination = destination;
+  product.scratch = device_.thread_scratch(thread);
   kernels_.product(product);
 }
 

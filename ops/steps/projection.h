@@ -38,7 +38,7 @@ class Projection {
   // The panels in a strip that give each thread several tasks, out of `panels` in all blocks together.
   std::int64_t strip_panels(std::int64_t panels) const;
   // The fewest panels worth streaming as one task.
-  int shortest_run() const { return 2 * kernels_.streams; }
+  int shortest_run() const;
 
   // Computes a block, and calls finish(row, y, spare) with each of its rows while that is in cache. `columns` are rows
   // of the weight, in one encoding; `spare` has room for as many floats.
@@ -57,13 +57,14 @@ class Projection {
   // Whether `run_into` can stand for `run` on this block: it takes whole panels, and only a bias and an activation.
   bool can_run_into(PreparedRows rows, Range columns) const;
   // The caller sets where the rows go, and any residual.
-  void run_into(PreparedRows rows, Range columns, Destination destination) const;
+  void run_into(PreparedRows rows, Range columns, Destination destination, int thread) const;
 
  private:
   // The piece that has these columns, and where they are in it.
   std::pair<const PackedWeight*, Range> locate(Range columns) const;
   Product product_for(PreparedRows rows, Range columns) const;
   void prepare_row(std::int64_t row, int thread) const;
+  void quantise(const float* x, std::byte* to) const;
   std::int64_t stride_for(std::int64_t rows) const;
   int tile_rows() const;
   Range partners_of(Range columns) const { return {columns.first + linear_.weight.rows() / 2, columns.count}; }

@@ -1,8 +1,15 @@
 // Attention within segments, cut into tasks: a few queries of one head of one segment.
+#include "graph/attributes.h"
 #include "ops/steps/step.h"
 
 namespace windlass::cpu {
 namespace {
+
+// Such a value already carries more error than rounding it to 13 bits adds.
+bool comes_from_integer_product(const Value& value) {
+  if (const op::Linear* product = product_of(*value.node)) return product->weight.encoding().rounds_activations();
+  return !value.node->inputs.empty() && comes_from_integer_product(value.node->inputs.front());
+}
 
 class SegmentStep {
  public:
@@ -11,7 +18,9 @@ class SegmentStep {
         site_(site),
         kernels_(site.device.kernels),
         heads_(site.input_type(0).size(1)),
-        head_size_(site.input_type(0).width()) {
+        head_size_(site.input_type(0).width()),
+        rounds_(kernels_.round_segment != nullptr && head_size_ % 4 == 0 && head_size_ <= kWidestRoundedHead &&
+                comes_from_integer_product(site.node.inputs[0])) {
     const std::int64_t floats = 2 * site.input_type(0).elements(site.bounds) + kernels_.tile_rows * head_size_;
     site.device.reserve_shared_scratch(floats * sizeof(float));
     site.device.reserve_thread_scratch((3 * head_size_ + kernels_.tile_rows) * kernels_.segment_queries);
@@ -23,11 +32,14 @@ class SegmentStep {
     pool.for_rows(std::ssize(token_segments_), heads_ * head_size_, [&](std::int64_t index, int) {
       store(*token_segments_[index], token_segments_.front()->first + index);
     });
+    if (rounds_) round_heads();
     pool.for_each(std::ssize(tasks_),
                   [&](std::int64_t index, int thread) { run(tasks_[index], site_.device.thread_scratch(thread)); });
   }
 
  private:
+  static constexpr std::int64_t kWidestRoundedHead = 512;
+
   struct Task {
     const SegmentRow* segment;
     std::int64_t head;
@@ -70,14 +82,25 @@ class SegmentStep {
     }
   }
 
+  void round_heads() const {
+    const SegmentRow* first = token_segments_.empty() ? nullptr : token_segments_.front();
+    const std::int64_t segments = first == nullptr ? 0 : token_segments_.back() - first + 1;
+    site_.device.pool.for_each(segments * heads_, [&](std::int64_t index, int) {
+      const SegmentRow& segment = first[index / heads_];
+      float* keys = keys_of(segment, index % heads_);
+      kernels_.round_segment(keys, keys + segment.count * head_size_, segment.count, static_cast<int>(head_size_));
+    });
+  }
+
   void run(const Task& task, float* rows) const {
     const auto [first, count] = task.queries;
     for (std::int64_t row = 0; row < count; ++row)
       read(site_.inputs[0], first + row, task.head, rows + row * head_size_);
     const float* keys = keys_of(*task.segment, task.head);
     const std::int64_t tokens = task.segment->count;
-    kernels_.attend_segment({static_cast<int>(head_size_), tokens, keys, keys + tokens * head_size_, attention_.scale},
-                            rows, static_cast<int>(count), rows + kernels_.segment_queries * head_size_);
+    kernels_.attend_segment(
+        {static_cast<int>(head_size_), tokens, keys, keys + tokens * head_size_, attention_.scale, rounds_}, rows,
+        static_cast<int>(count), rows + kernels_.segment_queries * head_size_);
     for (std::int64_t row = 0; row < count; ++row) {
       site_.outputs[0].write(kernels_, ((first + row) * heads_ + task.head) * head_size_, head_size_,
                              rows + row * head_size_);
@@ -89,6 +112,7 @@ class SegmentStep {
   const Kernels& kernels_;
   std::int64_t heads_;
   std::int64_t head_size_;
+  bool rounds_;
   std::vector<Task> tasks_;
   std::vector<const SegmentRow*> token_segments_;  // for each token of the segments that have tasks
 };

@@ -216,12 +216,13 @@ def test_ffmpeg_missing_or_hanging(tmp_path):
 
 
 @pytest.mark.slow
-def test_smolvlm_reads_a_word_from_a_rotated_photo():
+@pytest.mark.parametrize("weights", [[], ["--quantization", "q8"]], ids=["bf16", "q8"])
+def test_smolvlm_reads_a_word_from_a_rotated_photo(weights):
     photo = Image.new("RGB", (1600, 1200), (225, 220, 205))
     ImageDraw.Draw(photo).text((800, 600), "HARBOR", fill="navy", font=ImageFont.load_default(300), anchor="mm")
     file = save(photo.transpose(Image.Transpose.ROTATE_90), "JPEG", exif=oriented(6))
     flags = ["--max-model-len", 2048, "--mm-processor-kwargs", '{"do_image_splitting": false}']
-    with Server("HuggingFaceTB/SmolVLM-256M-Instruct", *flags) as server:
+    with Server("HuggingFaceTB/SmolVLM-256M-Instruct", *flags, *weights) as server:
         chat = server.client.chat.completions
         messages = ask(file, "What word is written in the image?")
         with server.send_raw("/v1/completions", prompt="Once", max_tokens=2000, ignore_eos=True):

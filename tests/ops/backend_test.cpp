@@ -288,6 +288,58 @@ TEST_P(EachInstructionSet, KeepsZerosAndNonFiniteActivationsThroughIntegerProduc
   }
 }
 
+// Self-attention within segments of 1, 97 and 205 tokens. The product before it only marks its input as rounded.
+std::vector<float> attended(Backend& backend, const std::vector<float>& x, std::int64_t head_size, bool integers) {
+  const std::int64_t width = 2 * head_size;
+  const std::vector<SegmentRow> segments{{0, 1}, {1, 97}, {98, 205}};
+  const Value rows = input("x", {DType::f32, {303, width}});
+  const auto heads = [&](const Value& value) { return reshape(value, {303, 2, head_size}); };
+  const Weight zeros =
+      Weight::from_values("zeros", width, 1, {DType::f32, coding::kQ8, integers}, std::vector<float>(width));
+  const Value q = linear(input("unused", {DType::f32, {303, 1}}), zeros, DType::f32) + rows;
+  const Value seen = segment_attention({0.1F / std::sqrt(static_cast<float>(head_size))}, heads(q), heads(rows),
+                                       heads(rows), list("segments", {3, 2}));
+  const auto program = backend.compile({"segments", {{"y", seen}}}, {});
+  const std::vector<float> unused(303);
+  const std::vector<NamedBytes> inputs{{"x", std::as_bytes(std::span(x))},
+                                       {"unused", std::as_bytes(std::span(unused))},
+                                       {"segments", std::as_bytes(std::span(segments))}};
+  program->enqueue({{}, inputs});
+  std::vector<float> y(x.size());
+  std::memcpy(y.data(), program->collect()[0].data(), y.size() * sizeof(float));
+  return y;
+}
+
+TEST_P(EachInstructionSet, AttendsAfterIntegerProductsToWithinAQuarterOfAPercent) {
+  for (const std::int64_t head_size : {64, 72, 128, 512}) {
+    // Equal values at full scale would overflow a sum that had too few bits to spare.
+    for (const std::vector<float>& x :
+         {random_values(606 * head_size, 1, head_size > 128 ? 1 : 2), std::vector<float>(606 * head_size, -3)}) {
+      const std::vector<float> exact = attended(*backend(1), x, head_size, false);
+      const std::vector<float> rounded = attended(*backend(1), x, head_size, true);
+      EXPECT_EQ(attended(*backend(3), x, head_size, true), rounded);
+      double error = 0;
+      for (std::size_t i = 0; i < exact.size(); ++i) error += (rounded[i] - exact[i]) * (rounded[i] - exact[i]);
+      EXPECT_LT(std::sqrt(error / std::inner_product(exact.begin(), exact.end(), exact.begin(), 0.0)), 0.0025)
+          << head_size;
+    }
+  }
+}
+
+TEST_P(EachInstructionSet, KeepsANonFiniteKeyWithinItsSegmentAndHead) {
+  for (const float poison : {NAN, INFINITY}) {
+    std::vector<float> x = random_values(303 * 128, 1);
+    x[200 * 128 + 5] = poison;
+    const std::vector<float> y = attended(*backend(1), x, 64, true);
+    for (std::size_t i = 0; i < y.size(); ++i) {
+      const bool shares_the_key = i / 128 >= 98 && i % 128 < 64;
+      if (!shares_the_key || i % 128 == 5) {
+        ASSERT_EQ(std::isfinite(y[i]), !shares_the_key) << i;
+      }
+    }
+  }
+}
+
 INSTANTIATE_TEST_SUITE_P(Cpu, EachInstructionSet, testing::ValuesIn(cpu::usable_instruction_sets()),
                          [](const auto& set) { return std::string(set.param.name); });
 
