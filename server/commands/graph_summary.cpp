@@ -31,7 +31,7 @@ class Tally {
 // "model.layers.0.mlp.up_proj.weight" becomes "up_proj". A number keeps the word before it.
 std::string short_name(const std::string& name) {
   Texts words = split(name, '.');
-  if (words.size() > 1 && words.back() == "weight") words.pop_back();
+  while (words.size() > 1 && (words.back() == "weight" || words.back() == "linear")) words.pop_back();
   const bool is_numbered = words.size() > 1 && std::isdigit(static_cast<unsigned char>(words.back()[0])) != 0;
   return join(std::span(words).last(is_numbered ? 2 : 1), ".");
 }

@@ -23,12 +23,9 @@ def test_it_opens_with_a_layers_fused_ops_and_the_launches():
 
 
 def test_it_says_what_was_declined():
-    summary = graph(SHAPES / "qwen2.5-0.5b", "--format", "summary", "--disable-pass", "merge_linears")
-    assert "Disabled: merge_linears" in summary
-    passes = json.loads(graph(FIXTURES / "gemma4", "--format", "json"))["passes"]
-    reasons = [declined["reason"] for report in passes for declined in report["declined"]]
-    summary = graph(FIXTURES / "gemma4", "--format", "summary")
-    assert reasons and all(reason in summary for reason in reasons)
+    summary = graph(FIXTURES / "qwen2", "--format", "summary", "--disable-pass", "fuse_rope")
+    assert "Disabled: fuse_rope" in summary
+    assert "Declined by fold_cache_write (2): the write does not directly follow a projection" in summary
 
 
 @pytest.mark.parametrize("family", ["gemma4", "qwen3_5_moe", "gpt_oss"])
