@@ -6,7 +6,6 @@
 #include "model_runner/checkpoint/lora.h"
 #include "model_runner/checkpoint/packed_format.h"
 #include "model_runner/checkpoint/recipes.h"
-#include "model_runner/gguf/container.h"
 #include "model_runner/model_source.h"
 #include "model_runner/models/families.h"
 #include "model_runner/models/vocabulary.h"
@@ -48,12 +47,6 @@ std::optional<Coding> asked_coding(const ModelOptions& options, const std::strin
   if (options.quantization.empty() || options.quantization == stored || is_recipe) return {};
   throw CheckpointError("--quantization " + options.quantization +
                         " needs a checkpoint stored that way; q8 and q4 convert any");
-}
-
-bool allows_integer_products(const ModelOptions& options, const Config& quantization) {
-  if (options.dtype == DType::f32) return false;
-  return quantization.empty() || options.quantization == "q4_k_m" ||
-         !read_packed_format(quantization)->is_weight_only();
 }
 
 std::unique_ptr<Checkpoint> dummy_checkpoint(const Config& config, const ModelOptions& options,
@@ -99,10 +92,10 @@ std::int64_t linear_parameters(const Graph& graph) {
   return total;
 }
 
-ModelSource open_source(const std::filesystem::path& path, const std::string& projector) {
-  if (gguf::is_gguf(path)) return open_gguf(path, projector);
+ModelSource open_source(const ModelLocation& model, const std::string& projector) {
+  if (model.gguf) return open_gguf(model.gguf, projector);
   if (!projector.empty()) throw CheckpointError("--mmproj is for GGUF files, and this model is a folder");
-  return open_folder(path);
+  return open_folder(model.path);
 }
 
 class CheckpointModel final : public Model {
@@ -114,7 +107,7 @@ class CheckpointModel final : public Model {
     architecture_ = read_architecture(settings);
     architecture_.decoder.cache_type = options.cache_type;
     coding_ = asked_coding(options, stored);
-    integer_products_ = coding_ || allows_integer_products(options, quantization);
+    integer_products_ = options.dtype != DType::f32 || (coding_ && coding_->levels != Levels::fp8);
     checkpoint_ = options.dummy_weights ? dummy_checkpoint(settings.config, options, architecture_.decoder)
                                         : source.open_checkpoint(settings.config);
     if (!folders.adapter.empty())
@@ -133,7 +126,7 @@ class CheckpointModel final : public Model {
              .eos_tokens = read_eos_tokens(settings.config, source.generation, config.vocabulary),
              .sampling = read_sampling_defaults(source.generation)};
     if (config.tied) config.tied = !has_its_own_head(root(type), config);
-    info_.pooling = read_pooling(folders.base, settings.config, options, architecture_, root(type));
+    info_.pooling = read_pooling(folders.base.path, settings.config, options, architecture_, root(type));
     if (info_.pooling) architecture_.tower.reset();
     options.drafter.model.empty() ? add_head(options.drafter.head) : add_draft_model(options);
 
@@ -228,8 +221,9 @@ class CheckpointModel final : public Model {
                            .quantization = options.drafter.quantization,
                            .cache_type = options.cache_type};
     try {
-      const ModelSource source = open_source(path, gguf::is_gguf(path) ? "none" : "");
-      draft_model_ = std::make_unique<CheckpointModel>(ModelFolders{path}, source, own);
+      const ModelFolders folders{path};
+      const ModelSource source = open_source(folders.base, folders.base.gguf ? "none" : "");
+      draft_model_ = std::make_unique<CheckpointModel>(folders, source, own);
     } catch (const CheckpointError& error) {
       throw CheckpointError(std::string("the draft model does not load: ") + error.what());
     }

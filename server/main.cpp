@@ -1,9 +1,9 @@
-#include "server/command_line.h"
-#include "server/model_flags.h"
+#include "server/flags/command_line.h"
+#include "server/loading/model_flags.h"
 
 namespace windlass {
 
-// Each is defined in its own file, under commands/, bench/ or flags/.
+// Each is defined in its own file, under commands/ or bench/.
 void add_serve_command(Command& parent);
 void add_prepare_command(Command& parent);
 void add_run_batch_command(Command& parent);

@@ -25,13 +25,41 @@ enum class PanelFormat : std::uint8_t { f32, f16, bf16, coded };
 // blocks.
 enum class RowFormat : std::uint8_t { f32, bf16, blocks };
 
-// Activations rounded to 8 bits, with the terms that take the weights' zeros out of a dot product.
+// Which bits of a step's four codes lie in one word of a block (ops/packed_weight.h): word >> shift & mask.
+struct CodeBits {
+  int shift = 0;
+  std::uint32_t mask = 0;
+
+  constexpr CodeBits(int bits, int step, int word) {
+    const auto each_byte = [](int from, int to) { return from < to ? ((1U << to) - (1U << from)) * 0x01010101 : 0; };
+    if (bits == 4 || step < bits) {
+      shift = bits == 4 ? step % 2 * 4 : 0;
+      mask = word == (bits == 4 ? step / 2 : step) ? each_byte(0, bits) : 0;
+      return;
+    }
+    const int spare = 8 - bits;
+    const int place = word * spare - (step - bits) * bits;
+    mask = each_byte(place > 0 ? place : 0, place + spare < bits ? place + spare : bits);
+    shift = mask != 0 ? bits - place : 0;
+  }
+};
+
+// Integer products read each code as an unsigned byte of this many bits. A table's entries are moved into that range.
+constexpr int byte_bits(const Coding& coding) {
+  if (!coding.has_table()) return coding.bits;
+  if (coding.levels == Levels::nonlinear) return 8;
+  return coding.has_half_blocks() ? 6 : 5;
+}
+constexpr int middle_byte(const Coding& coding) { return 1 << (byte_bits(coding) - 1); }
+
+// Activations rounded to 8 bits. A dot product that starts from an offset has its codes' middle byte taken out.
 struct ActivationBlock {
   std::int8_t codes[kQuantisedGroup];
   float scale;
   float negated_sum;
-  std::int32_t offset;  // for codes centred on kZeroAt8Bits
-  std::int32_t half_offsets[2];
+  std::int32_t offset_at_8_bits;
+  std::int32_t offset_at_5_bits;  // this and the next are narrow sums (integer_dot.h)
+  std::int32_t half_offsets_at_6_bits[2];
 };
 
 // Where a product's rows go if each tile is to be finished while it is in the first-level cache, as
@@ -53,14 +81,14 @@ struct Product {
   std::int64_t rows = 0;
   std::int64_t depth = 0;  // padded
   Coding coding;
-  const std::uint8_t* table = nullptr;  // of a coding that has one: its levels, centred on kZeroAt8Bits
+  const std::uint8_t* table = nullptr;  // of a coding that has one: its levels, plus its middle byte
   const std::byte* panels = nullptr;
   std::int64_t panel_bytes = 0;
   std::int64_t panel_count = 0;
   float* out = nullptr;
   std::int64_t out_stride = 0;
   float* scratch = nullptr;  // a panel of floats, for coded weights
-  Destination destination;   // if set, in place of `out`: only for uncoded weights, and rows that are not streamed
+  Destination destination;   // if set, in place of `out`: not for streamed rows, or codes times floats
 };
 
 struct NormParameters {
@@ -137,6 +165,7 @@ struct SegmentHead {
   const float* keys = nullptr;
   const float* values = nullptr;
   float scale = 1;
+  bool is_rounded = false;  // the keys and values have been through `round_segment`
 };
 
 struct Span {
@@ -164,8 +193,8 @@ struct Kernels {
   void (*normalise)(const NormParameters& norm, const float* x, float* out, std::int64_t count);
   void (*rotate)(const Rotation& rotation, float* x);
 
-  // Centred codes are those with no stored zero.
-  void (*quantise)(const float* x, bool for_centred_codes, ActivationBlock* to, std::int64_t blocks);
+  // Whole bytes are codes whose `byte_bits` is 8.
+  void (*quantise)(const float* x, bool for_whole_bytes, ActivationBlock* to, std::int64_t blocks);
   void (*product)(const Product& product);
   void (*attend)(const PagedHead& head, const Queries& queries);
   // Replaces the first of `tap_count` adjacent rows with the SiLU of their sum, weighted by `taps` [tap][width].
@@ -185,6 +214,9 @@ struct Kernels {
   // 2 * head size + `tile_rows` floats.
   void (*attend_segment)(const SegmentHead& head, float* rows, int count, float* scratch);
   int segment_queries;
+  // Rounds a head's keys and values in place, to 13 bits. The head size is a multiple of 4. Null where 16-bit integers
+  // multiply no faster than floats.
+  void (*round_segment)(float* keys, float* values, std::int64_t tokens, int head_size);
 };
 
 }  // namespace windlass::cpu

@@ -12,11 +12,11 @@
 #include "server/api/response_store.h"
 #include "server/chat/constraint.h"
 #include "server/chat/tokenizer.h"
+#include "server/loading/model_flags.h"
+#include "server/loading/speculation_flag.h"
 #include "server/media/access.h"
 #include "server/media/decode.h"
 #include "server/media/memory.h"
-#include "server/model_flags.h"
-#include "server/speculation_flag.h"
 
 namespace windlass {
 

@@ -6,7 +6,7 @@
 
 #include "graph/dtype.h"
 #include "server/chat/schema.h"
-#include "server/log.h"
+#include "server/support/log.h"
 
 namespace windlass {
 

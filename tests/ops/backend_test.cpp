@@ -27,7 +27,7 @@ constexpr int kKeySize = 32;
 constexpr int kValueSize = 84;  // whole strips of vectors, a vector, and part of one
 constexpr int kStatePages = 5;
 
-const std::array<Encoding, 12> kEncodings{{{DType::f32},
+const std::array<Encoding, 15> kEncodings{{{DType::f32},
                                            {DType::f16},
                                            {DType::bf16},
                                            {.type = DType::bf16, .coding = coding::kQ8, .integer_products = true},
@@ -38,6 +38,9 @@ const std::array<Encoding, 12> kEncodings{{{DType::f32},
                                            {DType::bf16, coding::kQ5Offset, true},
                                            {DType::bf16, coding::kQ6Halves, true},
                                            {DType::bf16, coding::table(Levels::fp4), true},
+                                           {DType::bf16, coding::table(Levels::fp4, 16), true},
+                                           {DType::bf16, coding::table(Levels::nonlinear), true},
+                                           {DType::bf16, coding::kQ4OffsetHalves, true},
                                            {DType::bf16, coding::kFp8}}};
 
 std::vector<float> random_values(std::int64_t count, unsigned seed, float deviation = 1) {
@@ -282,6 +285,58 @@ TEST_P(EachInstructionSet, KeepsZerosAndNonFiniteActivationsThroughIntegerProduc
         *backend(1), random_weight(20, 64, {.coding = bits == 8 ? coding::kQ8 : coding::kQ4, .integer_products = true}),
         x);
     for (std::size_t i = 0; i < y.size(); ++i) EXPECT_TRUE(i < 20 ? y[i] == 0 : !std::isfinite(y[i])) << i;
+  }
+}
+
+// Self-attention within segments of 1, 97 and 205 tokens. The product before it only marks its input as rounded.
+std::vector<float> attended(Backend& backend, const std::vector<float>& x, std::int64_t head_size, bool integers) {
+  const std::int64_t width = 2 * head_size;
+  const std::vector<SegmentRow> segments{{0, 1}, {1, 97}, {98, 205}};
+  const Value rows = input("x", {DType::f32, {303, width}});
+  const auto heads = [&](const Value& value) { return reshape(value, {303, 2, head_size}); };
+  const Weight zeros =
+      Weight::from_values("zeros", width, 1, {DType::f32, coding::kQ8, integers}, std::vector<float>(width));
+  const Value q = linear(input("unused", {DType::f32, {303, 1}}), zeros, DType::f32) + rows;
+  const Value seen = segment_attention({0.1F / std::sqrt(static_cast<float>(head_size))}, heads(q), heads(rows),
+                                       heads(rows), list("segments", {3, 2}));
+  const auto program = backend.compile({"segments", {{"y", seen}}}, {});
+  const std::vector<float> unused(303);
+  const std::vector<NamedBytes> inputs{{"x", std::as_bytes(std::span(x))},
+                                       {"unused", std::as_bytes(std::span(unused))},
+                                       {"segments", std::as_bytes(std::span(segments))}};
+  program->enqueue({{}, inputs});
+  std::vector<float> y(x.size());
+  std::memcpy(y.data(), program->collect()[0].data(), y.size() * sizeof(float));
+  return y;
+}
+
+TEST_P(EachInstructionSet, AttendsAfterIntegerProductsToWithinAQuarterOfAPercent) {
+  for (const std::int64_t head_size : {64, 72, 128, 512}) {
+    // Equal values at full scale would overflow a sum that had too few bits to spare.
+    for (const std::vector<float>& x :
+         {random_values(606 * head_size, 1, head_size > 128 ? 1 : 2), std::vector<float>(606 * head_size, -3)}) {
+      const std::vector<float> exact = attended(*backend(1), x, head_size, false);
+      const std::vector<float> rounded = attended(*backend(1), x, head_size, true);
+      EXPECT_EQ(attended(*backend(3), x, head_size, true), rounded);
+      double error = 0;
+      for (std::size_t i = 0; i < exact.size(); ++i) error += (rounded[i] - exact[i]) * (rounded[i] - exact[i]);
+      EXPECT_LT(std::sqrt(error / std::inner_product(exact.begin(), exact.end(), exact.begin(), 0.0)), 0.0025)
+          << head_size;
+    }
+  }
+}
+
+TEST_P(EachInstructionSet, KeepsANonFiniteKeyWithinItsSegmentAndHead) {
+  for (const float poison : {NAN, INFINITY}) {
+    std::vector<float> x = random_values(303 * 128, 1);
+    x[200 * 128 + 5] = poison;
+    const std::vector<float> y = attended(*backend(1), x, 64, true);
+    for (std::size_t i = 0; i < y.size(); ++i) {
+      const bool shares_the_key = i / 128 >= 98 && i % 128 < 64;
+      if (!shares_the_key || i % 128 == 5) {
+        ASSERT_EQ(std::isfinite(y[i]), !shares_the_key) << i;
+      }
+    }
   }
 }
 

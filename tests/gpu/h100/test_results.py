@@ -1,4 +1,4 @@
-"""The tensor-core kernels match the reference when their PTX is interpreted. These checks reach most of them soonest."""
+"""The tensor-core kernels match the reference when their PTX is interpreted. These reach most of them soonest."""
 
 import shutil
 import subprocess

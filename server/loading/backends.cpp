@@ -5,8 +5,8 @@
 #include "graph/device_unfit.h"
 #include "ops/cpu_backend.h"
 #include "ops/machine.h"
-#include "server/log.h"
-#include "server/model_flags.h"
+#include "server/loading/model_flags.h"
+#include "server/support/log.h"
 
 namespace windlass {
 namespace {

@@ -1,9 +1,9 @@
-#include "server/speculation_flag.h"
+#include "server/loading/speculation_flag.h"
 
 #include "model_runner/checkpoint/config.h"
 #include "server/chat/tokenizer.h"
 #include "server/chat/vocabulary_files.h"
-#include "server/log.h"
+#include "server/support/log.h"
 
 namespace windlass {
 namespace {

@@ -3,7 +3,7 @@
 
 #include <string>
 
-#include "server/model_flags.h"
+#include "server/loading/model_flags.h"
 
 namespace windlass {
 
