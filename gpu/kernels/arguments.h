@@ -60,8 +60,8 @@ typedef struct {
   Shares shares;
   int choices_a_row;  // of x, for a product that gathers its rows
   // The rest is for the persistent kernel.
-  int in_place;  // whether work-groups finish their own tiles, with no barrier between product and epilogue
-  int coding;    // see coded.cl
+  int in_place;   // whether work-groups finish their own tiles, with no barrier between product and epilogue
+  int coding;     // see coded.cl
   int sorted_by;  // the number, from 1, of the link that writes the expert tiles; 0 if an earlier launch did
 } Product;
 

@@ -4,10 +4,10 @@
 #include "coded_mma.cl"
 
 #define IF_CODING(constant, action) if (constant != 0 && (CODING_1 == 0 || coding == constant)) action(constant)
-#define FOR_OWN_CODING(action)                                                                     \
-  IF_CODING(CODING_0, action); else IF_CODING(CODING_1, action); else IF_CODING(CODING_2, action); \
-  else IF_CODING(CODING_3, action); else IF_CODING(CODING_4, action); else IF_CODING(CODING_5, action); \
-  else IF_CODING(CODING_6, action); else IF_CODING(CODING_7, action)
+#define IF_EITHER(first, second, action) IF_CODING(first, action); else IF_CODING(second, action)
+#define FOR_OWN_CODING(action)                                                       \
+  IF_EITHER(CODING_0, CODING_1, action); else IF_EITHER(CODING_2, CODING_3, action); \
+  else IF_EITHER(CODING_4, CODING_5, action); else IF_EITHER(CODING_6, CODING_7, action)
 
 INLINE bool holds_codes(int coding) { return CODING_0 != 0 && (!ALSO_PLAIN || coding != 0); }
 
@@ -38,7 +38,7 @@ INLINE void release_stage(Rings* rings) {
   advance_both(rings);
 }
 
-#if WGMMA_WIDTH < NARROW_WIDTH || (WGMMA_WIDTH == 32 && TRY_MMA32)
+#if WGMMA_WIDTH < NARROW_WIDTH
 // For so few rows, mma.sync has the shorter waits.
 INLINE void multiply_stages(int coding, int blocks, Rings* rings, float* sums) {
   const StageShape shape = shape_of_codes(coding);
@@ -66,7 +66,8 @@ INLINE void multiply_coded_blocks(int coding, int blocks, int rows, Rings* rings
 }
 #else
 // A lone block is followed by zeros.
-INLINE void decode_two_blocks(int coding, uint first, bool has_second, int thread, uint4* fragments) {
+INLINE void decode_two_blocks(int coding, uint stage, int nth, bool has_second, int thread, uint4* fragments) {
+  const uint first = stage + nth * CODED_BLOCK_BYTES(coding);
   decode_block(coding, first, thread, fragments);
   decode_block(coding, first + (has_second ? CODED_BLOCK_BYTES(coding) : 0), thread, fragments + 4);
   if (has_second) return;
@@ -82,8 +83,7 @@ INLINE void multiply_coded_blocks(int coding, int blocks, int rows, Rings* rings
     NO_UNROLL for (int i = 0; i < (STAGE_BLOCKS > 2 ? count : 1); i += 2) {
       const bool has_second = i + 1 < count;
       uint4 fragments[8];
-#define DECODE(constant) \
-  decode_two_blocks(constant, stage_memory(&rings->weights) + i * CODED_BLOCK_BYTES(constant), has_second, thread, fragments)
+#define DECODE(constant) decode_two_blocks(constant, stage_memory(&rings->weights), i, has_second, thread, fragments)
       FOR_OWN_CODING(DECODE);
       const uint operand = operand_memory(rings) + i * OPERAND_BYTES;
       multiply_two_blocks(sums, fragments, operand, has_second ? operand + OPERAND_BYTES : operand, rows);

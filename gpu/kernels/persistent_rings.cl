@@ -3,10 +3,8 @@
 
 // The stages' rows of x have a ring of their own. It can be shorter, since they come from the cache and cannot be
 // fetched early, which leaves more room for weights. Narrow coded blocks pass too quickly for that.
-#ifndef WIDE_OPERAND_STAGES
-#define WIDE_OPERAND_STAGES 3
-#endif
-#define MOST_OPERAND_STAGES (CODING_0 == 0 ? (WGMMA_WIDTH <= 8 ? 8 : 5) : WGMMA_WIDTH < 128 ? EQUAL_STAGES : WIDE_OPERAND_STAGES)
+#define MOST_CODED_OPERAND_STAGES (WGMMA_WIDTH < 128 ? EQUAL_STAGES : 3)
+#define MOST_OPERAND_STAGES (CODING_0 != 0 ? MOST_CODED_OPERAND_STAGES : WGMMA_WIDTH <= 8 ? 8 : 5)
 #define OPERAND_STAGE_BYTES (STAGE_BLOCKS * OPERAND_BYTES)
 // A few bytes more for links can cost the ring a stage, so a build leaves out the end of an Epilogue if it can.
 #define UNUSED_BYTES (FOUR_SECTIONS || GATE_LIMITS || FACTORS ? 0 : sizeof(Section) + 3 * 4)

@@ -21,8 +21,7 @@ Kernel* one_row_kernel(Planner& planner, const ProductShape& shape) {
   Device& device = planner.device();
   const Tier tier = std::min(tier_for(device, shape), Tier::mma);
   const bool persists = tier != Tier::portable && planner.chain().persistent();
-  if (persists || shape.coding || !device.traits().is_gpu || !device.policy().reorders_for_few_rows())
-    return nullptr;
+  if (persists || shape.coding || !device.traits().is_gpu || !device.policy().reorders_for_few_rows()) return nullptr;
   return &device.kernel({.file = "product_one_row.cl",
                          .name = "multiply_one_row",
                          .defines = {{"WEIGHT_TYPE", code_of(shape.weights)},

@@ -106,9 +106,9 @@ Step plan_embed(Planner& planner, const NodePtr& node) {
   const int coding = block_coding_of(table).value().number();
   return [node, &table, packed, coding, slots, launch = Elementwise(planner, "embed")](Recorder& recorder) {
     const Matrix out(recorder, {node});
-    launch(recorder, out.elements(), packed, code_of(table.encoding().type), coding,
-           narrow(table.rows()), recorder.region(node->inputs[0]), recorder.region(node->inputs[1]), slots,
-           node->as<op::Embed>()->scale, recorder.region({node}), type_of({node}), out.rows, out.width);
+    launch(recorder, out.elements(), packed, code_of(table.encoding().type), coding, narrow(table.rows()),
+           recorder.region(node->inputs[0]), recorder.region(node->inputs[1]), slots, node->as<op::Embed>()->scale,
+           recorder.region({node}), type_of({node}), out.rows, out.width);
   };
 }
 

@@ -165,15 +165,15 @@ bool TiledProduct::suits(const args::Epilogue& epilogue, std::int64_t rows) cons
 void TiledProduct::record(Recorder& recorder, Region weights, Region operand, const EpiloguePhase& epilogue,
                           std::int64_t rows) const {
   const int width = best_built_width(rows);
-  recorder.chain().add(Multiplication{
-      .method = Method::tiles,
-      .kernel = kernels_.at(width),
-      .groups = std::min<std::int64_t>(tiles(width, rows), units_),
-      .tile_width = width,
-      .product = {{.shares = {.end_row = static_cast<int>(rows), .depth = shape_.depth}},
-                  {weights, operand, recorder.chain().partials()}},
-      .epilogue = epilogue,
-      .staging = staging(recorder.scratch(), rows)});
+  recorder.chain().add(
+      Multiplication{.method = Method::tiles,
+                     .kernel = kernels_.at(width),
+                     .groups = std::min<std::int64_t>(tiles(width, rows), units_),
+                     .tile_width = width,
+                     .product = {{.shares = {.end_row = static_cast<int>(rows), .depth = shape_.depth}},
+                                 {weights, operand, recorder.chain().partials()}},
+                     .epilogue = epilogue,
+                     .staging = staging(recorder.scratch(), rows)});
 }
 
 }  // namespace windlass::gpu

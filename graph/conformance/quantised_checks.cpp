@@ -131,7 +131,8 @@ void check_mixed_pairs(Trial& trial, const Encoding& encoding) {
 void check_every_coding(Trial& trial, const Encoding& encoding) {
   std::vector products{trial.projection(trial.matrix(144, 704, encoding.type))};
   const auto add = [&](const Coding& coding) {
-    products.push_back(trial.projection(held_by(trial.tested(), random_matrix(trial, 144, 704, {encoding.type, coding}))));
+    products.push_back(
+        trial.projection(held_by(trial.tested(), random_matrix(trial, 144, 704, {encoding.type, coding}))));
   };
   std::ranges::for_each(coding::kAll, add);
   add(coding::kFp8In128);
@@ -160,7 +161,8 @@ void check_fp8_operands(Trial& trial, const Encoding& encoding) {
     const Dim tokens = trial.size(Symbol::tokens, rows);
     std::vector<Value> outputs = fused_linear(heads, {trial.fp8_activations(tokens, kHidden)});
     outputs.push_back(fused_linear(gated, {trial.fp8_activations(tokens, 128)}).front());
-    outputs.push_back(fused_linear(deep, {trial.fp8_activations(tokens, kDeep), trial.fp8_activations(tokens, 96)}).front());
+    outputs.push_back(
+        fused_linear(deep, {trial.fp8_activations(tokens, kDeep), trial.fp8_activations(tokens, 96)}).front());
     trial.check(outputs, DType::bf16);
   }
 }
@@ -168,8 +170,8 @@ void check_fp8_operands(Trial& trial, const Encoding& encoding) {
 // A GPU rounds such a norm's rows before it divides them.
 void check_fp8_after_norm(Trial& trial, const Encoding& encoding) {
   constexpr std::int64_t kHidden = 640;
-  const op::Linear nothing = trial.projection(
-      Weight::from_values("zeros", kHidden, 128, encoding, std::vector<float>(kHidden * 128)));
+  const op::Linear nothing =
+      trial.projection(Weight::from_values("zeros", kHidden, 128, encoding, std::vector<float>(kHidden * 128)));
   op::Linear second = trial.projection(trial.matrix(256, kHidden, encoding));
   std::vector<float> gain = trial.normal(kHidden, 0, 1);
   for (float& value : gain) value = std::copysign(2.0F, value);

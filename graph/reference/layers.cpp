@@ -84,7 +84,8 @@ std::vector<float> multiplied_weights(const op::Linear& op, bool rounds_codes) {
     for (std::int64_t row = 0; row < piece.rows(); ++row) {
       for (std::int64_t column = 0; column < piece.columns(); ++column) {
         const std::int64_t group = row * coded.groups + column / coded.group;
-        values.push_back(decoded_in(op.precision, coded, group, coded.codes[group * coded.group + column % coded.group]));
+        values.push_back(
+            decoded_in(op.precision, coded, group, coded.codes[group * coded.group + column % coded.group]));
       }
     }
   }
