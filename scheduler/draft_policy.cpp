@@ -26,7 +26,8 @@ double DraftPolicy::choose(std::span<std::vector<Guess>> guesses, int most) cons
   for (std::size_t stream = 0; stream < guesses.size(); ++stream) {
     double chance = 1;
     for (const Guess& guess : guesses[stream]) {
-      if ((chance *= guess.chance) * cost <= tokens * costs_.row) break;
+      chance *= guess.chance;
+      if (chance * cost <= tokens * costs_.row) break;
       candidates.emplace_back(chance, stream);
     }
   }
