@@ -59,7 +59,8 @@ TEST_P(HeadOfFixture, GuessesAsTorchDoes) {
          .first_spare_slot = 2,
          .successor = past + count < prompt ? tokens[past + count] : 0},
         false);
-    if ((past += count + drafts) < prompt) continue;
+    past += count + drafts;
+    if (past < prompt) continue;
 
     TokenId last = tokens[past];
     int entry = past - 1;
