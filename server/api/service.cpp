@@ -68,7 +68,11 @@ std::vector<TokenId> merge_eos_tokens(const ModelInfo& model, const Tokenizer& t
 TemplateSources template_sources(const std::string& flag, const ModelLocation& tokenizer, const ModelLocation& model) {
   if (contains(flag, "{{") || contains(flag, "{%")) return {flag};
   if (flag.ends_with(".json")) return read_chat_templates(parse_json(read_file(flag)).at("chat_template"));
-  if (!flag.empty()) return {read_file(flag)};
+  if (!flag.empty()) {
+    const std::string source = read_file(flag);
+    if (trim(as_unix_text(source)).empty()) throw std::invalid_argument("--chat-template: " + flag + " is empty");
+    return {source};
+  }
   TemplateSources sources = find_chat_templates(tokenizer);
   return sources.usual ? sources : find_chat_templates(model);
 }
