@@ -49,6 +49,14 @@ std::optional<Coding> asked_coding(const ModelOptions& options, const std::strin
                         " needs a checkpoint stored that way; q8 and q4 convert any");
 }
 
+// The fewest that a back end may give activations, in products with codes.
+int activation_bits(const ModelOptions& options, const std::optional<Coding>& asked, const Config& quantization) {
+  if (asked && asked->levels != Levels::fp8) return 8;
+  if (options.dtype == DType::f32) return 32;
+  const bool is_stored = !quantization.empty() && options.quantization != "q4_k_m";
+  return is_stored && read_packed_format(quantization)->is_weight_only() ? 16 : 8;
+}
+
 std::unique_ptr<Checkpoint> dummy_checkpoint(const Config& config, const ModelOptions& options,
                                              const Decoder& decoder) {
   auto dummy = make_dummy_checkpoint(options.dtype ? *options.dtype : declared_type(config), decoder.has_experts);
@@ -101,7 +109,7 @@ class CheckpointModel final : public Model {
     architecture_ = read_architecture(settings);
     architecture_.decoder.cache_type = options.cache_type;
     coding_ = asked_coding(options, stored);
-    integer_products_ = options.dtype != DType::f32 || (coding_ && coding_->levels != Levels::fp8);
+    activation_bits_ = activation_bits(options, coding_, quantization);
     checkpoint_ = options.dummy_weights ? dummy_checkpoint(settings.config, options, architecture_.decoder)
                                         : source.open_checkpoint(settings.config);
     if (!folders.adapter.empty())
@@ -163,12 +171,12 @@ class CheckpointModel final : public Model {
 
  private:
   Module root(DType precision, const std::optional<Coding>& coding = {}) const {
-    return {*checkpoint_, {info_.weight_type, coding, integer_products_}, precision};
+    return {*checkpoint_, {info_.weight_type, coding, activation_bits_ == 8}, precision};
   }
 
   Architecture architecture_;
   std::optional<Coding> coding_;
-  bool integer_products_ = false;
+  int activation_bits_ = 32;
   std::unique_ptr<Checkpoint> checkpoint_;
   ModelInfo info_;
 };

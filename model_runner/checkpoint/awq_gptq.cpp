@@ -130,6 +130,8 @@ class TransposedFormat final : public PackedFormat {
  public:
   explicit TransposedFormat(const Format& format) : format_(format) {}
 
+  bool is_weight_only() const override { return true; }
+
   std::optional<Coding> coding_of(const std::string& module) const override {
     if (module == "lm_head") return {};
     return coding::grouped(coding::kQ4, format_.group == -1 ? kQuantisedGroup : static_cast<int>(format_.group));

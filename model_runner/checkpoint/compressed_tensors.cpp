@@ -95,6 +95,8 @@ class Schemes final : public PackedFormat {
       const Config weights = groups.child(name).child("weights");
       if (weights.empty()) continue;
       schemes_.push_back({read_module_patterns(groups.child(name), "targets"), read_coding(weights)});
+      is_weight_only_ &=
+          schemes_.back().coding.levels == Levels::integers && groups.child(name).child("input_activations").empty();
       block_ = weights.get("block_structure", block_);
     }
   }
@@ -121,6 +123,7 @@ class Schemes final : public PackedFormat {
     return found == schemes_.end() || is_ignored_(module) ? std::nullopt : std::optional(found->coding);
   }
 
+  bool is_weight_only() const override { return is_weight_only_ && !schemes_.empty(); }
   std::vector<std::int64_t> block() const override { return block_; }
 
  private:
@@ -137,6 +140,7 @@ class Schemes final : public PackedFormat {
     return has([](const Coding& coding) { return coding.zeros == Zeros::whole; }) && coding_of(module) != coding::kQ8;
   }
 
+  bool is_weight_only_ = true;
   std::function<bool(const std::string&)> is_ignored_;
   std::vector<Scheme> schemes_;
   std::vector<std::int64_t> block_;

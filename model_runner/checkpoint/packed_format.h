@@ -14,6 +14,8 @@ class PackedFormat {
                                                   const TensorShape& shape) const = 0;
   // What the config alone says that a decoder's projection is stored as. Empty for floats.
   virtual std::optional<Coding> coding_of(const std::string& module) const = 0;
+  // Whether it has integers that were calibrated for activations of 16 bits, which then keep as many unless asked.
+  virtual bool is_weight_only() const { return false; }
   // The rows and columns under one scale, if the config gives them.
   virtual std::vector<std::int64_t> block() const { return {}; }
 
