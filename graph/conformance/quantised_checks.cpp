@@ -167,19 +167,26 @@ void check_fp8_operands(Trial& trial, const Encoding& encoding) {
   }
 }
 
-// A GPU rounds such a norm's rows before it divides them.
+// A GPU may round a norm's rows before it divides them, or after. Here each has one value in four, and so a root mean
+// square that is a power of two.
 void check_fp8_after_norm(Trial& trial, const Encoding& encoding) {
   constexpr std::int64_t kHidden = 640;
-  const op::Linear nothing =
-      trial.projection(Weight::from_values("zeros", kHidden, 128, encoding, std::vector<float>(kHidden * 128)));
-  op::Linear second = trial.projection(trial.matrix(256, kHidden, encoding));
+  constexpr int kRows = 301;
+  const auto nothing = [&](std::int64_t rows) {
+    return trial.projection(Weight::from_values("zeros", rows, 128, encoding, std::vector<float>(rows * 128)));
+  };
   std::vector<float> gain = trial.normal(kHidden, 0, 1);
-  for (float& value : gain) value = std::copysign(2.0F, value);
-  second.norm = op::Norm{NormKind::rms, 1e-5F, Weight::from_values("gain", kHidden, 1, {encoding.type}, gain), {}};
-  const Dim tokens = trial.size(Symbol::tokens, 301);
-  const Value stream =
-      fused_linear(nothing, {trial.fp8_activations(tokens, 128), trial.fp8_activations(tokens, kHidden)}).front();
-  trial.check(fused_linear(second, {stream}), DType::bf16);
+  for (float& value : gain) value = std::copysign(1.5F, value);
+  op::Linear last = trial.projection(trial.matrix(256, kHidden, encoding));
+  last.norm = op::Norm{NormKind::rms, 1e-5F, Weight::from_values("gain", kHidden, 1, {encoding.type}, gain), {}};
+  std::vector<float> residual(kRows * kHidden);
+  for (std::int64_t i = 0; i < std::ssize(residual); i += 4)
+    residual[i + trial.random()() % 4] = static_cast<float>(1 << i / kHidden % 5);
+
+  const Dim tokens = trial.size(Symbol::tokens, kRows);
+  const Value inner = fused_linear(nothing(128), {trial.floats({tokens, 128})}, {last.precision}).front();
+  const Value added = trial.data({DType::f32, {tokens, kHidden}}, std::as_bytes(std::span(residual)));
+  trial.check(fused_linear(last, {fused_linear(nothing(kHidden), {inner, added}).front()}), DType::bf16);
 }
 
 }  // namespace

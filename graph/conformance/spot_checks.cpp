@@ -1,5 +1,6 @@
 #include "graph/conformance/spot_checks.h"
 
+#include <algorithm>
 #include <utility>
 
 #include "graph/conformance/trial.h"
@@ -21,15 +22,31 @@ op::Linear gated(op::Linear product) {
   return product;
 }
 
+bool is_fp8(const SpotCheck& check) { return check.weights.coding && check.weights.coding->levels == Levels::fp8; }
+
 // One that no rounding of activations changes.
 Value operand(Trial& trial, const SpotCheck& check, std::int64_t columns) {
-  const bool is_fp8 = check.weights.coding && check.weights.coding->levels == Levels::fp8;
-  return is_fp8 ? trial.fp8_activations(Symbol::tokens, columns) : trial.exact_activations(Symbol::tokens, columns);
+  return is_fp8(check) ? trial.fp8_activations(Symbol::tokens, columns)
+                       : trial.exact_activations(Symbol::tokens, columns);
+}
+
+// FP8 tensor cores take weights as they are, where the other kernels and the reference round them to 16 bits. They
+// agree if scales are powers of two, so each group here spans FP8's range times one of those.
+op::Linear projection(Trial& trial, const SpotCheck& check, std::int64_t rows, std::int64_t columns) {
+  if (!is_fp8(check)) return trial.projection(trial.matrix(rows, columns, check.weights));
+  std::vector<float> values = trial.normal(rows * columns, 0, 0.25F);
+  float scale = 0;
+  for (std::int64_t i = 0; i < std::ssize(values); ++i) {
+    const bool begins_group = i % columns % check.weights.coding->group == 0;
+    if (begins_group) scale = 0.5F / static_cast<float>(1 << trial.random()() % 3);
+    values[i] = scale * (begins_group ? 1.75F : std::clamp(values[i], -1.75F, 1.75F));
+  }
+  return trial.projection(Weight::from_values("matrix", rows, columns, check.weights, std::move(values)));
 }
 
 void check_linear(Trial& trial, const SpotCheck& check) {
-  const op::Linear up = gated(trial.projection(trial.matrix(2 * kInner, kHidden, check.weights)));
-  const op::Linear down = trial.projection(trial.matrix(kHidden, kInner, check.weights));
+  const op::Linear up = gated(projection(trial, check, 2 * kInner, kHidden));
+  const op::Linear down = projection(trial, check, kHidden, kInner);
   const Dim tokens = trial.size(Symbol::tokens, check.rows);
   trial.check({fused_linear(up, {operand(trial, check, kHidden)}).front(),
                fused_linear(down, {operand(trial, check, kInner), trial.floats({tokens, kHidden})}).front()},
@@ -38,7 +55,7 @@ void check_linear(Trial& trial, const SpotCheck& check) {
 
 void check_experts(Trial& trial, const SpotCheck& check) {
   constexpr int kExperts = 4;
-  const op::Linear up = gated(trial.projection(trial.matrix(kExperts * kInner, kInner, check.weights)));
+  const op::Linear up = gated(projection(trial, check, kExperts * kInner, kInner));
   const Dim tokens = trial.size(Symbol::tokens, check.rows);
   const Routing routing = route({.top_k = 2, .normalise = true}, trial.floats({tokens, kExperts}));
   const Value y = fused_expert_linear({kExperts, up}, operand(trial, check, kInner), routing.choices);
