@@ -70,8 +70,7 @@ Weight Module::held(const std::string& name, std::int64_t rows, std::int64_t col
     const bool must_be_exact = encoding.type == DType::f32 && !encoding.integer_products;
     if (will_do && !(must_be_exact && coded->has_finer_scales())) encoding.coding = stored;
   }
-  const bool is_fp8 = encoding.coding && encoding.coding->levels == Levels::fp8;
-  if (!is_fp8) encoding.integer_products = encoding.rounds_activations();
+  encoding.integer_products = encoding.rounds_activations();
   return {name, rows, columns, encoding, std::move(source)};
 }
 
