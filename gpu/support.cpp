@@ -1,7 +1,7 @@
 #include "gpu/support.h"
 
-#include "gpu/block_coding.h"
-#include "gpu/weight_packing.h"
+#include "gpu/layout/block_coding.h"
+#include "gpu/layout/weight_packing.h"
 #include "graph/attributes.h"
 #include "graph/rope_layout.h"
 

@@ -14,3 +14,8 @@ endfunction()
 foreach(folder graph ops gpu model_runner scheduler server fuzz)
   add_subdirectory(${folder})
 endforeach()
+
+foreach(folder gpu server)
+  add_test(NAME ${folder}_includes COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/check_includes ${folder}
+           WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
+endforeach()

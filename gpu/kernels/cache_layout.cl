@@ -1,7 +1,7 @@
 // Where a layer's keys and values lie: [page][KV head][keys, values][token / 8][channel / 8][8 tokens][8 channels].
 //
 // A block of 8 by 8 is what ldmatrix and wgmma read, so a plain copy of a page is a tensor-core operand at any head
-// size, and a product's epilogue writes each block as one line of memory. gpu/cache_layout.h has the host's side.
+// size, and a product's epilogue writes each block as one line of memory. gpu/layout/cache_layout.h has the host's side.
 
 #define PAGE_TOKENS ((int)kTokensInPage)
 
@@ -18,7 +18,7 @@ INLINE ulong cache_index(int slot, int part, int kv_head, int channel, int kv_he
   return (ulong)tile * (uint)(PAGE_TOKENS * width) + block_index((uint)slot % PAGE_TOKENS, channel, width);
 }
 
-// A cache of E4M3 has the code of cached_code_of in gpu/cache_layout.h. In the tensor-core tiers, only a build with
+// A cache of E4M3 has the code of cached_code_of in gpu/layout/cache_layout.h. In the tensor-core tiers, only a build with
 // FP8_CACHE can write it.
 #define CACHED_FP8 I32
 #ifndef FP8_CACHE

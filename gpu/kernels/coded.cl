@@ -1,4 +1,4 @@
-// Weights held as codes (graph/coding.h), and how plain OpenCL C reads them. gpu/coded_packing.cpp writes them.
+// Weights held as codes (graph/coding.h), and how plain OpenCL C reads them. gpu/layout/coded_packing.cpp writes them.
 //
 // A tile of 128 rows by 64 columns is a block: its codes, its f16 scales, and any zeros. Codes lie as tensor cores want
 // their left operand, so they need no shuffle. Each 16 rows are a slab, of as many words for each of 32 lanes as a code
@@ -10,7 +10,7 @@
 //
 // The scales of a lane's rows are adjacent, [group][upper, lower], and so are their zeros.
 
-// A `coding` is the number of a BlockCoding (gpu/block_coding.h), or 0 for floats.
+// A `coding` is the number of a BlockCoding (gpu/layout/block_coding.h), or 0 for floats.
 #define BITS_OF(coding) ((coding) % 10)
 #define GROUPS_OF(coding) ((coding) / 10 % 10)
 #define ZEROS_OF(coding) ((coding) / 100 % 10)

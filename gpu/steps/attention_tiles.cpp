@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "gpu/cache_layout.h"
+#include "gpu/layout/cache_layout.h"
 
 namespace windlass::gpu {
 namespace {

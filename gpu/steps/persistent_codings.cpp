@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "gpu/weight_packing.h"
+#include "gpu/layout/weight_packing.h"
 
 namespace windlass::gpu {
 namespace {

@@ -5,7 +5,7 @@
 #include <span>
 #include <string>
 
-#include "gpu/block_coding.h"
+#include "gpu/layout/block_coding.h"
 
 namespace windlass::gpu {
 

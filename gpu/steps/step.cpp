@@ -5,7 +5,7 @@
 #include <limits>
 
 #include "gpu/steps/chain.h"
-#include "gpu/weight_packing.h"
+#include "gpu/layout/weight_packing.h"
 #include "graph/rope_layout.h"
 #include "graph/strided.h"
 

@@ -3,7 +3,7 @@
 
 #include <functional>
 
-#include "gpu/kv_cache.h"
+#include "gpu/layout/kv_cache.h"
 #include "gpu/runtime/launches.h"
 #include "gpu/steps/attention_tiles.h"
 #include "graph/graph.h"

@@ -5,7 +5,7 @@
 #include <cmath>
 #include <random>
 
-#include "gpu/cache_layout.h"
+#include "gpu/layout/cache_layout.h"
 
 namespace windlass::gpu {
 namespace {

@@ -1,4 +1,4 @@
-#include "gpu/block_coding.h"
+#include "gpu/layout/block_coding.h"
 
 #include <gtest/gtest.h>
 

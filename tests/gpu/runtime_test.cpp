@@ -6,7 +6,7 @@
 #include <filesystem>
 
 #include "gpu/opencl_backend.h"
-#include "gpu/program.h"
+#include "gpu/program/program.h"
 #include "gpu/runtime/program_cache.h"
 #include "graph/build.h"
 

@@ -1,7 +1,7 @@
 // Measures what the device can do, for benchmarks to compare against.
 #pragma once
 
-#include "gpu/resources.h"
+#include "gpu/program/resources.h"
 
 namespace windlass::gpu {
 

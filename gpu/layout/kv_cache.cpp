@@ -1,4 +1,4 @@
-#include "gpu/kv_cache.h"
+#include "gpu/layout/kv_cache.h"
 
 namespace windlass::gpu {
 

@@ -4,7 +4,7 @@
 
 #include <vector>
 
-#include "gpu/cache_layout.h"
+#include "gpu/layout/cache_layout.h"
 #include "gpu/runtime/device.h"
 
 namespace windlass::gpu {

@@ -1,7 +1,7 @@
 // A graph compiled for an OpenCL device.
 #pragma once
 
-#include "gpu/resources.h"
+#include "gpu/program/resources.h"
 
 namespace windlass::gpu {
 

@@ -4,7 +4,7 @@
 #include <map>
 
 #include "gpu/steps/step.h"
-#include "gpu/weight_store.h"
+#include "gpu/layout/weight_store.h"
 
 namespace windlass::gpu {
 

@@ -1,4 +1,4 @@
-#include "gpu/kernel_checks.h"
+#include "gpu/start/kernel_checks.h"
 
 #include "gpu/runtime/kernel_source.h"
 

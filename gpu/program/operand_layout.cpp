@@ -1,9 +1,9 @@
-#include "gpu/operand_layout.h"
+#include "gpu/program/operand_layout.h"
 
 #include <algorithm>
 
 #include "gpu/steps/expert_table.h"
-#include "gpu/weight_packing.h"
+#include "gpu/layout/weight_packing.h"
 
 namespace windlass::gpu {
 namespace {

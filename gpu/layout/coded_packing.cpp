@@ -1,11 +1,11 @@
-#include "gpu/coded_packing.h"
+#include "gpu/layout/coded_packing.h"
 
 #include <algorithm>
 #include <array>
 #include <bit>
 #include <cstring>
 
-#include "gpu/weight_packing.h"
+#include "gpu/layout/weight_packing.h"
 
 namespace windlass::gpu {
 namespace {

@@ -3,7 +3,7 @@
 
 #include <set>
 
-#include "gpu/resources.h"
+#include "gpu/program/resources.h"
 #include "gpu/steps/chain.h"
 #include "graph/memory_plan.h"
 

@@ -1,4 +1,4 @@
-#include "gpu/run_recorder.h"
+#include "gpu/program/run_recorder.h"
 
 #include <algorithm>
 

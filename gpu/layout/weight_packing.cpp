@@ -1,10 +1,10 @@
-#include "gpu/weight_packing.h"
+#include "gpu/layout/weight_packing.h"
 
 #include <algorithm>
 #include <bit>
 #include <cstring>
 
-#include "gpu/coded_packing.h"
+#include "gpu/layout/coded_packing.h"
 
 namespace windlass::gpu {
 namespace {

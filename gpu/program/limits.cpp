@@ -1,11 +1,11 @@
-#include "gpu/limits.h"
+#include "gpu/program/limits.h"
 
 #include <algorithm>
 #include <chrono>
 #include <numeric>
 #include <random>
 
-#include "gpu/program.h"
+#include "gpu/program/program.h"
 #include "graph/build.h"
 
 namespace windlass::gpu {

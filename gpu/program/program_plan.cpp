@@ -1,6 +1,6 @@
-#include "gpu/program_plan.h"
+#include "gpu/program/program_plan.h"
 
-#include "gpu/operand_layout.h"
+#include "gpu/program/operand_layout.h"
 
 namespace windlass::gpu {
 

@@ -3,7 +3,7 @@
 
 #include <map>
 
-#include "gpu/program_plan.h"
+#include "gpu/program/program_plan.h"
 #include "gpu/runtime/host_buffer.h"
 
 namespace windlass::gpu {

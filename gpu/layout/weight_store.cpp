@@ -1,4 +1,4 @@
-#include "gpu/weight_store.h"
+#include "gpu/layout/weight_store.h"
 
 #include <algorithm>
 

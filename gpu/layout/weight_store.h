@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "gpu/runtime/device.h"
-#include "gpu/weight_packing.h"
+#include "gpu/layout/weight_packing.h"
 
 namespace windlass::gpu {
 

@@ -3,7 +3,7 @@
 
 #include <span>
 
-#include "gpu/block_coding.h"
+#include "gpu/layout/block_coding.h"
 
 namespace windlass::gpu {
 

@@ -1,10 +1,10 @@
-#include "gpu/program.h"
+#include "gpu/program/program.h"
 
 #include <algorithm>
 #include <future>
 
-#include "gpu/kernel_checks.h"
-#include "gpu/run_recorder.h"
+#include "gpu/start/kernel_checks.h"
+#include "gpu/program/run_recorder.h"
 
 namespace windlass::gpu {
 namespace {

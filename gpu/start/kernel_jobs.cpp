@@ -1,4 +1,4 @@
-#include "gpu/kernel_jobs.h"
+#include "gpu/start/kernel_jobs.h"
 
 #include <sstream>
 

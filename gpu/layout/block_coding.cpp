@@ -1,8 +1,8 @@
-#include "gpu/block_coding.h"
+#include "gpu/layout/block_coding.h"
 
 #include <algorithm>
 
-#include "gpu/weight_packing.h"
+#include "gpu/layout/weight_packing.h"
 
 namespace windlass::gpu {
 namespace {
