@@ -1,10 +1,10 @@
 #include "gpu/opencl_backend.h"
 
-#include "gpu/start/kernel_checks.h"
-#include "gpu/start/kernel_jobs.h"
 #include "gpu/program/limits.h"
 #include "gpu/program/program.h"
 #include "gpu/runtime/helper_processes.h"
+#include "gpu/start/kernel_checks.h"
+#include "gpu/start/kernel_jobs.h"
 #include "gpu/steps/persistent_kernel.h"
 #include "gpu/support.h"
 

@@ -36,19 +36,19 @@ typedef struct {
   int unused;
 } Prepare;
 
-// A product's tile is 128 packed weight rows by `token_tile` rows of x, and a unit of work is 64 columns of one tile.
-// Units are numbered tile by tile, and each work-group takes the next `share` of them. For each tile it touches, it
+// A product's tile is 128 packed weight rows by `token_tile` rows of x, and an iteration is 64 columns of one tile.
+// They are numbered tile by tile, and each work-group takes the next `share` of them. For each tile it touches, it
 // writes one array [token_tile][128] of partial sums. That is stream-K.
 //
-// Experts' products are not split: a unit is a whole tile, and work-groups take them in turn. Rows are then sorted rows
-// (see Sort), and `share` equals `depth`.
+// Experts' products are not split: an iteration is a whole tile, and work-groups take them in turn. Rows are then
+// sorted rows (see Sort), and `share` equals `depth`.
 typedef struct {
   int first_row;
   int end_row;
   int token_tile;
   int token_blocks;  // tiles that share their weights; they are numbered together
-  int depth;         // units in a tile
-  int units;
+  int depth;         // iterations in a tile
+  int iterations;
   int share;
   int expert_tiles;  // tiles of weights in one expert; 0 if there are no experts
 } Shares;

@@ -1,7 +1,7 @@
 // Flash attention by wgmma, for tiles of 128 rows. Work-groups are resident and take tiles in turn.
 //
-// Four warps copy keys and values into a ring, running ahead into the next tile. Two teams of four warps have 64 rows
-// each, and take turns at the tensor cores: a team starts one block's scores together with the sums of the block
+// Four warps copy keys and values into a ring, running ahead into the next tile. Two teams, a warpgroup each, have 64
+// rows apiece, and take turns at the tensor cores: one starts one block's scores together with the sums of the block
 // before, and weighs those scores while the sums, and then the other team's products, are under way.
 //
 // With heads of 512 a tile has 64 rows. Both teams work out their scores, and each sums half of the channels.
@@ -10,21 +10,21 @@
 #define TEAMS 2
 #define QUERY_BYTES (8 * EIGHT_ROWS_BYTES / HALVES)
 #define TILE_HEIGHT (64 * TEAMS / HALVES)
-#define SLOT_BYTES (KEYS / 8 * EIGHT_ROWS_BYTES)
+#define STAGE_BYTES (KEYS / 8 * EIGHT_ROWS_BYTES)
 #define PAGE_BYTES (2 * EIGHT_ROWS_BYTES)
-#define SLOTS 4  // keys, values, keys, values; each has its own copying warp
+#define STAGES 4  // keys, values, keys, values; each has its own copying warp
 
 typedef struct {
-  uint4 slots[SLOTS * SLOT_BYTES / 16];
+  uint4 stages[STAGES * STAGE_BYTES / 16];
   uint4 queries[TEAMS * QUERY_BYTES / 16];
-  ulong full[SLOTS], empty[SLOTS];
+  ulong full[STAGES], empty[STAGES];
 } Shared;
 
-// Slots are used in turn, and `turn` counts those before.
-INLINE uint slot_at(uint base, uint turn) { return base + turn % SLOTS * SLOT_BYTES; }
-INLINE uint full_at(uint base, uint turn) { return base + SLOTS * SLOT_BYTES + TEAMS * QUERY_BYTES + turn % SLOTS * 8; }
-INLINE uint empty_at(uint base, uint turn) { return full_at(base, turn) + 8 * SLOTS; }
-INLINE uint parity_of(uint turn) { return turn / SLOTS % 2; }
+// Stages are used in turn, and `turn` counts those before.
+INLINE uint stage_at(uint base, uint turn) { return base + turn % STAGES * STAGE_BYTES; }
+INLINE uint full_at(uint base, uint turn) { return base + STAGES * STAGE_BYTES + TEAMS * QUERY_BYTES + turn % STAGES * 8; }
+INLINE uint empty_at(uint base, uint turn) { return full_at(base, turn) + 8 * STAGES; }
+INLINE uint parity_of(uint turn) { return turn / STAGES % 2; }
 
 // Items are longest first, so dealing them there and back gives all work-groups about the same work.
 INLINE int item_in_round(int round) {
@@ -44,49 +44,49 @@ INLINE global const ushort* page_at(const Attention* a, const AttentionTile* til
 }
 
 // Whole pages go by the copy engine, one for each lane, unless they must be widened.
-INLINE void fill_slot(const Attention* a, const AttentionTile* tile, int kv_head, int first, uint base, uint turn) {
+INLINE void fill_stage(const Attention* a, const AttentionTile* tile, int kv_head, int first, uint base, uint turn) {
   const int lane = lane_index(), count = min(tile->end_key - first, KEYS), whole = READS_FP8 ? 0 : count / PAGE_TOKENS;
   const int last = (count - 1) / PAGE_TOKENS;
   global const ushort* own = page_at(a, tile, kv_head, first + min(lane, last) * PAGE_TOKENS, turn % 2);
-  const uint slot = slot_at(base, turn), full = full_at(base, turn);
+  const uint stage = stage_at(base, turn), full = full_at(base, turn);
   await_barrier(empty_at(base, turn), parity_of(turn) ^ 1);
   if (whole < KEYS / PAGE_TOKENS) {
     NO_UNROLL for (int page = whole; page <= last; ++page) {
       const uint2 from = (uint2)(shuffle_from((ulong)own, page), shuffle_from((ulong)own >> 32, page));
-      copy_page(slot + page * PAGE_BYTES, (global const ushort*)as_ulong(from), count - page * PAGE_TOKENS, 0, 1);
+      copy_page(stage + page * PAGE_BYTES, (global const ushort*)as_ulong(from), count - page * PAGE_TOKENS, 0, 1);
     }
     // Scores past the last key are replaced, but values there are multiplied by 0.
-    NO_UNROLL for (int at = (last + 1) * PAGE_BYTES; turn % 2 && at < SLOT_BYTES; at += 512) {
-      store_local(slot + at + 16 * lane, 0);
+    NO_UNROLL for (int at = (last + 1) * PAGE_BYTES; turn % 2 && at < STAGE_BYTES; at += 512) {
+      store_local(stage + at + 16 * lane, 0);
     }
     await_copies();
     publish_local();
   }
   if (lane < whole) {
     expect_bytes(full, PAGE_BYTES);
-    copy_bulk(slot + lane * PAGE_BYTES, own, PAGE_BYTES, full);
+    copy_bulk(stage + lane * PAGE_BYTES, own, PAGE_BYTES, full);
   } else {
     arrive_at(full);
   }
 }
 
-INLINE void feed_slot(const Attention* a, uint base, uint slot) {
-  uint turn = slot % 2;
+INLINE void feed_stage(const Attention* a, uint base, uint stage) {
+  uint turn = stage % 2;
   NO_UNROLL for (int round = 0, item; (item = item_in_round(round)) < a->items; ++round) {
     const AttentionTile tile = a->tiles[tile_of(a, item)];
     NO_UNROLL for (int first = tile.first_key; first < tile.end_key; first += KEYS, turn += 2) {
-      if (turn % SLOTS == slot) fill_slot(a, &tile, kv_head_of(a, item), first, base, turn);
+      if (turn % STAGES == stage) fill_stage(a, &tile, kv_head_of(a, item), first, base, turn);
     }
   }
 }
 
-INLINE uint take_slot(uint base, uint turn) {
+INLINE uint take_stage(uint base, uint turn) {
   await_barrier(full_at(base, turn), parity_of(turn));
-  return slot_at(base, turn);
+  return stage_at(base, turn);
 }
 
 // One lane of each warp arrives. A branch here would hide from the assembler that the loops around are uniform.
-INLINE void free_slot(uint base, uint turn) {
+INLINE void free_stage(uint base, uint turn) {
   asm volatile("{ .reg .pred p; elect.sync _|p, -1; @p mbarrier.arrive.shared::cta.b64 _, [%0]; }"
                :: "r"(empty_at(base, turn)) : "memory");
 }
@@ -114,20 +114,20 @@ INLINE void sync_queries(int team) { sync_team(HALVES == 2 ? 1 : 1 + team, 128 *
 INLINE void await_turn(int team) { sync_team(3 + team, 256); }
 INLINE void pass_turn(int team) { asm volatile("bar.arrive %0, 256;" :: "r"(4 - team) : "memory"); }
 
-// A team's place in the work-group, and the next slot it reads.
+// A team's place in the work-group, and the next stage it reads.
 typedef struct {
   int index;
   uint queries, base, turn;
 } Team;
 
 INLINE uint last_values(const Team* team) {
-  return slot_at(team->base, team->turn - 1) + (HALVES == 2 ? team->index * OWN_DEPTH / 8 * BLOCK_BYTES : 0);
+  return stage_at(team->base, team->turn - 1) + (HALVES == 2 ? team->index * OWN_DEPTH / 8 * BLOCK_BYTES : 0);
 }
 
 // Adds the values of `weights`, unless this is the first block, and replaces them with the next block's.
 INLINE void attend_to_block(float scale, int first, bool is_first, Team* team, Rows* rows, uint4 weights[KEYS / 16]) {
   float scores[KEYS / 2];
-  const uint keys = take_slot(team->base, team->turn);
+  const uint keys = take_stage(team->base, team->turn);
   await_turn(team->index);
   start_scores(team->queries, keys, scores);
   if (!is_first) start_values(weights, last_values(team), rows->sums);
@@ -138,16 +138,16 @@ INLINE void attend_to_block(float scale, int first, bool is_first, Team* team, R
     AWAIT_PRODUCTS(1);
   }
   hold_scores(scores);
-  free_slot(team->base, team->turn);
+  free_stage(team->base, team->turn);
   const float2 rescale = weigh_block(scores, first, scale, rows);
   hold_scores(scores);
   // This wait's loop also keeps the assembler from moving the next wait above the softmax.
-  take_slot(team->base, team->turn + 1);
+  take_stage(team->base, team->turn + 1);
   if (!is_first) {
     AWAIT_PRODUCTS(0);
     hold_sums(rows->sums);
     hold_scores(scores);
-    free_slot(team->base, team->turn - 1);
+    free_stage(team->base, team->turn - 1);
     rescale_rows(rescale, rows);
   }
   pack_weights(scores, weights);
@@ -155,7 +155,7 @@ INLINE void attend_to_block(float scale, int first, bool is_first, Team* team, R
 }
 
 INLINE void attend_to_tiles(const Attention* a, int index, uint base) {
-  Team team = {index, base + SLOTS * SLOT_BYTES + (HALVES == 2 ? 0 : index * QUERY_BYTES), base, 0};
+  Team team = {index, base + STAGES * STAGE_BYTES + (HALVES == 2 ? 0 : index * QUERY_BYTES), base, 0};
   fetch_queries(a, item_in_round(0), team.queries);
   if (index == 1) pass_turn(index);
   NO_UNROLL for (int round = 0, item; (item = item_in_round(round)) < a->items; ++round) {
@@ -176,7 +176,7 @@ INLINE void attend_to_tiles(const Attention* a, int index, uint base) {
     fetch_queries(a, item_in_round(round + 1), team.queries);
     AWAIT_PRODUCTS(0);
     hold_sums(rows.sums);
-    free_slot(base, team.turn - 1);
+    free_stage(base, team.turn - 1);
     store_rows(a, &tile, kv_head_of(a, item), first_row, &rows);
   }
 }
@@ -186,7 +186,7 @@ KERNEL attend_by_wgmma(ATTENTION_PARAMETERS) {
   EXIT_UNTIL_RETARGETED();
   const Attention a = ATTENTION_ARGUMENTS;
   const uint base = SHARED(&shared);
-  if (get_local_id(0) < SLOTS) {
+  if (get_local_id(0) < STAGES) {
     init_barrier(full_at(base, get_local_id(0)), 32);
     init_barrier(empty_at(base, get_local_id(0)), 4 * TEAMS);
     publish_local();
@@ -196,7 +196,7 @@ KERNEL attend_by_wgmma(ATTENTION_PARAMETERS) {
   if (warp / 4 == TEAMS) {
     if (DEPTH > 128) SHRINK_REGISTERS(40);
     if (DEPTH <= 128) SHRINK_REGISTERS(56);
-    feed_slot(&a, base, warp % 4);
+    feed_stage(&a, base, warp % 4);
   } else {
     if (DEPTH > 128) GROW_REGISTERS(232);
     if (DEPTH <= 128) GROW_REGISTERS(224);

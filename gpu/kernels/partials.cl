@@ -17,7 +17,7 @@ INLINE Partials find_partials(Shares shares, global const float* partials, int r
   const uint within = row - shares.first_row, block = within / shares.token_tile;
   const int position = packed_position(pair), tile = position / TILE_ROWS * shares.token_blocks + block;
   const int first = (uint)(tile * shares.depth) / shares.share;
-  const Partials found = {(global const float4*)(partials + partials_index(shares, slot_of(shares, tile, first)) +
+  const Partials found = {(global const float4*)(partials + partials_index(shares, part_of(shares, tile, first)) +
                                            (within - block * shares.token_tile) * TILE_ROWS + position % TILE_ROWS),
                           (uint)(tile * shares.depth + shares.depth - 1) / shares.share - first + 1,
                           shares.token_tile * (TILE_ROWS / 4)};

@@ -4,6 +4,16 @@
 // - Two warps that fill the ring (persistent_feeds.cl). Weights and old keys and values depend on nothing, so one
 //   streams them for the whole chain, and memory stays busy while the team waits. Only experts' weights make it wait,
 //   for their list of tiles. The other adds each block's rows of x once they exist.
+//
+// They keep in step by these alone:
+// - Each stage of the ring has three barriers in local memory. The streaming warp asks for a stage's weights once it is
+//   `empty`, and they complete its `weights` barrier. The feeding warp's rows complete `full`. The team waits for both,
+//   and each of its warps then arrives at `empty`. All three pass every stage, so all walk the links in the same order.
+// - At a phase's end the team arrives at TEAM_DONE and waits at ALL_DONE. In between, the serving warp meets the other
+//   work-groups (grid_barrier.cl), which publishes the team's writes. A product that is not in place has two phases.
+// - Progress::passed then counts the link. The feeding warp waits for it before reading x, and both wait for a Sort's.
+//   The serving warp in turn waits for `streamed` and `fed` after experts, before anything can overwrite their tiles.
+// - The link after next replaces this one in local memory as soon as ALL_DONE has passed.
 #include "persistent_feeds.cl"
 #include "persistent_links.cl"
 

@@ -90,7 +90,7 @@ INLINE void take_over_sums(local const Product* product, Segment segment, global
   TEAM_SYNC();
   global const float2* from =
       (global const float2*)((global const float*)product->at[kProductPartials] +
-                             partials_index(product->shares, segment.slot + 1) + lane_token() * TILE_ROWS +
+                             partials_index(product->shares, segment.part + 1) + lane_token() * TILE_ROWS +
                              get_local_id(0) / 32 * 16 + lane_position());
   UNROLL for (int i = 0; i < WGMMA_WIDTH / 4; i++) {
     const float2 two = from[fragment_token(i) * (TILE_ROWS / 2)];
@@ -102,7 +102,7 @@ INLINE void take_over_sums(local const Product* product, Segment segment, global
 // After a TEAM_SYNC that follows their use.
 INLINE void discard_taken_over(local const Product* product, Segment segment) {
   global const float* from = (global const float*)product->at[kProductPartials] +
-                             partials_index(at_own_width(product->shares), segment.slot + 1);
+                             partials_index(at_own_width(product->shares), segment.part + 1);
   NO_UNROLL for (int at = 32 * get_local_id(0); at < segment.rows * TILE_ROWS; at += 32 * TEAM) discard_line(from + at);
 }
 

@@ -51,7 +51,7 @@ KERNEL multiply(PRODUCT_PARAMETERS) {
       multiply_block(coding, AT(const void, weights), first, AT(const void, operand), origin, block, sums);
     }
 
-    global float* out = AT(float, partials) + partials_index(shares, segment.slot);
+    global float* out = AT(float, partials) + partials_index(shares, segment.part);
     UNROLL for (int token = 0; token < TOKENS; token++) {
       UNROLL for (int pass = 0; pass < PASSES; pass++) {
         cells[position_of(pass * ROWS_AT_ONCE + thread / 8)][thread % 8] = sums[token][pass];

@@ -78,7 +78,7 @@ KERNEL multiply(PRODUCT_PARAMETERS) {
       barrier(CLK_LOCAL_MEM_FENCE);
     }
 
-    global float4* out = (global float4*)(AT(float, partials) + partials_index(shares, segment.slot));
+    global float4* out = (global float4*)(AT(float, partials) + partials_index(shares, segment.part));
     UNROLL for (int i = 0; i < OWN_TOKENS; i++) {
       out[(first_token + i) * (TILE_ROWS / 4) + across] = sums[i].lo;
       out[(first_token + i) * (TILE_ROWS / 4) + across + 16] = sums[i].hi;

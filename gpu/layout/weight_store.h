@@ -4,8 +4,8 @@
 #include <memory>
 #include <vector>
 
-#include "gpu/runtime/device.h"
 #include "gpu/layout/weight_packing.h"
+#include "gpu/runtime/device.h"
 
 namespace windlass::gpu {
 

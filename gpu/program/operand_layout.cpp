@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "gpu/steps/expert_table.h"
 #include "gpu/layout/weight_packing.h"
+#include "gpu/steps/expert_table.h"
 
 namespace windlass::gpu {
 namespace {

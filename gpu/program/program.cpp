@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <future>
 
-#include "gpu/start/kernel_checks.h"
 #include "gpu/program/run_recorder.h"
+#include "gpu/start/kernel_checks.h"
 
 namespace windlass::gpu {
 namespace {

@@ -3,8 +3,8 @@
 
 #include <map>
 
-#include "gpu/steps/step.h"
 #include "gpu/layout/weight_store.h"
+#include "gpu/steps/step.h"
 
 namespace windlass::gpu {
 

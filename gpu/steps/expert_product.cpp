@@ -64,14 +64,14 @@ void ExpertProduct::record(Recorder& recorder, Region weights, Region operand, E
                               .token_tile = token_tile,
                               .token_blocks = blocks,
                               .depth = shape_.depth,
-                              .units = blocks * expert_tiles,
+                              .iterations = blocks * expert_tiles,
                               .share = shape_.depth,
                               .expert_tiles = expert_tiles};
     chain.add(Multiplication{
         .method = method,
         .kernel = by_tiles ? tiles_kernel_ : variant.kernel,
         .form = {token_tile, shape_.operand, shape_.coding},
-        .groups = by_tiles ? units_ : shares.units,
+        .groups = by_tiles ? units_ : shares.iterations,
         .tile_width = by_tiles ? tile_width_ : static_cast<int>(kTileRows),
         .product =
             {{.shares = shares, .choices_a_row = choices_a_row_, .in_place = 1, .coding = shape_.coding.number()},

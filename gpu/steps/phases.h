@@ -5,10 +5,10 @@
 #include <set>
 #include <variant>
 
-#include "gpu/layout/block_coding.h"
 #include "gpu/kernels/arguments.h"
-#include "gpu/runtime/device.h"
+#include "gpu/layout/block_coding.h"
 #include "gpu/layout/weight_packing.h"
+#include "gpu/runtime/device.h"
 
 namespace windlass::gpu {
 

@@ -38,15 +38,15 @@ args::Shares share_out(const ProductShape& shape, const ProductVariant& variant,
                        std::int64_t end_row) {
   const auto token_blocks = static_cast<int>(ceil_div(end_row - first_row, variant.token_tile));
   const int tiles = static_cast<int>(shape.weight_rows / kTileRows) * token_blocks;
-  const int units = tiles * shape.depth;
+  const int iterations = tiles * shape.depth;
   const bool whole_tiles = takes_whole_tiles(variant, token_blocks, tiles, groups);
   return {.first_row = static_cast<int>(first_row),
           .end_row = static_cast<int>(end_row),
           .token_tile = variant.token_tile,
           .token_blocks = token_blocks,
           .depth = shape.depth,
-          .units = units,
-          .share = whole_tiles ? shape.depth : std::max(kLeastShare, static_cast<int>(ceil_div(units, groups)))};
+          .iterations = iterations,
+          .share = whole_tiles ? shape.depth : std::max(kLeastShare, static_cast<int>(ceil_div(iterations, groups)))};
 }
 
 int fixed_share(const Device& device, const ProductShape& shape) {
@@ -83,7 +83,8 @@ args::Shares SplitProduct::shares_for(const ProductVariant& variant, std::int64_
   args::Shares shares = share_out(shape_, variant, units_ * variant.groups_per_unit, first_row, end_row);
   if (fixed_share_ == 0) return shares;
   const bool takes_several = !variant.spec && fixed_share_ == shape_.depth;
-  shares.share = fixed_share_ * (takes_several ? static_cast<int>(ceil_div(shares.units / shape_.depth, units_)) : 1);
+  shares.share =
+      fixed_share_ * (takes_several ? static_cast<int>(ceil_div(shares.iterations / shape_.depth, units_)) : 1);
   return shares;
 }
 
@@ -102,7 +103,7 @@ void SplitProduct::record(Chain& chain, Region weights, Region operand, const Ep
       return add_whole(Method::one_row, one_row_, all,
                        epilogue.record.pairs / 4 / spec_of(*one_row_).defines.at("QUADS"));
     if (variant.has_epilogue && all.share == all.depth)
-      return add_whole(Method::unsplit, variant.kernel, all, all.units / all.share);
+      return add_whole(Method::unsplit, variant.kernel, all, all.iterations / all.share);
   }
   for (std::int64_t first = 0; first < rows; first += rows_at_once_) {
     const args::Shares shares = shares_for(variant, first, std::min(rows, first + rows_at_once_));
@@ -112,7 +113,7 @@ void SplitProduct::record(Chain& chain, Region weights, Region operand, const Ep
     chain.add(Multiplication{.method = variant.spec ? Method::split : Method::persistent,
                              .kernel = variant.kernel,
                              .form = {variant.token_tile, shape_.operand, shape_.coding},
-                             .groups = ceil_div(shares.units, shares.share),
+                             .groups = ceil_div(shares.iterations, shares.share),
                              .product = {{.shares = shares, .in_place = in_place, .coding = shape_.coding.number()},
                                          {weights, operand, chain.partials()}},
                              .epilogue = epilogue});

@@ -4,8 +4,8 @@
 #include <algorithm>
 #include <limits>
 
-#include "gpu/steps/chain.h"
 #include "gpu/layout/weight_packing.h"
+#include "gpu/steps/chain.h"
 #include "graph/rope_layout.h"
 #include "graph/strided.h"
 

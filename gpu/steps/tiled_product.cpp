@@ -10,9 +10,23 @@ namespace {
 // A narrower tile is less efficient, but may fill the last wave of work-groups better.
 constexpr std::array kWidths{256, 224, 192, 128};
 
-// The estimates in this file are microseconds, fitted to an H100. This is one tile's: each block of 64 columns has a
-// fixed cost and one for each output, and the epilogue has one for each output.
-double tile_microseconds(int depth, int width) { return depth * (0.08 + width * 0.0024) + width * 0.012; }
+// The estimates in this file are microseconds, fitted to an H100. They only rank kernels, so their ratios are what
+// matters. To refit them, read the products' times in `windlass bench step --profile --prefill N` for several N.
+namespace cost {
+constexpr double kBlock = 0.08;              // a tile's wait for each 64 columns, whatever its width
+constexpr double kBlockOutput = 0.0024;      // its arithmetic there, for each output
+constexpr double kEpilogueOutput = 0.012;    // finishing each output of a tile
+constexpr double kLaunch = 4;                // during which the device is idle
+constexpr double kExpansionLaunch = 3;       // of expand_codes.cl
+constexpr double kExpandedBlock = 0.008;     // writing one block of codes out, with the whole device at it
+constexpr double kPersistentLaunch = 16;     // with its barriers
+constexpr double kPersistentBlock = 0.5;     // 128 rows by one block of weights, on one unit
+constexpr double kPartialSumsOfTile = 0.06;  // storing and adding them, with the whole device at it
+}  // namespace cost
+
+double tile_microseconds(int depth, int width) {
+  return depth * (cost::kBlock + width * cost::kBlockOutput) + width * cost::kEpilogueOutput;
+}
 
 // That takes one scale for each two blocks.
 bool multiplies_in_fp8(const ProductShape& shape) {
@@ -141,15 +155,18 @@ std::int64_t TiledProduct::tiles(int width, std::int64_t rows) const {
 // A launch, any staging, and the waves of tiles.
 double TiledProduct::microseconds(int width, std::int64_t rows) const {
   const auto waves = static_cast<double>(ceil_div(tiles(width, rows), units_));
-  if (rounds_operand_) return 8 + waves * tile_microseconds(shape_.depth / 2, width);
-  const double expanding = !shape_.coding ? 0 : 3 + 0.008 * static_cast<double>(tiles(kTileRows, 1) * shape_.depth);
-  return 4 + expanding + waves * tile_microseconds(shape_.depth, width);
+  if (rounds_operand_) return 2 * cost::kLaunch + waves * tile_microseconds(shape_.depth / 2, width);
+  const double expanding =
+      !shape_.coding
+          ? 0
+          : cost::kExpansionLaunch + cost::kExpandedBlock * static_cast<double>(tiles(kTileRows, 1) * shape_.depth);
+  return cost::kLaunch + expanding + waves * tile_microseconds(shape_.depth, width);
 }
 
 // The persistent kernel's launch and barriers, its blocks spread evenly over the units, and each tile's partial sums.
 double TiledProduct::split_microseconds(std::int64_t rows) const {
   const auto count = static_cast<double>(tiles(kTileRows, rows));
-  return 16 + count * (shape_.depth * 0.5 / units_ + 0.06);
+  return cost::kPersistentLaunch + count * (shape_.depth * cost::kPersistentBlock / units_ + cost::kPartialSumsOfTile);
 }
 
 int TiledProduct::best_built_width(std::int64_t rows) const {

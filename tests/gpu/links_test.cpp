@@ -103,8 +103,8 @@ TEST(Shares, CoverEveryUnitWithTheGroupsGiven) {
     const int groups = upto(200);
     const int rows = upto(600);
     const args::Shares shares = share_out(shape, {.token_tile = token_tile}, groups, 0, rows);
-    EXPECT_EQ(shares.units, shape.weight_rows / kTileRows * ceil_div(rows, token_tile) * shape.depth);
-    EXPECT_GE(shares.share * groups, shares.units);
+    EXPECT_EQ(shares.iterations, shape.weight_rows / kTileRows * ceil_div(rows, token_tile) * shape.depth);
+    EXPECT_GE(shares.share * groups, shares.iterations);
   }
 }
 
