@@ -8,6 +8,9 @@
 #define STAGING_ROUNDS 2
 #define BRIEF_TOKENS (STAGING_ROUNDS * TEAM_HEADS)
 #define HALF_QUADS (HEAD_QUADS / 2)
+#ifndef STREAMS
+#define STREAMS 0
+#endif
 #ifndef STATES_AHEAD
 #define STATES_AHEAD 2  // on their way to the second-level cache, for each unit
 #endif
@@ -97,19 +100,37 @@ INLINE void take_staged(local StagedToken* token, float4 state[HALF_QUADS], loca
   if (!odd) *value = o;
 }
 
+// Each is used once, and should leave the caches first.
+INLINE float4 load_state(global const float4* from) {
+#if TIER != TIER_PORTABLE && STREAMS
+  return as_float4(load_4_words(from));
+#else
+  return *from;
+#endif
+}
+
+INLINE void store_state(global float4* to, float4 quad) {
+#if TIER != TIER_PORTABLE && STREAMS == 2
+  asm volatile("st.global.cs.v4.f32 [%0], {%1, %2, %3, %4};"
+               :: "l"(to), "f"(quad.x), "f"(quad.y), "f"(quad.z), "f"(quad.w) : "memory");
+#else
+  *to = quad;
+#endif
+}
+
 INLINE void advance_state(const Delta* d, int nth, local BriefMemory* memory) {
   const StagedItem item = memory->items[nth];
   const int odd = get_local_id(0) % 2, value = get_local_id(0) / 2, step = 2 * d->value_size;
   const int quads = value < d->value_size ? (d->key_size / 4 - odd + 1) / 2 : 0, own = odd * d->value_size + value;
   float4 state[HALF_QUADS];
   UNROLL for (int i = 0; i < HALF_QUADS; i++) {
-    state[i] = i < quads && item.from != 0 ? ((global const float4*)item.from)[own + i * step] : 0.0f;
+    state[i] = i < quads && item.from != 0 ? load_state((global const float4*)item.from + own + i * step) : 0.0f;
   }
   NO_UNROLL for (int i = 0; i < item.tokens; i++) {
     take_staged(memory->tokens + nth * d->longest + i, state, memory->cells);
   }
   UNROLL for (int i = 0; i < HALF_QUADS; i++) {
-    if (i < quads) ((global float4*)item.to)[own + i * step] = state[i];
+    if (i < quads) store_state((global float4*)item.to + own + i * step, state[i]);
   }
 }
 
