@@ -7,7 +7,7 @@
 #define BLOCK_BYTES CODED_BLOCK_BYTES(CODING)
 #define OPERAND_BYTES (TOKENS * TILE_COLUMNS * 2)
 #define STAGE_BYTES (BLOCK_BYTES + OPERAND_BYTES)
-#define STAGES ((48 * 1024 - 256) / STAGE_BYTES)  // the driver declares a little of its own
+#define STAGES (47 * 1024 / STAGE_BYTES)  // of the 48 KiB allowed, the driver declares a little itself
 
 INLINE void fetch_bytes(uint to, global const uchar* from, int bytes) {
   UNROLL for (int first = 0; first < bytes; first += 16 * GROUP) {
