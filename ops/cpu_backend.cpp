@@ -1,9 +1,12 @@
 #include "ops/cpu_backend.h"
 
+#include <algorithm>
 #include <chrono>
 #include <cstdlib>
 #include <cstring>
+#include <set>
 
+#include "graph/attributes.h"
 #include "graph/repertoire.h"
 #include "graph/rope_layout.h"
 #include "ops/device.h"
@@ -63,6 +66,19 @@ const Repertoire& repertoire() {
   return kRepertoire;
 }
 
+// A strip is multiplied with one packed matrix, and ends only where a section, a gate or an expert does.
+bool keeps_encodings_apart(const Node& node) {
+  const op::Linear* product = product_of(node);
+  if (product == nullptr || !product->weight.is_mixed()) return true;
+  std::set<std::int64_t> ends;
+  for (std::int64_t end = 0; end < product->weight.rows() && !product->sections.empty();) {
+    for (const op::Section& section : product->sections) ends.insert(end += section.width);
+  }
+  std::int64_t end = 0;
+  return std::ranges::all_of(product->weight.pieces(),
+                             [&](const Weight& piece) { return ends.contains(end += piece.rows()); });
+}
+
 // `work` returns how much it did.
 template <class Work>
 double rate_of(const Work& work) {
@@ -95,6 +111,7 @@ class CpuBackend final : public Backend {
   }
   bool supports(const Node& node) const override {
     if (const auto* embed = node.as<op::Embed>(); embed != nullptr && embed->table.is_mixed()) return false;
+    if (!keeps_encodings_apart(node)) return false;
     return repertoire().covers(node) && (!node.as<op::Rope>() || rope_layout(node).has_value());
   }
 

@@ -325,6 +325,19 @@ TEST(CpuBackend, RefusesToCompileAnAttributeThatItDoesNotRun) {
               testing::ThrowsMessage<GraphError>(testing::HasSubstr("PagedAttention with cache_group")));
 }
 
+TEST(CpuBackend, RefusesEncodingsThatChangeWithinASection) {
+  const Weight mixed = Weight::stack(std::array{random_weight(40, 64, {DType::f32, coding::kQ4}),
+                                                random_weight(56, 64, {DType::f32, coding::kQ8})});
+  const Value x = input("x", {DType::f32, {1, 64}});
+  const auto backend = make_cpu_backend({.threads = 1});
+  const auto supports = [&](const op::Linear& op) { return backend->supports(*fused_linear(op, {x}).front().node); };
+  EXPECT_TRUE(supports({.weight = mixed, .sections = {{40}, {56}}}));
+  EXPECT_TRUE(supports({.weight = mixed, .sections = {{8}, {32}, {56}}}));
+  EXPECT_FALSE(supports({.weight = mixed, .sections = {{56}, {40}}}));
+  EXPECT_FALSE(supports({.weight = mixed, .activation = Activation::silu, .gated = true}));
+  EXPECT_THROW(backend->compile(Graph("mixed", {{"y", linear(x, mixed, DType::f32)}}), {}), GraphError);
+}
+
 TEST(CpuBackend, RefusesARunBeyondItsBounds) {
   const auto backend = make_cpu_backend({.threads = 1});
   const Graph graph("negate", {{"y", negate(input("x", {DType::f32, {Symbol::tokens}}))}});
