@@ -115,7 +115,8 @@ void SplitProduct::record(Chain& chain, Region weights, Region operand, const Ep
       const auto waves = [&](const args::Shares& shares) { return ceil_div(shares.iterations / shares.depth, units_); };
       const bool takes_pairs = paired_ != nullptr && all.token_blocks > 1 && 2 * kPairTime * waves(pairs) < waves(all);
       const args::Shares& chosen = takes_pairs ? pairs : all;
-      return add_whole(Method::unsplit, takes_pairs ? paired_ : variant.kernel, chosen, chosen.iterations / chosen.depth);
+      return add_whole(Method::unsplit, takes_pairs ? paired_ : variant.kernel, chosen,
+                       chosen.iterations / chosen.depth);
     }
   }
   for (std::int64_t first = 0; first < rows; first += rows_at_once_) {

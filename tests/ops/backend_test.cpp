@@ -381,8 +381,8 @@ TEST(CpuBackend, RefusesToCompileAnAttributeThatItDoesNotRun) {
 }
 
 TEST(CpuBackend, RefusesEncodingsThatChangeWithinASection) {
-  const Weight mixed = Weight::stack(std::array{random_weight(40, 64, {DType::f32, coding::kQ4}),
-                                                random_weight(56, 64, {DType::f32, coding::kQ8})});
+  const Weight mixed = Weight::stack(
+      std::array{random_weight(40, 64, {DType::f32, coding::kQ4}), random_weight(56, 64, {DType::f32, coding::kQ8})});
   const Value x = input("x", {DType::f32, {1, 64}});
   const auto backend = make_cpu_backend({.threads = 1});
   const auto supports = [&](const op::Linear& op) { return backend->supports(*fused_linear(op, {x}).front().node); };
