@@ -164,13 +164,12 @@ INLINE int page_of(const Attention* a, const AttentionTile* tile, int key) {
   return a->pages[tile->first_page + (uint)min(key, tile->end_key - 1) / PAGE_TOKENS];
 }
 
-// Starts this warp's next page on its way to the second-level cache, since a unit has only one team to keep memory
-// busy. Past the tile's end, that is its first of the persistent work-group's next item.
-#ifndef PREFETCHES
-#define PREFETCHES 1
-#endif
+// Starts this warp's next page on its way to the second-level cache; past the tile's end, that is its first of the
+// work-group's next item. The persistent kernel needs this: its ring leaves little first-level cache for loads to
+// wait in, and no other work-group fills the gap between its items.
 INLINE void prefetch_page(const Attention* a, AttentionTile tile, int item, int key) {
-  if (!PREFETCHES || SKIPS_SETTLED || own_slice(a) != 0) return;
+#if TIER == TIER_WGMMA
+  if (SKIPS_SETTLED || own_slice(a) != 0) return;
   if (key >= tile.end_key) {
     item += get_num_groups(0);
     if (item >= a->items) return;
@@ -180,10 +179,7 @@ INLINE void prefetch_page(const Attention* a, AttentionTile tile, int item, int 
     if (key >= tile.end_key) return;
   }
   global const ushort* page = cached_page(a, page_of(a, &tile, key), kv_head_of(a, item));
-#if TIER == TIER_WGMMA
   if (lane_index() == 0) prefetch_bulk(page, CACHED(4 * PAGE_TOKENS * WIDTH));
-#else
-  for (int at = 32 * lane_index(); at < CACHED(2 * PAGE_TOKENS * WIDTH); at += 32 * 32) prefetch_line(page + at);
 #endif
 }
 

@@ -8,12 +8,7 @@
 #define STAGING_ROUNDS 2
 #define BRIEF_TOKENS (STAGING_ROUNDS * TEAM_HEADS)
 #define HALF_QUADS (HEAD_QUADS / 2)
-#ifndef STREAMS
-#define STREAMS 0
-#endif
-#ifndef STATES_AHEAD
-#define STATES_AHEAD 2  // on their way to the second-level cache, for each unit
-#endif
+#define STATES_AHEAD 1  // on their way to the second-level cache, for each unit; more are slower on an H100
 
 typedef struct {
   float4 q[HEAD_QUADS], k[HEAD_QUADS], v[HEAD_QUADS];  // o replaces v
@@ -102,7 +97,7 @@ INLINE void take_staged(local StagedToken* token, float4 state[HALF_QUADS], loca
 
 // Each is used once, and should leave the caches first.
 INLINE float4 load_state(global const float4* from) {
-#if TIER != TIER_PORTABLE && STREAMS
+#if TIER != TIER_PORTABLE
   return as_float4(load_4_words(from));
 #else
   return *from;
@@ -110,7 +105,7 @@ INLINE float4 load_state(global const float4* from) {
 }
 
 INLINE void store_state(global float4* to, float4 quad) {
-#if TIER != TIER_PORTABLE && STREAMS == 2
+#if TIER != TIER_PORTABLE
   asm volatile("st.global.cs.v4.f32 [%0], {%1, %2, %3, %4};"
                :: "l"(to), "f"(quad.x), "f"(quad.y), "f"(quad.z), "f"(quad.w) : "memory");
 #else

@@ -4,9 +4,6 @@
 // Devices need allow only 48 KiB of local memory, so only x passes through it. Each of four warps loads its own 32
 // weight rows straight into registers, a block ahead. A sum's terms may come in any order, so of each 32 columns a lane
 // takes 8 adjacent ones, from both operands.
-//
-// A work-group of eight warps takes two tiles of weights at once, which saves a quarter of what it reads. Such
-// products are always in place, and their shares count pairs of tiles.
 #include "bind.cl"
 #include "fragments.cl"
 #include "plain_epilogue.cl"
@@ -14,7 +11,6 @@
 #define ROW_BYTES (2 * TILE_COLUMNS)
 #define STAGE_BYTES (TOKENS * ROW_BYTES)
 #define STAGES (TOKENS < 128 ? 3 : 2)
-#define TILES_AT_ONCE (GROUP / 128)
 #define SLAB_SUMS (TOKENS / 2)  // for 16 weight rows
 
 typedef struct {
@@ -105,8 +101,7 @@ INLINE void finish_segment(Epilogue* e, Segment segment, float sums[2][SLAB_SUMS
   const uint tiles = 2 * e->pairs / TILE_ROWS;
   const ulong biases = e->at[kBias];
   e->at[kBias] = bias_of_expert(e, biases, segment.weight_tile / tiles);
-  const int pair = segment.weight_tile % tiles * (TILE_ROWS / 2) + get_local_id(0) % 128 / 8 * 4;
-  const int odd = lane_index() / 4 % 2;
+  const int pair = segment.weight_tile % tiles * (TILE_ROWS / 2) + get_local_id(0) / 8 * 4, odd = lane_index() / 4 % 2;
   const Columns columns = open_columns(e, pair);
   e->at[kBias] = biases;
   const int own = lane_token() + odd, last = segment.rows - 1;
@@ -124,15 +119,9 @@ KERNEL multiply(PRODUCT_PARAMETERS, EPILOGUE_PARAMETERS) {
   local ProductMemory memory __attribute__((aligned(128)));
   BIND_EPILOGUE();
   const Shares shares = product.shares;
-  const int thread = get_local_id(0), first_row = thread % 128 / 32 * 32;
+  const int thread = get_local_id(0), first_row = thread / 32 * 32;
   for (Walk walk = begin_walk(shares, EXPERT_TILES); has_segment(shares, &walk);) {
-    Segment segment = take_segment(shares, EXPERT_TILES, &walk);
-    bool exists = true;
-    if (TILES_AT_ONCE == 2) {
-      segment.weight_tile = 2 * segment.weight_tile + thread / 128;
-      exists = segment.weight_tile < 2 * epilogue.pairs / TILE_ROWS;
-      segment.weight_tile -= !exists;
-    }
+    const Segment segment = take_segment(shares, EXPERT_TILES, &walk);
     const uint skipped = segment.begin * TILE_ELEMENTS;
     global const ushort* weights = AT(const ushort, weights) + weights_index(shares, segment) + skipped;
     const uint own = tiled_index(first_row + lane_index() / 4, lane_index() % 4 * 8, TILE_COLUMNS);
@@ -158,8 +147,8 @@ KERNEL multiply(PRODUCT_PARAMETERS, EPILOGUE_PARAMETERS) {
       load_weights(&c, block + 2, &even);
       multiply_block(&c, block + 1, &odd, sums);
     }
-    if (TILES_AT_ONCE == 2 || product.in_place) {
-      if (exists) finish_segment(&epilogue, segment, sums, memory.factors);
+    if (product.in_place) {
+      finish_segment(&epilogue, segment, sums, memory.factors);
     } else {
       UNROLL for (int slab = 0; slab < 2; slab++) {
         store_fragments(shares, segment, AT(float, partials), first_row + 16 * slab, 0, sums[slab], TOKENS / 8);

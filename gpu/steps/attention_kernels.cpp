@@ -38,7 +38,7 @@ KernelSpec spec_for(const AttentionForm& form, std::string file, std::string nam
 AttentionKernel portable(Device& device, const AttentionForm& form, int rows, bool merges) {
   KernelSpec spec = spec_for(form, "attention_portable.cl", "attend", kPortableGroup, Tier::portable);
   const auto of_form = spec.defines;
-  spec.defines["IN_FLIGHT"] = rows == kNarrowRows ? 4 : 2;  // loads for each work-item
+  spec.defines["IN_FLIGHT"] = rows == kNarrowRows ? 8 : 2;  // loads for each work-item
   // A CPU's compiler takes seconds over each program, so one serves all types, sizes and counts of heads.
   if (!device.traits().is_gpu) {
     spec.defines = {{"PAGED", form.paged},

@@ -65,11 +65,6 @@ SplitProduct::SplitProduct(Planner& planner, const ProductShape& shape, std::int
       rows_at_once_(rows_in_a_pass(shape)),
       one_row_(one_row_kernel(planner, shape)),
       variants_(plan_variants(planner, shape, std::min(most_rows, rows_at_once_))) {
-  if (variants_.back().has_epilogue && most_rows > kTileRows) {
-    KernelSpec spec = spec_of(*variants_.back().kernel);
-    spec.group_size *= 2;
-    paired_ = &planner.device().kernel(spec);
-  }
   // A work-group of the persistent kernel has only one share, so with fixed shares it has only one block of rows.
   const int parts = fixed_share_ > 0 ? shape.depth / fixed_share_ : 0;
   if (parts > 1)
@@ -107,17 +102,8 @@ void SplitProduct::record(Chain& chain, Region weights, Region operand, const Ep
     if (rows == 1 && one_row_ != nullptr)
       return add_whole(Method::one_row, one_row_, all,
                        epilogue.record.pairs / 4 / spec_of(*one_row_).defines.at("QUADS"));
-    if (variant.has_epilogue && all.share == all.depth) {
-      args::Shares pairs = all;
-      pairs.iterations = static_cast<int>(ceil_div(shape_.weight_rows, 2 * kTileRows)) * all.token_blocks * all.depth;
-      // A pair takes this much of the time of its two tiles, on an H100.
-      constexpr double kPairTime = 0.85;
-      const auto waves = [&](const args::Shares& shares) { return ceil_div(shares.iterations / shares.depth, units_); };
-      const bool takes_pairs = paired_ != nullptr && all.token_blocks > 1 && 2 * kPairTime * waves(pairs) < waves(all);
-      const args::Shares& chosen = takes_pairs ? pairs : all;
-      return add_whole(Method::unsplit, takes_pairs ? paired_ : variant.kernel, chosen,
-                       chosen.iterations / chosen.depth);
-    }
+    if (variant.has_epilogue && all.share == all.depth)
+      return add_whole(Method::unsplit, variant.kernel, all, all.iterations / all.share);
   }
   for (std::int64_t first = 0; first < rows; first += rows_at_once_) {
     const args::Shares shares = shares_for(variant, first, std::min(rows, first + rows_at_once_));

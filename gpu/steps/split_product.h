@@ -27,7 +27,6 @@ class SplitProduct {
   int fixed_share_;  // 0 if sums are evened out
   std::int64_t rows_at_once_;
   Kernel* one_row_ = nullptr;
-  Kernel* paired_ = nullptr;  // the widest variant, for two tiles of weights at once
   std::vector<ProductVariant> variants_;
 };
 
