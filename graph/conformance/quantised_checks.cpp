@@ -163,7 +163,7 @@ void check_fp8_operands(Trial& trial, const Encoding& encoding) {
     outputs.push_back(fused_linear(gated, {trial.fp8_activations(tokens, 128)}).front());
     outputs.push_back(
         fused_linear(deep, {trial.fp8_activations(tokens, kDeep), trial.fp8_activations(tokens, 96)}).front());
-    trial.check(outputs, DType::bf16);
+    trial.check_fp8(outputs, DType::bf16);
   }
 }
 

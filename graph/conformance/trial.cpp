@@ -47,7 +47,9 @@ std::string named(const std::string& name, const Encoding& encoding) {
 }
 
 Trial::Trial(Backend& tested)
-    : tested_(tested), reference_(make_reference_backend(tested.device().page_size, tested.device().rounds_codes)) {}
+    : tested_(tested),
+      reference_(make_reference_backend(tested.device().page_size, tested.device().rounds_codes)),
+      exact_reference_(make_reference_backend(tested.device().page_size)) {}
 
 Dim Trial::size(Symbol symbol, std::int64_t size) {
   extents_[symbol] = size;
@@ -136,29 +138,39 @@ bool Trial::takes(const Value& value) {
   return false;
 }
 
-std::pair<Trial::Results, Trial::Results> Trial::run(std::vector<Output> outputs) {
-  const bool returns = std::ranges::count(outputs, Output::Kind::host, &Output::kind) > 0;
-  const Graph graph("check", std::move(outputs));
+Trial::Results Trial::run_on(Backend& backend, const Graph& graph, int stages_a_call) {
   std::vector<NamedBytes> inputs;
   inputs.reserve(inputs_.size());
   for (const auto& [name, bytes] : inputs_) inputs.push_back({name, bytes});
 
-  const auto run_on = [&](Backend& backend, int stages_a_call) {
-    Program& program = *programs_.emplace_back(backend.compile(graph, bounds_));
-    for (int stage = 0; stage < graph.stage_count(); stage += stages_a_call) {
-      program.enqueue({extents_, inputs, stage, stage + stages_a_call});
-    }
-    Results results;
-    if (returns) {
-      for (const Bytes bytes : program.collect()) results.emplace_back(bytes.begin(), bytes.end());
-    }
-    backend.finish();
-    return results;
-  };
-  return {run_on(tested_, 1), run_on(*reference_, graph.stage_count())};
+  Program& program = *programs_.emplace_back(backend.compile(graph, bounds_));
+  for (int stage = 0; stage < graph.stage_count(); stage += stages_a_call) {
+    program.enqueue({extents_, inputs, stage, stage + stages_a_call});
+  }
+  Results results;
+  if (std::ranges::count(graph.outputs(), Output::Kind::host, &Output::kind) > 0) {
+    for (const Bytes bytes : program.collect()) results.emplace_back(bytes.begin(), bytes.end());
+  }
+  backend.finish();
+  return results;
+}
+
+std::pair<Trial::Results, Trial::Results> Trial::run(std::vector<Output> outputs) {
+  const Graph graph("check", std::move(outputs));
+  return {run_on(tested_, graph, 1), run_on(*reference_, graph, graph.stage_count())};
 }
 
 void Trial::check(const std::vector<Value>& values, DType precision) {
+  check_against({reference_.get()}, values, precision);
+}
+
+void Trial::check_fp8(const std::vector<Value>& values, DType precision) {
+  if (!tested_.device().rounds_codes) return check(values, precision);
+  check_against({reference_.get(), exact_reference_.get()}, values, precision);
+}
+
+void Trial::check_against(std::initializer_list<Backend*> references, const std::vector<Value>& values,
+                          DType precision) {
   std::vector<Output> outputs;
   std::vector<Value> returned;
   for (const Value& value : values) {
@@ -169,13 +181,21 @@ void Trial::check(const std::vector<Value>& values, DType precision) {
     if (!effect) returned.push_back(value);
   }
   if (outputs.empty()) return;
-  const auto [got, expected] = run(std::move(outputs));
+  const Graph graph("check", std::move(outputs));
+  const Results got = run_on(tested_, graph, 1);
+  std::vector<double> errors(returned.size(), kWrong);
+  for (Backend* reference : references) {
+    const Results expected = run_on(*reference, graph, graph.stage_count());
+    for (std::size_t i = 0; i < returned.size(); ++i) {
+      const DType type = returned[i].dtype();
+      const double tolerance = std::max(tolerance_of(precision), tolerance_of(type));
+      errors[i] = std::min(errors[i], relative_error(got.at(i), expected[i], type, tolerance));
+    }
+  }
   for (std::size_t i = 0; i < returned.size(); ++i) {
-    const DType type = returned[i].dtype();
-    const double tolerance = std::max(tolerance_of(precision), tolerance_of(type));
-    record(relative_error(got.at(i), expected[i], type, tolerance),
-           "output " + std::to_string(i) + ", " + std::string(name_of(returned[i].node->op)) + " " +
-               to_string(returned[i].type()) + " of " + std::to_string(returned[i].type().rows(extents_)) + " rows");
+    record(errors[i], "output " + std::to_string(i) + ", " + std::string(name_of(returned[i].node->op)) + " " +
+                          to_string(returned[i].type()) + " of " + std::to_string(returned[i].type().rows(extents_)) +
+                          " rows");
   }
 }
 

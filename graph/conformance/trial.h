@@ -64,11 +64,18 @@ class Trial {
   std::pair<Results, Results> run(std::vector<Output> outputs);
   // Runs and compares the values that it takes. Order edges are run for their effect; integers must be equal.
   void check(const std::vector<Value>& values, DType precision = DType::f32);
+  // For products of FP8 codes. A GPU takes some on FP8 tensor cores, which round no weight, and widens the codes of
+  // others, which does. Each value must match one of the two throughout.
+  void check_fp8(const std::vector<Value>& values, DType precision);
   void record(double error, const std::string& what);
 
  private:
+  Results run_on(Backend& backend, const Graph& graph, int stages_a_call);
+  void check_against(std::initializer_list<Backend*> references, const std::vector<Value>& values, DType precision);
+
   Backend& tested_;
   std::unique_ptr<Backend> reference_;
+  std::unique_ptr<Backend> exact_reference_;  // which rounds no weight
   std::vector<std::unique_ptr<Program>> programs_;
   std::mt19937 random_{1};
   Extents extents_;

@@ -5,7 +5,7 @@ import subprocess
 
 import pytest
 from compile_ptx import CLANG
-from interpret import interpreting
+from interpret import UNITS, interpreting
 from mock_card import BUILD
 
 pytestmark = pytest.mark.skipif(not shutil.which(CLANG), reason=f"needs {CLANG}, which Ubuntu 24.04 lacks")
@@ -21,21 +21,19 @@ CHECKS = [
 ]
 
 
+def expect_pass(check, units=UNITS):
+    tier, name, *flags = check.split()
+    command = [BUILD / "windlass", "devices", "--check", "--device", "gpu", "--gpu-tier", tier, "--filter", name]
+    with interpreting(units) as environment:
+        result = subprocess.run([*command, *flags], env=environment, capture_output=True, text=True, timeout=600)
+    assert result.stdout.endswith("1 passed, 0 failed, 0 skipped\n"), result.stdout + result.stderr
+
+
 @pytest.mark.parametrize("check", CHECKS)
 def test_kernels_match_the_reference(check):
-    tier, name, *flags = check.split()
-    command = [
-        BUILD / "windlass",
-        "devices",
-        "--check",
-        "--device",
-        "gpu",
-        "--gpu-tier",
-        tier,
-        "--filter",
-        name,
-        *flags,
-    ]
-    with interpreting() as environment:
-        result = subprocess.run(command, env=environment, capture_output=True, text=True, timeout=600)
-    assert result.stdout.endswith("1 passed, 0 failed, 0 skipped\n"), result.stdout + result.stderr
+    expect_pass(check)
+
+
+def test_fp8_tensor_cores_match_the_reference():
+    """With few units, the gated product would go to the persistent kernel."""
+    expect_pass("wgmma quantised/fp8_operands/fp8g128/bf16", units=132)

@@ -33,8 +33,8 @@ std::byte* locate(Warp& warp, int lane, Space space, U address, std::size_t byte
   }
   if (const auto other = static_cast<Space>(address >> kSpaceShift); other != Space::global)
     return locate(warp, lane, other, address << 8 >> 8, bytes, alignment);
-  auto buffer = grid.allocations.upper_bound(address);
-  if (buffer == grid.allocations.begin() || address + bytes > (--buffer)->second)
+  const auto next = grid.allocations.upper_bound(address);
+  if (next == grid.allocations.begin() || address + bytes > std::prev(next)->second)
     throw std::runtime_error("an access outside every buffer");
   return std::bit_cast<std::byte*>(address);
 }

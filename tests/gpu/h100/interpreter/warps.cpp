@@ -1,4 +1,6 @@
 // Instructions that a warp's lanes do together: shuffles, barriers and matrix products.
+#include <cmath>
+
 #include "tests/gpu/h100/interpreter/machine.h"
 
 namespace ptx {
@@ -52,18 +54,37 @@ void read_fragments(const Warp& warp, const Operand& operand, SmallFloat type, s
   }
 }
 
-// Each instruction's products are added exactly, and rounded once.
+float add_products_exactly(float start, const Row& left, const Row& right) {
+  std::array<double, 4> sums{start};
+  for (int k = 0; k < 16; k += 4) {
+    for (int j = 0; j < 4; ++j) sums[j] += double{left[k + j]} * right[k + j];
+  }
+  return static_cast<float>(sums[0] + sums[1] + sums[2] + sums[3]);
+}
+
+// FP8 tensor cores cut every term 13 bits below the largest exponent, and then the sum to 13 bits.
+float add_products_as_fp8_cores(float start, const Row& left, const Row& right) {
+  constexpr int kFractionBits = 13;
+  const auto power_of_two = [](float x) { return std::bit_cast<float>(std::bit_cast<std::uint32_t>(x) & 0x7f800000); };
+  const auto fp8_power = [&](float x) { return x == 0 ? 0 : std::max(power_of_two(x), 0x1p-6F); };
+  float largest = power_of_two(start);
+  for (int k = 0; k < kMostDepth; ++k) largest = std::max(largest, fp8_power(left[k]) * fp8_power(right[k]));
+  if (largest == 0) return 0;
+  const float last_place = largest / (1 << kFractionBits);
+  float sum = std::trunc(start / last_place);
+  for (int k = 0; k < kMostDepth; ++k) sum += std::trunc(left[k] * right[k] / last_place);
+  return std::bit_cast<float>(std::bit_cast<std::uint32_t>(sum * last_place) & ~0U << (23 - kFractionBits));
+}
+
 void multiply(Warp& warp, const Operand& d, const Operand* c, std::span<const Row> a, std::span<const Row> b,
-              int depth) {
+              bool is_fp8) {
   for (std::size_t i = 0; i < d.registers.size(); ++i) {
     for (int lane = 0; lane < 32; ++lane) {
       const Row& left = a[lane / 4 + i / 2 % 2 * 8];
       const Row& right = b[i / 4 * 8 + lane % 4 * 2 + i % 2];
-      std::array<double, 4> sums{c == nullptr ? 0 : from_bits<float>(warp.registers[c->registers[i]][lane])};
-      for (int k = 0; k < depth; k += 4) {
-        for (int j = 0; j < 4; ++j) sums[j] += double{left[k + j]} * right[k + j];
-      }
-      warp.registers[d.registers[i]][lane] = to_bits(static_cast<float>(sums[0] + sums[1] + sums[2] + sums[3]));
+      const float start = c == nullptr ? 0 : from_bits<float>(warp.registers[c->registers[i]][lane]);
+      warp.registers[d.registers[i]][lane] =
+          to_bits(is_fp8 ? add_products_as_fp8_cores(start, left, right) : add_products_exactly(start, left, right));
     }
   }
 }
@@ -75,7 +96,7 @@ Action mma(const Statement& s) {
     std::array<Row, 8> b;
     read_fragments(warp, s.operands[1], type, a);
     read_fragments(warp, s.operands[2], type, b);
-    multiply(warp, s.operands[0], &s.operands[3], a, b, 16);
+    multiply(warp, s.operands[0], &s.operands[3], a, b, false);
   };
 }
 
@@ -111,7 +132,7 @@ Action wgmma(const Statement& s) {
       read_described(*warp.group, value(1), false, type, warp.index % 4 * 16, a);
     }
     read_described(*warp.group, value(2), !is_fp8 && value(s.operands.size() - 1) == 1, type, 0, b);
-    multiply(warp, s.operands[0], from_bits<bool>(value(3)) ? s.operands.data() : nullptr, a, b, is_fp8 ? 32 : 16);
+    multiply(warp, s.operands[0], from_bits<bool>(value(3)) ? s.operands.data() : nullptr, a, b, is_fp8);
   };
 }
 
