@@ -12,16 +12,29 @@ endif()
 set(CMAKE_CXX_FLAGS_RELEASE "-O2 -DNDEBUG")
 
 option(WINDLASS_TESTS "Build the tests" ON)
+option(CMAKE_UNITY_BUILD "Compile each folder as one unit; OFF rebuilds one edited file sooner" ON)
 
 # Implicit FMA contraction would let a result depend on how a loop was compiled.
 add_compile_options(-Wall -Wextra -Wno-missing-field-initializers -ffp-contract=off)
 include_directories(${PROJECT_SOURCE_DIR})
 find_package(Threads REQUIRED)
 
-# Parsing these took a third of the build. A target names any others that most of its files include.
-function(windlass_precompile target)
-  target_precompile_headers(${target} PRIVATE <algorithm> <array> <cmath> <functional> <map> <memory> <optional> <span>
-                            <string> <vector> ${ARGN})
+# Parsing headers and instantiating their templates is most of a file's build, so each folder of a target compiles as
+# one unit. Names must then be unique in a folder, private ones too. Without that, headers are precompiled instead:
+# a target names any others that most of its files include.
+function(windlass_share_headers target)
+  if(NOT CMAKE_UNITY_BUILD)
+    target_precompile_headers(${target} PRIVATE <algorithm> <array> <cmath> <functional> <map> <memory> <optional>
+                              <span> <string> <vector> ${ARGN})
+  endif()
+  set_target_properties(${target} PROPERTIES UNITY_BUILD_MODE GROUP)
+  get_target_property(sources ${target} SOURCES)
+  list(FILTER sources INCLUDE REGEX "\\.cpp$")
+  foreach(source ${sources})
+    cmake_path(GET source PARENT_PATH folder)
+    cmake_path(GET folder FILENAME group)
+    set_source_files_properties(${source} PROPERTIES UNITY_GROUP ${group})
+  endforeach()
 endfunction()
 
 add_subdirectory(graph)

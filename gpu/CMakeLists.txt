@@ -13,4 +13,4 @@ add_custom_command(
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
 add_library(windlass_gpu STATIC ${sources} ${embedded})
 target_link_libraries(windlass_gpu PUBLIC windlass_graph PRIVATE OpenCL::OpenCL Threads::Threads ${CMAKE_DL_LIBS})
-windlass_precompile(windlass_gpu <filesystem>)
+windlass_share_headers(windlass_gpu <filesystem>)

@@ -1,3 +1,3 @@
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
 add_library(windlass_graph STATIC ${sources})
-windlass_precompile(windlass_graph)
+windlass_share_headers(windlass_graph)

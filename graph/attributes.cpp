@@ -47,13 +47,14 @@ std::string_view pick(Enum value, std::initializer_list<std::string_view> names)
   return std::data(names)[static_cast<std::size_t>(value)];
 }
 
-std::string_view name_of(Activation value) {
+std::string_view spelling_of(Activation value) {
   return pick(value, {"none", "silu", "gelu", "gelu_tanh", "quick_gelu", "sigmoid", "tanh"});
 }
-std::string_view name_of(NormKind value) { return pick(value, {"rms", "layer"}); }
-std::string_view name_of(Pairing value) { return pick(value, {"rotate_half", "interleaved"}); }
-std::string_view name_of(CachePart value) { return pick(value, {"keys", "values"}); }
-std::string_view name_of(Scoring value) { return pick(value, {"softmax", "sigmoid"}); }
+std::string_view spelling_of(DType value) { return name_of(value); }
+std::string_view spelling_of(NormKind value) { return pick(value, {"rms", "layer"}); }
+std::string_view spelling_of(Pairing value) { return pick(value, {"rotate_half", "interleaved"}); }
+std::string_view spelling_of(CachePart value) { return pick(value, {"keys", "values"}); }
+std::string_view spelling_of(Scoring value) { return pick(value, {"softmax", "sigmoid"}); }
 
 template <class T>
 Attribute describe(std::string_view name, const T& value) {
@@ -67,7 +68,7 @@ Attribute describe(std::string_view name, const T& value) {
   } else if constexpr (std::is_same_v<T, Weight>) {
     return value ? Attribute{name, value} : Attribute{name, {}};
   } else if constexpr (std::is_enum_v<T>) {
-    return {name, std::string(name_of(value))};
+    return {name, std::string(spelling_of(value))};
   } else if constexpr (std::is_same_v<T, bool> || std::is_same_v<T, float> || std::is_same_v<T, std::string>) {
     return {name, value};
   } else if constexpr (std::is_integral_v<T>) {
@@ -95,7 +96,7 @@ void add_settings(const std::string& path, const T& value, const T& unset, std::
   } else if constexpr (requires { T::value_type::kFields; }) {
     for (const auto& item : value) add_settings(path, item, {}, settings);
   } else if constexpr (std::is_enum_v<T>) {
-    if (value != unset) settings.push_back(path + '=' + std::string(name_of(value)));
+    if (value != unset) settings.push_back(path + '=' + std::string(spelling_of(value)));
   } else if (value != unset) {
     settings.push_back(path);
   }

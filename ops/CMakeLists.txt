@@ -4,12 +4,14 @@ pkg_check_modules(hwloc REQUIRED IMPORTED_TARGET hwloc)
 
 file(GLOB sources CONFIGURE_DEPENDS *.cpp steps/*.cpp)
 add_library(windlass_ops STATIC ${sources})
+windlass_share_headers(windlass_ops)
 target_link_libraries(windlass_ops PUBLIC windlass_graph PRIVATE PkgConfig::hwloc Threads::Threads)
 
 # Compiles the kernels for one instruction set, into the namespace of that name; instruction_sets.cpp lists them too.
 # Always optimised, since they rely on inlining (see kernels/kernels.cpp).
 function(windlass_kernels isa)
   add_library(windlass_kernels_${isa} OBJECT kernels/kernels.cpp)
+  set_target_properties(windlass_kernels_${isa} PROPERTIES UNITY_BUILD OFF)
   target_compile_definitions(windlass_kernels_${isa} PRIVATE WINDLASS_KERNELS=${isa})
   target_compile_options(windlass_kernels_${isa} PRIVATE -O2 ${ARGN})
   target_link_libraries(windlass_kernels_${isa} PRIVATE xsimd)

@@ -1,4 +1,4 @@
 file(GLOB sources CONFIGURE_DEPENDS *.cpp)
 add_library(windlass_scheduler STATIC ${sources})
 target_link_libraries(windlass_scheduler PUBLIC windlass_model_runner Threads::Threads)
-windlass_precompile(windlass_scheduler <filesystem>)
+windlass_share_headers(windlass_scheduler <filesystem>)

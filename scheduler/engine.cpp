@@ -23,6 +23,15 @@ constexpr std::chrono::minutes kGpuStepTimeout{1};
 // How often an engine with nothing else to do looks for a slow grammar's mask.
 constexpr std::chrono::milliseconds kMaskPoll{1};
 
+// A place in the queue holds one context of prompts, which bounds its memory. No batch keeps all others out.
+int queue_places(std::span<const Request> requests, int context, int all_places) {
+  std::int64_t tokens = 0;
+  for (const Request& request : requests) tokens += std::ssize(request.prompt);
+  return static_cast<int>(std::clamp<std::int64_t>(ceil_div(tokens, context), 1, std::max(1, all_places / 2)));
+}
+
+}  // namespace
+
 struct Submission {
   RequestId first = 0;
   std::vector<Request> requests;
@@ -38,15 +47,6 @@ struct Inbox {
 
   bool empty() const { return submissions.empty() && cancellations.empty() && pauses.empty(); }
 };
-
-// A place in the queue holds one context of prompts, which bounds its memory. No batch keeps all others out.
-int queue_places(std::span<const Request> requests, int context, int all_places) {
-  std::int64_t tokens = 0;
-  for (const Request& request : requests) tokens += std::ssize(request.prompt);
-  return static_cast<int>(std::clamp<std::int64_t>(ceil_div(tokens, context), 1, std::max(1, all_places / 2)));
-}
-
-}  // namespace
 
 class Engine::Loop {
  public:

@@ -12,7 +12,7 @@ add_subdirectory(web)
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
 list(FILTER sources EXCLUDE REGEX "/server/(main\\.cpp|ffi/.*|web/.*)$")
 add_library(windlass_server STATIC ${sources})
-windlass_precompile(windlass_server <condition_variable> <filesystem> <nlohmann/json.hpp>)
+windlass_share_headers(windlass_server <condition_variable> <filesystem> <nlohmann/json.hpp>)
 target_compile_definitions(windlass_server PUBLIC WINDLASS_VERSION="${PROJECT_VERSION}")
 foreach(folder scheduler model_runner ops gpu graph)
   target_link_libraries(windlass_server PUBLIC $<TARGET_NAME_IF_EXISTS:windlass_${folder}>)
@@ -22,11 +22,9 @@ target_link_libraries(windlass_server PUBLIC windlass_ffi windlass_web Boost::he
 
 # spdlog and fmt are used as headers alone, since their shared libraries differ between distributions.
 set_source_files_properties(support/log.cpp PROPERTIES COMPILE_DEFINITIONS "SPDLOG_FMT_EXTERNAL;FMT_HEADER_ONLY")
-# These do little at run time and take long to compile. Not -O0, though: the linker would keep their copies of
-# std::string's functions for the whole program, and parsing a request with an image would take 20 ms longer.
-file(GLOB startup_sources CONFIGURE_DEPENDS flags/*.cpp hub/*.cpp commands/*_flags.cpp)
-set_source_files_properties(support/log.cpp loading/model_flags.cpp api/service.cpp api/models.cpp ${startup_sources}
-                            PROPERTIES COMPILE_OPTIONS -O1)
+# Every reply format has the same private names.
+file(GLOB formats CONFIGURE_DEPENDS chat/formats/*.cpp)
+set_source_files_properties(${formats} PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 
 add_executable(windlass main.cpp)
 target_link_libraries(windlass PRIVATE windlass_server)

@@ -13,7 +13,7 @@ namespace {
 constexpr std::size_t kCopyBytes = 2 << 20;
 
 // What one worker packs and sends at once.
-struct TileRows {
+struct PackingJob {
   std::shared_ptr<PackedWeight> of;
   std::int64_t first = 0;
   std::int64_t count = 0;
@@ -34,7 +34,7 @@ std::shared_ptr<const PackedWeight> WeightStore::claim(const Weight& weight, con
 }
 
 void WeightStore::upload() {
-  std::vector<TileRows> jobs;
+  std::vector<PackingJob> jobs;
   std::size_t largest = 0;
   for (const auto& entry : weights_) {
     const auto packed = entry.lock();
@@ -57,7 +57,7 @@ void WeightStore::upload() {
     staging[worker].send(count * bytes, packed->buffer.region() + first * bytes);
   });
   for (HostBuffer& buffer : staging) buffer.acquire();
-  for (const TileRows& job : jobs) job.of->uploaded = true;
+  for (const PackingJob& job : jobs) job.of->uploaded = true;
 }
 
 }  // namespace windlass::gpu

@@ -9,8 +9,6 @@
 namespace windlass::gpu {
 namespace {
 
-using enum op::GatedDelta::Operand;
-
 static_assert(args::kNoState == StateRow::kZeros && sizeof(args::DeltaSequence) == sizeof(StateRow));
 
 // With these a head is four work-groups, so that one prompt fills a large GPU.
@@ -81,7 +79,7 @@ class GatedDeltaStep {
     planned_.at[args::kDeltaGain] = planner.floats(delta.norm.gain.read_floats());
     const std::int64_t tokens = out_.type().rows(planner.bounds());
     planner.reserve_upload(tokens * sizeof(args::DeltaRun));
-    planner.reserve_upload(node->inputs[kStates].type().bytes(planner.bounds()));
+    planner.reserve_upload(node->inputs[op::GatedDelta::kStates].type().bytes(planner.bounds()));
     const std::size_t mixed_bytes = tokens * (delta.taps.rows() + 4 * delta.value_heads()) * sizeof(float);
     planner.reserve_scratch(mixed_bytes);
     if (DeltaChunks::suits(planner.device(), out_.dtype()))
@@ -90,7 +88,7 @@ class GatedDeltaStep {
   }
 
   void operator()(Recorder& recorder) const {
-    std::vector<StateRow> sequences = host_records<StateRow>(recorder, *out_.node, kStates);
+    std::vector<StateRow> sequences = host_records<StateRow>(recorder, *out_.node, op::GatedDelta::kStates);
     const std::span<const StateRow> chunked = std::ranges::stable_partition(
         sequences, [&](const StateRow& sequence) { return !chunks_ || !DeltaChunks::is_long_enough(sequence); });
     DeltaPhase delta = bind(recorder, sequences, static_cast<int>(sequences.size() - chunked.size()));
@@ -133,13 +131,13 @@ class GatedDeltaStep {
     delta.record.runs = static_cast<int>(runs.size());
     delta.record.longest = std::ranges::max(sequences, {}, &StateRow::tokens).tokens;
     delta.record.stepwise = stepwise;
-    delta.at[args::kDeltaQkv] = recorder.region(node.inputs[kQkv]);
-    delta.at[args::kDeltaZ] = recorder.region(node.inputs[kZ]);
-    delta.at[args::kDeltaB] = recorder.region(node.inputs[kB]);
-    delta.at[args::kDeltaA] = recorder.region(node.inputs[kA]);
+    delta.at[args::kDeltaQkv] = recorder.region(node.inputs[op::GatedDelta::kQkv]);
+    delta.at[args::kDeltaZ] = recorder.region(node.inputs[op::GatedDelta::kZ]);
+    delta.at[args::kDeltaB] = recorder.region(node.inputs[op::GatedDelta::kB]);
+    delta.at[args::kDeltaA] = recorder.region(node.inputs[op::GatedDelta::kA]);
     delta.at[args::kDeltaSequences] = recorder.upload(std::as_bytes(sequences));
     delta.at[args::kDeltaRuns] = recorder.upload(std::as_bytes(std::span(runs)));
-    delta.at[args::kDeltaPages] = recorder.region(node.inputs[kPages]);
+    delta.at[args::kDeltaPages] = recorder.region(node.inputs[op::GatedDelta::kPages]);
     delta.at[args::kDeltaLayer] = recorder.cache().layer(layer_);
     delta.at[args::kDeltaMixed] = recorder.scratch();
     delta.at[args::kDeltaOut] = recorder.region(out_);

@@ -8,7 +8,7 @@ namespace {
 
 constexpr std::int64_t kHidden = 96;
 
-struct Heads {
+struct NormedHeads {
   std::int64_t size = 0;
   std::optional<op::Rope> rope;
   bool biased = false;
@@ -24,7 +24,7 @@ Weight uneven_heads(Trial& trial, std::int64_t count, std::int64_t size, const E
   return Weight::from_values("heads", count * size, kHidden, encoding, std::move(values));
 }
 
-void check_head_norms(Trial& trial, const Heads& heads, const Encoding& encoding) {
+void check_head_norms(Trial& trial, const NormedHeads& heads, const Encoding& encoding) {
   const auto normalised = [&](std::int64_t count) {
     op::Norm norm = trial.norm(NormKind::rms, heads.size, encoding.type);
     norm.epsilon = 0.01F * static_cast<float>(count);
@@ -94,7 +94,7 @@ void check_after_sublayers(Trial& trial, DType type) {
 }  // namespace
 
 void add_norm_checks(Checks& checks) {
-  const auto add = [&](const std::string& name, const Heads& heads, const Encoding& encoding) {
+  const auto add = [&](const std::string& name, const NormedHeads& heads, const Encoding& encoding) {
     checks.push_back(
         {named("head_norm/" + name, encoding), [=](Trial& trial) { check_head_norms(trial, heads, encoding); }});
   };

@@ -8,7 +8,7 @@
 namespace windlass::gguf {
 namespace {
 
-struct Reading {
+struct TowerReading {
   const Container& file;
   Keys keys;
   Keys decoder_keys;
@@ -19,25 +19,25 @@ struct Reading {
   std::int64_t size(const char* name) { return vision().at(name).get<std::int64_t>(); }
 };
 
-void siglip(Reading& r) {
+void siglip_tower(TowerReading& r) {
   r.vision()["image_size"] = r.keys.size("image_size");
   r.vision()["layer_norm_eps"] = r.keys.get<double>("attention.layer_norm_epsilon");
 }
 
-void idefics3(Reading& r) {
-  siglip(r);
+void idefics3_tower(TowerReading& r) {
+  siglip_tower(r);
   r.tower.config["scale_factor"] = r.keys.size("projector.scale_factor");
   r.keys.copy<std::int64_t>("preproc_image_size", r.tower.image_processor["size"] = Json::object(), "longest_edge");
 }
 
-void gemma3(Reading& r) {
-  siglip(r);
+void gemma3_tower(TowerReading& r) {
+  siglip_tower(r);
   const std::int64_t across = r.size("image_size") / r.size("patch_size") / r.keys.size_or("projector.scale_factor", 4);
   r.tower.config["mm_tokens_per_image"] = across * across;
 }
 
 // Images see both ways in the models that have no inputs for each layer.
-void gemma4(Reading& r) {
+void gemma4_tower(TowerReading& r) {
   const TensorShape& table = r.file.tensor("v.position_embd.weight").shape;
   r.vision().update({{"head_dim", r.file.tensor("v.blk.0.attn_q_norm.weight").shape.front()},
                      {"num_key_value_heads", r.size("num_attention_heads")},
@@ -48,30 +48,30 @@ void gemma4(Reading& r) {
   if (r.text().at("hidden_size_per_layer_input") == 0) r.text()["use_bidirectional_attention"] = "vision";
 }
 
-void qwen(Reading& r) {
+void qwen_tower(TowerReading& r) {
   r.text()["rope_parameters"]["mrope_section"] = mrope_section(r.decoder_keys);
   r.vision().update({{"depth", r.size("num_hidden_layers")},
                      {"num_heads", r.size("num_attention_heads")},
                      {"spatial_merge_size", r.keys.size_or("spatial_merge_size", 2)}});
 }
 
-void qwen2(Reading& r) {
-  qwen(r);
+void qwen2_tower(TowerReading& r) {
+  qwen_tower(r);
   const auto width = static_cast<double>(r.size("hidden_size"));
   r.vision().update(
       {{"embed_dim", width}, {"mlp_ratio", (static_cast<double>(r.size("intermediate_size")) + 0.5) / width}});
 }
 
-void qwen2_5(Reading& r) {
-  qwen(r);
+void qwen2_5_tower(TowerReading& r) {
+  qwen_tower(r);
   r.vision().update({{"tokens_per_second", 2}, {"window_size", r.keys.size_or("window_size", 112)}});
   Json& full = r.vision()["fullatt_block_indexes"] = Json::array();
   const std::int64_t period = r.keys.size("n_wa_pattern");
   for (std::int64_t block = period - 1; block < r.size("depth"); block += period) full.push_back(block);
 }
 
-void qwen3(Reading& r) {
-  qwen(r);
+void qwen3_tower(TowerReading& r) {
+  qwen_tower(r);
   r.vision()["num_position_embeddings"] = r.file.tensor("v.position_embd.weight").shape.front();
   r.vision()["deepstack_visual_indexes"] = deepstack_blocks(r.file);
 }
@@ -81,19 +81,19 @@ struct Pairing {
   const char* architecture;
   const char* model_type;
   const char* image_token;
-  void (*finish)(Reading&);
+  void (*finish)(TowerReading&);
 };
 
 constexpr std::array kPairings{
-    Pairing{"idefics3", "llama", "idefics3", "<image>", idefics3},
-    Pairing{"gemma3", "gemma3", "gemma3", kGemma3ImageToken, gemma3},
-    Pairing{"gemma4v", "gemma4", "gemma4", "<|image|>", gemma4},
-    Pairing{"qwen2vl_merger", "qwen2vl", "qwen2_vl", "<|image_pad|>", qwen2},
-    Pairing{"qwen2.5vl_merger", "qwen2vl", "qwen2_5_vl", "<|image_pad|>", qwen2_5},
-    Pairing{"qwen3vl_merger", "qwen3vl", "qwen3_vl", "<|image_pad|>", qwen3},
-    Pairing{"qwen3vl_merger", "qwen3vlmoe", "qwen3_vl_moe", "<|image_pad|>", qwen3},
-    Pairing{"qwen3vl_merger", "qwen35", "qwen3_5", "<|image_pad|>", qwen3},
-    Pairing{"qwen3vl_merger", "qwen35moe", "qwen3_5_moe", "<|image_pad|>", qwen3},
+    Pairing{"idefics3", "llama", "idefics3", "<image>", idefics3_tower},
+    Pairing{"gemma3", "gemma3", "gemma3", kGemma3ImageToken, gemma3_tower},
+    Pairing{"gemma4v", "gemma4", "gemma4", "<|image|>", gemma4_tower},
+    Pairing{"qwen2vl_merger", "qwen2vl", "qwen2_vl", "<|image_pad|>", qwen2_tower},
+    Pairing{"qwen2.5vl_merger", "qwen2vl", "qwen2_5_vl", "<|image_pad|>", qwen2_5_tower},
+    Pairing{"qwen3vl_merger", "qwen3vl", "qwen3_vl", "<|image_pad|>", qwen3_tower},
+    Pairing{"qwen3vl_merger", "qwen3vlmoe", "qwen3_vl_moe", "<|image_pad|>", qwen3_tower},
+    Pairing{"qwen3vl_merger", "qwen35", "qwen3_5", "<|image_pad|>", qwen3_tower},
+    Pairing{"qwen3vl_merger", "qwen35moe", "qwen3_5_moe", "<|image_pad|>", qwen3_tower},
 };
 
 const Pairing* find_pairing(const Container& projector, const Container& decoder) {
@@ -132,7 +132,7 @@ Tower tower_config(const Container& projector, const Container& decoder, const T
   if (!tower_fits(projector, decoder, tokens))
     projector.refuse("is not a supported vision tower for " + decoder.name());
   const Pairing& pairing = *find_pairing(projector, decoder);
-  Reading r{projector, {projector, "clip.vision."}, {decoder, architecture_of(decoder) + "."}, {}};
+  TowerReading r{projector, {projector, "clip.vision."}, {decoder, architecture_of(decoder) + "."}, {}};
   const std::int64_t width = r.keys.size("embedding_length");
   // The files' own `feed_forward_length` is often wrong.
   const StoredTensor& up = projector.tensor("v.blk.0.ffn_up.weight");

@@ -10,7 +10,7 @@ namespace {
 
 constexpr int kMaxImageSide = 4096;
 
-LayerTypes read_layers(const Config& text, int layers) {
+LayerTypes read_gemma3_layers(const Config& text, int layers) {
   const int period = text.size("sliding_window_pattern", 6);
   return read_sliding_layers(text, layers, read_window(text, 4096),
                              [=](int layer) { return (layer + 1) % period == 0; });
@@ -24,7 +24,7 @@ Decoder read_decoder(const Config& settings) {
   defaults.layers = 26;
   defaults.vocabulary = 262208;
   defaults.rope = {.theta = 1e6, .layer_type = "full_attention"};
-  defaults.layer_types = read_layers;
+  defaults.layer_types = read_gemma3_layers;
   const DecoderConfig config = read_decoder_config(settings, defaults);
 
   const GemmaNorm norm{&Module::offset_gain, config.epsilon};

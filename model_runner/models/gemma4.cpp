@@ -18,7 +18,7 @@ const RopeDefaults kGlobalRope{.theta = 1e6,
                                .layer_type = "full_attention"};
 
 // transformers makes the last layer global, whatever the config says.
-LayerTypes read_layers(const Config& text, int layers) {
+LayerTypes read_gemma4_layers(const Config& text, int layers) {
   LayerTypes result =
       read_sliding_layers(text, layers, read_window(text, 512), [](int layer) { return (layer + 1) % 6 == 0; });
   result.types.back() = LayerType::full_attention;
@@ -181,7 +181,7 @@ Architecture gemma4(const Settings& settings) {
   defaults.layers = 30;
   defaults.vocabulary = 262144;
   defaults.rope = kGlobalRope;
-  defaults.layer_types = read_layers;
+  defaults.layer_types = read_gemma4_layers;
   const DecoderConfig config = read_decoder_config(settings.config, defaults);
 
   const GemmaNorm norm{&Module::gain, config.epsilon};

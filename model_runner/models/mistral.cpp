@@ -5,7 +5,7 @@
 namespace windlass {
 namespace {
 
-Value attention(const Value& x, const Module& w, const AttentionStep& step) {
+Value mistral_attention(const Value& x, const Module& w, const AttentionStep& step) {
   const auto [q, k, v] = step.project(x, w, Bias::no);
   const Value seen = step.attend(rope(q, step.angles), rope(k, step.angles), v);
   return linear(seen, w["o_proj"], x.type().width(), Bias::no);
@@ -13,7 +13,7 @@ Value attention(const Value& x, const Module& w, const AttentionStep& step) {
 
 Decoder mistral_decoder(const Settings& settings, const DecoderDefaults& defaults) {
   const DecoderConfig config = read_decoder_config(settings.config, defaults);
-  return uniform_decoder(config, attention, gated_feed_forward(config, Bias::no));
+  return uniform_decoder(config, mistral_attention, gated_feed_forward(config, Bias::no));
 }
 
 constexpr const char* kMinistralRope = R"({"rope_type": "yarn", "rope_theta": 1e6, "factor": 16, "mscale": 1,

@@ -4,7 +4,7 @@
 namespace windlass {
 namespace {
 
-Value attention(const Value& x, const Module& w, const AttentionStep& step) {
+Value phi3_attention(const Value& x, const Module& w, const AttentionStep& step) {
   const std::int64_t head_size = step.attention.head_size;
   const std::int64_t kv_width = step.attention.kv_heads * head_size;
   std::vector<Value> qkv =
@@ -29,7 +29,7 @@ Architecture phi3(const Settings& settings) {
                                                                                           const Module& w) {
     return fused_gated_mlp(x, w["mlp"], width, activation);
   };
-  return {uniform_decoder(config, attention, feed_forward)};
+  return {uniform_decoder(config, phi3_attention, feed_forward)};
 }
 
 }  // namespace windlass

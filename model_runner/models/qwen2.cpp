@@ -4,7 +4,7 @@
 namespace windlass {
 namespace {
 
-Value attention(const Value& x, const Module& w, const AttentionStep& step) {
+Value qwen2_attention(const Value& x, const Module& w, const AttentionStep& step) {
   const auto [q, k, v] = step.project(x, w, Bias::yes);
   const Value seen = step.attend(rope(q, step.angles), rope(k, step.angles), v);
   return linear(seen, w["o_proj"], x.type().width(), Bias::no);
@@ -14,7 +14,7 @@ Value attention(const Value& x, const Module& w, const AttentionStep& step) {
 
 Decoder qwen2_decoder(const Config& settings, const DecoderDefaults& defaults) {
   const DecoderConfig config = read_decoder_config(settings, defaults);
-  return uniform_decoder(config, attention, gated_feed_forward(config, Bias::no));
+  return uniform_decoder(config, qwen2_attention, gated_feed_forward(config, Bias::no));
 }
 
 DecoderDefaults qwen2_defaults() {

@@ -6,7 +6,7 @@
 namespace windlass::cpu {
 namespace {
 
-constexpr std::int64_t kTasksPerThread = 4;
+constexpr std::int64_t kAttentionTasksPerThread = 4;
 
 // Runs attention for sequences whose keys and values are in pages.
 class PagedQueries {
@@ -49,7 +49,7 @@ class PagedQueries {
     for (const SequenceRow& sequence : sequences) rows += sequence.tokens * group_ * kv_heads_;
     const std::int64_t threads = device_.pool.size();
     const std::int64_t tile = device_.kernels.tile_rows;
-    const std::int64_t balanced = round_up(ceil_div(rows, threads * kTasksPerThread), tile);
+    const std::int64_t balanced = round_up(ceil_div(rows, threads * kAttentionTasksPerThread), tile);
     const std::int64_t fewest = std::min(group_, ceil_div(rows, threads));
     return std::min<std::int64_t>(rows < tile * threads ? fewest : std::max(fewest, balanced), Queries::kMaxRows);
   }

@@ -9,7 +9,7 @@ namespace {
 constexpr std::int64_t kBlockBytes = 256 << 10;
 constexpr std::int64_t kFewestBlockRows = 48;
 constexpr std::int64_t kMostBlockRows = 144;
-constexpr std::int64_t kTasksPerThread = 12;
+constexpr std::int64_t kProductTasksPerThread = 12;
 constexpr std::int64_t kCacheLine = 64;
 // A core's prefetcher needs about this much of a stream to reach its full rate.
 constexpr std::int64_t kShortestStreamBytes = 48 << 10;
@@ -83,7 +83,7 @@ std::int64_t Projection::block_rows(std::int64_t rows) const {
 }
 
 std::int64_t Projection::strip_panels(std::int64_t panels) const {
-  const std::int64_t each = panels / device_.pool.size() / kTasksPerThread;
+  const std::int64_t each = panels / device_.pool.size() / kProductTasksPerThread;
   return std::bit_floor(static_cast<std::uint64_t>(std::clamp<std::int64_t>(each, 1, kMostPanels)));
 }
 

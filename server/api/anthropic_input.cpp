@@ -101,7 +101,7 @@ void read_turn(const std::string& role, const Field& content, ChatInput& input) 
 }
 
 // A tool with a type of Anthropic's own, such as web search, brings no schema, and is left out.
-Toolset read_tools(const Field& body) {
+Toolset read_anthropic_tools(const Field& body) {
   Toolset tools;
   for (const Field& tool : body["tools"].items(kMaxTools)) {
     if (!tool["input_schema"] && tool["type"].text_or("custom") != "custom") continue;
@@ -138,7 +138,7 @@ void read_thinking(const Call& call, ChatInput& input) {
 
 ChatInput read_anthropic_chat(const Call& call) {
   const Field messages = call.body["messages"];
-  ChatInput input(call, messages, read_tools(call.body));
+  ChatInput input(call, messages, read_anthropic_tools(call.body));
   read_thinking(call, input);
   read_system(call.body["system"], input);
   if (messages.json().empty()) messages.fail("must have at least one message");

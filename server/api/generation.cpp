@@ -16,8 +16,6 @@ using Clock = std::chrono::steady_clock;
 
 constexpr std::size_t kLongestWrite = 64 << 10;
 
-double seconds(Clock::duration duration) { return std::chrono::duration<double>(duration).count(); }
-
 // The engine's thread only fills the mailbox. All else happens as the reply's work, one piece at a time.
 class Generation : public std::enable_shared_from_this<Generation> {
  public:

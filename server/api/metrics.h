@@ -3,12 +3,15 @@
 
 #include <array>
 #include <atomic>
+#include <chrono>
 #include <string>
 #include <vector>
 
 #include "scheduler/engine.h"
 
 namespace windlass {
+
+inline double seconds(std::chrono::duration<double> duration) { return duration.count(); }
 
 class Histogram {
  public:

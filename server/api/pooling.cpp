@@ -14,8 +14,6 @@ namespace {
 
 using Clock = std::chrono::steady_clock;
 
-double seconds(Clock::duration duration) { return std::chrono::duration<double>(duration).count(); }
-
 // The engine's thread only stores vectors. The first to end the call answers it.
 class PoolingCall : public std::enable_shared_from_this<PoolingCall> {
  public:

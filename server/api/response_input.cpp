@@ -10,7 +10,7 @@ namespace {
 constexpr int kAnyStoredDepth = 1024;
 
 // Messages and references may leave out their type.
-std::string type_of(const Field& item) {
+std::string item_type(const Field& item) {
   return item["type"].text_or(item["id"] && !item["role"] ? "item_reference" : "message");
 }
 
@@ -20,7 +20,7 @@ void enter_assistants_turn(ChatInput& input) {
                                                     : input.join_message("assistant");
 }
 
-void read_message(const Field& item, ChatInput& input) {
+void read_message_item(const Field& item, ChatInput& input) {
   const std::string& role = item["role"].one_of({"system", "developer", "user", "assistant"});
   role == "assistant" ? enter_assistants_turn(input) : input.begin_message(template_role(role));
   read_content(item["content"], role == "assistant", input);
@@ -44,9 +44,9 @@ bool says_nothing(const std::string& type) {
 }
 
 void read_item(const Field& item, ChatInput& input) {
-  const std::string type = type_of(item);
+  const std::string type = item_type(item);
   if (type == "message") {
-    read_message(item, input);
+    read_message_item(item, input);
   } else if (type == "reasoning") {
     read_reasoning(item, input);
   } else if (type == "function_call" || type == "custom_tool_call") {
@@ -78,7 +78,7 @@ ResponseInput::ResponseInput(const Call& call)
   if (items_.empty()) input.json();
   std::set<std::string> recalled;  // an item that is named twice is still one item
   for (const Field& item : input.items(kMaxMessages)) {
-    if (type_of(item) != "item_reference") {
+    if (item_type(item) != "item_reference") {
       items_.push_back(item);
     } else if (recalled.insert(item["id"].text()).second) {
       const std::optional<std::string> json = call.service.responses.item(item["id"].text(), owner_);

@@ -5,8 +5,8 @@
 namespace windlass {
 namespace {
 
-std::string type_of(const Field& tool) { return tool["type"].text_or("function"); }
-bool is_callable(const Field& tool) { return type_of(tool) == "function" || type_of(tool) == "custom"; }
+std::string tool_type(const Field& tool) { return tool["type"].text_or("function"); }
+bool is_callable(const Field& tool) { return tool_type(tool) == "function" || tool_type(tool) == "custom"; }
 
 Json custom_function(const Field& tool) {
   Json input = {{"type", "string"}};
@@ -28,7 +28,7 @@ Json custom_function(const Field& tool) {
 class ToolReader {
  public:
   void add(const Field& tool, bool may_repeat) {
-    if (type_of(tool) != "namespace") return add_callable(tool, "", "", may_repeat);
+    if (tool_type(tool) != "namespace") return add_callable(tool, "", "", may_repeat);
     std::string preface = tool["description"].text_or("");  // said once, as it may be long
     for (const Field& member : tool["tools"].items(kMaxTools)) {
       add_callable(member, tool["name"].text(), std::exchange(preface, {}), may_repeat);
@@ -37,7 +37,7 @@ class ToolReader {
 
   // A choice may leave out a tool's namespace, or name a whole one.
   std::set<std::string> names_of(const Field& choice) const {
-    const bool is_space = type_of(choice) == "namespace";
+    const bool is_space = tool_type(choice) == "namespace";
     if (!is_space && !is_callable(choice)) return {};
     const ToolOrigin wanted = ToolOrigin::named_in(function_of(choice));
     if (!is_space && tools.origins.contains(wanted.function_name())) return {wanted.function_name()};
@@ -54,7 +54,7 @@ class ToolReader {
   void add_callable(const Field& tool, const std::string& space, const std::string& preface, bool may_repeat) {
     if (!is_callable(tool)) return;
     const Field declaration = function_of(tool);
-    const ToolOrigin origin{declaration["name"].text(), space, type_of(tool) == "custom"};
+    const ToolOrigin origin{declaration["name"].text(), space, tool_type(tool) == "custom"};
     if (!tools.origins.emplace(origin.function_name(), origin).second && may_repeat) return;
     Json function = origin.is_custom ? custom_function(tool) : read_function(declaration);
     function["name"] = origin.function_name();
@@ -77,9 +77,9 @@ ResponseTools read_response_tools(const Field& body, std::span<const Field> item
   ToolReader reader;
   for (const Field& tool : body["tools"].items(kMaxTools)) {
     reader.add(tool, false);
-    if (!is_callable(tool) && type_of(tool) != "namespace") continue;
+    if (!is_callable(tool) && tool_type(tool) != "namespace") continue;
     Json& declared = reader.tools.declared.emplace_back(function_of(tool).object());
-    declared["type"] = type_of(tool);
+    declared["type"] = tool_type(tool);
   }
   for (const Field& item : items) {
     const std::string type = item["type"].text_or("");

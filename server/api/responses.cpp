@@ -7,7 +7,7 @@
 namespace windlass {
 namespace {
 
-std::optional<int> read_top_logprobs(const Field& body) {
+std::optional<int> read_included_logprobs(const Field& body) {
   const int count = body["top_logprobs"].integer(0, kMaxTopLogprobs).value_or(0);
   const auto asks = [](const Field& included) { return included.text() == "message.output_text.logprobs"; };
   return count > 0 || std::ranges::any_of(body["include"].items(), asks) ? std::optional(count) : std::nullopt;
@@ -29,7 +29,7 @@ void responses(const Call& call) {
   const bool truncates = body["truncation"] && body["truncation"].one_of({"auto", "disabled"}) == "auto";
   ReplyJob job = read_job(call);
   Request& request = job.requests.front();
-  request.sampling.top_logprobs = read_top_logprobs(body);
+  request.sampling.top_logprobs = read_included_logprobs(body);
   read_max_tokens(body["max_output_tokens"], call.service.max_model_len(), call, request);
   const std::optional<OutputFormat> format = read_output_format(body, body["text"]["format"], call.service);
 

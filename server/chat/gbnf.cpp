@@ -18,7 +18,7 @@ bool in_name(char letter) {
   return std::isalnum(static_cast<unsigned char>(letter)) != 0 || letter == '-' || letter == '_';
 }
 
-std::size_t length_through(std::string_view text, char closing) {
+std::size_t quoted_length(std::string_view text, char closing) {
   std::size_t at = 1;
   while (at < text.size() && text[at] != closing) at += text[at] == '\\' && closing != '\n' ? 2 : 1;
   return std::min(at + 1, text.size());
@@ -26,10 +26,10 @@ std::size_t length_through(std::string_view text, char closing) {
 
 std::size_t token_length(std::string_view text) {
   switch (text.front()) {
-    case '"': return length_through(text, '"');
-    case '[': return length_through(text, ']');
-    case '{': return length_through(text, '}');
-    case '#': return length_through(text, '\n');
+    case '"': return quoted_length(text, '"');
+    case '[': return quoted_length(text, ']');
+    case '{': return quoted_length(text, '}');
+    case '#': return quoted_length(text, '\n');
     default: break;
   }
   if (text.starts_with(kDefines)) return kDefines.size();

@@ -8,8 +8,6 @@
 namespace windlass {
 namespace {
 
-using gguf::Tokens;
-
 const std::string kPrefix = "tokenizer.ggml.";
 
 // A file has only a name for how its text is cut into words.
@@ -56,14 +54,14 @@ PreTokenizer find_pre_tokenizer(const Config& metadata) {
                   "is not supported; --tokenizer can name the original model. Those known are" + known);
 }
 
-std::string byte_pairs_json(const gguf::Container& file, const Tokens& tokens, const PreTokenizer& pre) {
+std::string byte_pairs_json(const gguf::Container& file, const gguf::Tokens& tokens, const PreTokenizer& pre) {
   Json::object_t ids;
   Json added = Json::array();
   for (std::size_t id = 0; id < tokens.texts.size(); ++id) {
     ids.emplace_back(tokens.texts[id], id);
     const int kind = tokens.kinds[id];
-    if (kind != Tokens::kControl && kind != Tokens::kUserDefined) continue;
-    added.push_back(added_token(tokens.texts[id], kind == Tokens::kControl));
+    if (kind != gguf::Tokens::kControl && kind != gguf::Tokens::kUserDefined) continue;
+    added.push_back(added_token(tokens.texts[id], kind == gguf::Tokens::kControl));
     added.back()["id"] = id;
   }
   return dump({{"added_tokens", std::move(added)},
@@ -78,37 +76,38 @@ std::string byte_pairs_json(const gguf::Container& file, const Tokens& tokens, c
 }
 
 // The converter marks Gemma 4's tokens for calls and thoughts as plain, so that llama.cpp prints them.
-std::string pieces_json(const gguf::Container& file, const Tokens& tokens, bool is_gemma4) {
+std::string pieces_json(const gguf::Container& file, const gguf::Tokens& tokens, bool is_gemma4) {
   SentencePieces model{.is_unigram = false, .merges_by_score = true, .merges = file.strings(kPrefix + "merges")};
   std::vector<double> scores = file.numbers(kPrefix + "scores");
   scores.resize(tokens.texts.size());
   for (std::size_t id = 0; id < scores.size(); ++id) {
     const std::string& text = tokens.texts[id];
-    const bool is_marker = is_gemma4 && tokens.kinds[id] == Tokens::kUserDefined && contains(text, "|");
-    const auto kind = static_cast<SentencePieces::Kind>(is_marker ? Tokens::kControl : tokens.kinds[id]);
+    const bool is_marker = is_gemma4 && tokens.kinds[id] == gguf::Tokens::kUserDefined && contains(text, "|");
+    const auto kind = static_cast<SentencePieces::Kind>(is_marker ? gguf::Tokens::kControl : tokens.kinds[id]);
     model.pieces.push_back({text, static_cast<float>(scores[id]), kind});
   }
   return sentencepiece_json(model);
 }
 
 // Phi-3's tokens for turns swallow the white space after them, which no key says.
-Json phi3_markers(const Tokens& tokens) {
+Json phi3_markers(const gguf::Tokens& tokens) {
   Json markers = Json::object();
   for (std::size_t id = 0; id < tokens.texts.size(); ++id) {
     const std::string& text = tokens.texts[id];
-    if (tokens.kinds[id] == Tokens::kControl && text.starts_with("<|") && text != "<|endoftext|>")
+    if (tokens.kinds[id] == gguf::Tokens::kControl && text.starts_with("<|") && text != "<|endoftext|>")
       markers[std::to_string(id)] = {{"content", text}, {"special", true}, {"rstrip", true}};
   }
   return markers;
 }
 
-Json named_tokens(const Config& metadata, const Tokens& tokens) {
+Json named_tokens(const Config& metadata, const gguf::Tokens& tokens) {
   Json named = Json::object();
   for (const auto& [key, name] : std::map<std::string, std::string>{
            {"bos", "bos_token"}, {"eos", "eos_token"}, {"unknown", "unk_token"}, {"padding", "pad_token"}}) {
     const auto id = metadata.get<std::int64_t>(kPrefix + key + "_token_id", -1);
     // Naming an ordinary token would make it special. Some converters name one where there is none.
-    if (id >= 0 && id < std::ssize(tokens.texts) && tokens.kinds[id] != Tokens::kNormal) named[name] = tokens.texts[id];
+    if (id >= 0 && id < std::ssize(tokens.texts) && tokens.kinds[id] != gguf::Tokens::kNormal)
+      named[name] = tokens.texts[id];
   }
   return named;
 }
@@ -117,7 +116,7 @@ Json named_tokens(const Config& metadata, const Tokens& tokens) {
 
 TokenizerFiles read_gguf_vocabulary(const gguf::Container& file) {
   const Config& metadata = file.metadata();
-  const Tokens tokens(file);
+  const gguf::Tokens tokens(file);
   if (tokens.texts.empty()) file.refuse("has no vocabulary; --tokenizer can name the original model");
   TokenizerFiles files{.name = file.name(), .settings = named_tokens(metadata, tokens)};
   const auto model = metadata.get<std::string>(kPrefix + "model");

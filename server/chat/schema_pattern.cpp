@@ -11,7 +11,7 @@ namespace windlass {
 namespace {
 
 // Each is a character, an escape, a class, a count or a bracket, in Rust's spelling.
-using Tokens = std::span<const std::string>;
+using PatternParts = std::span<const std::string>;
 using Texts = std::vector<std::string>;
 
 constexpr std::size_t kMostLookaheads = 16;
@@ -49,7 +49,7 @@ std::string take_class(std::string_view& text) {
   return spelled == "[^]" ? "[\\s\\S]" : spelled;
 }
 
-std::vector<std::string> split_tokens(std::string_view text) {
+std::vector<std::string> split_pattern(std::string_view text) {
   std::vector<std::string> tokens;
   while (!text.empty()) {
     if (text.starts_with('[')) {
@@ -74,12 +74,12 @@ bool is_one_character(const std::string& token) {
          !(token.size() == 2 && token[0] == '\\' && token[1] >= '1' && token[1] <= '9');
 }
 
-bool opens(Tokens tokens, std::string_view text) {
+bool opens(PatternParts tokens, std::string_view text) {
   return tokens.size() >= text.size() && join(tokens.first(text.size()), "") == text;
 }
 
 // Where the first `wanted` outside any brackets is, or the end.
-std::size_t find_outside(Tokens tokens, std::string_view wanted) {
+std::size_t find_outside(PatternParts tokens, std::string_view wanted) {
   int depth = 0;
   for (std::size_t at = 0; at < tokens.size(); ++at) {
     if (depth == 0 && tokens[at] == wanted) return at;
@@ -88,7 +88,7 @@ std::size_t find_outside(Tokens tokens, std::string_view wanted) {
   return tokens.size();
 }
 
-bool has_rust_form(Tokens tokens) {
+bool has_rust_form(PatternParts tokens) {
   for (; !tokens.empty(); tokens = tokens.subspan(1)) {
     const bool is_assertion = tokens[0].front() == '\\' && (!is_one_character(tokens[0]) || tokens[0] == "\\k");
     if (is_assertion || opens(tokens, "(?=") || opens(tokens, "(?!") || opens(tokens, "(?<=") ||
@@ -104,11 +104,11 @@ std::string other_than(const std::string& token) {
 }
 
 // The strings that do not begin with a match, for the shapes that validators use.
-std::optional<std::string> negate(Tokens tokens) {
+std::optional<std::string> negate(PatternParts tokens) {
   if (opens(tokens, "^")) tokens = tokens.subspan(1);
   if (tokens.size() == 3 && is_one_character(tokens[0]) && opens(tokens.subspan(1), "*$")) return other_than(tokens[0]);
   const bool is_anywhere = opens(tokens, ".*");
-  const Tokens run = tokens.subspan(is_anywhere ? 2 : 0);
+  const PatternParts run = tokens.subspan(is_anywhere ? 2 : 0);
   if (run.empty() || run.size() > kLongestNegation || !std::ranges::all_of(run, is_one_character)) return std::nullopt;
   if (is_anywhere) {
     const std::string other = other_than(run[0]);
@@ -141,10 +141,10 @@ Texts matches_of_character(const std::string& token) {
   return letters;
 }
 
-Texts matches_of_any(Tokens tokens, Texts (*matches_of_one)(Tokens)) {
+Texts matches_of_any(PatternParts tokens, Texts (*matches_of_one)(PatternParts)) {
   Texts matches;
   for (std::size_t first = 0; first <= tokens.size();) {
-    const Tokens choice = tokens.subspan(first, find_outside(tokens.subspan(first), "|"));
+    const PatternParts choice = tokens.subspan(first, find_outside(tokens.subspan(first), "|"));
     const Texts more = matches_of_one(choice);
     if (more.empty() || matches.size() + more.size() > kMostListed) return {};
     matches.insert(matches.end(), more.begin(), more.end());
@@ -153,7 +153,7 @@ Texts matches_of_any(Tokens tokens, Texts (*matches_of_one)(Tokens)) {
   return matches;
 }
 
-Texts matches_of_sequence(Tokens tokens) {
+Texts matches_of_sequence(PatternParts tokens) {
   Texts matches(1);
   while (!tokens.empty()) {
     const std::size_t start = opens(tokens, "(?:") ? 3 : opens(tokens, "(") ? 1 : 0;
@@ -175,13 +175,13 @@ Texts matches_of_sequence(Tokens tokens) {
 }  // namespace
 
 std::vector<std::string> translate_pattern(std::string_view pattern, bool lenient) {
-  const std::vector<std::string> whole = split_tokens(pattern);
+  const std::vector<std::string> whole = split_pattern(pattern);
   const bool is_anchored = opens(whole, "^") && find_outside(whole, "|") == whole.size();
   std::vector<std::string> patterns(1);
-  Tokens rest = Tokens(whole).subspan(is_anchored ? 1 : 0);
+  PatternParts rest = PatternParts(whole).subspan(is_anchored ? 1 : 0);
   for (std::size_t count = 0; is_anchored && count < kMostLookaheads && (opens(rest, "(?=") || opens(rest, "(?!"));
        ++count) {
-    const Tokens inside = rest.subspan(3, find_outside(rest.subspan(3), ")"));
+    const PatternParts inside = rest.subspan(3, find_outside(rest.subspan(3), ")"));
     const bool is_whole = inside.size() + 3 < rest.size() && has_rust_form(inside);
     const std::optional<std::string> own = rest[2] == "=" ? "^(?:" + join(inside, "") + ')' : negate(inside);
     if (!is_whole || (!own && !lenient)) break;
@@ -194,8 +194,8 @@ std::vector<std::string> translate_pattern(std::string_view pattern, bool lenien
 }
 
 std::vector<std::string> literal_matches(std::string_view pattern) {
-  const Texts whole = pattern.size() <= kLongestListed ? split_tokens(pattern) : Texts();
-  return matches_of_any(whole, [](Tokens choice) {
+  const Texts whole = pattern.size() <= kLongestListed ? split_pattern(pattern) : Texts();
+  return matches_of_any(whole, [](PatternParts choice) {
     const bool is_anchored = choice.size() > 1 && choice.front() == "^" && choice.back() == "$";
     return is_anchored ? matches_of_sequence(choice.subspan(1, choice.size() - 2)) : Texts();
   });

@@ -12,7 +12,7 @@
 namespace windlass {
 namespace {
 
-using Kind = SentencePieces::Kind;
+using PieceKind = SentencePieces::Kind;
 
 // A field of a protocol buffer has a value or bytes.
 struct Field {
@@ -59,7 +59,7 @@ SentencePieces::Piece read_piece(std::string_view message) {
   for (const Field& field : fields_of(message)) {
     if (field.number == 1) piece.text = field.bytes;
     if (field.number == 2 && field.bytes.size() == sizeof(float)) std::memcpy(&piece.score, field.bytes.data(), 4);
-    if (field.number == 3) piece.kind = static_cast<Kind>(field.value);
+    if (field.number == 3) piece.kind = static_cast<PieceKind>(field.value);
   }
   return piece;
 }
@@ -129,10 +129,10 @@ std::string sentencepiece_json(const SentencePieces& model) {
     const std::size_t id = scored.size();
     scored.push_back(Json::array({text, score}));
     ids.emplace_back(text, id);
-    if (kind == Kind::byte) vocabulary["byte_fallback"] = true;
-    if (kind == Kind::unknown) vocabulary.update({{"unk_id", id}, {"unk_token", text}});
-    if (kind != Kind::unknown && kind != Kind::control && kind != Kind::user_defined) continue;
-    added.push_back(added_token(text, kind != Kind::user_defined));
+    if (kind == PieceKind::byte) vocabulary["byte_fallback"] = true;
+    if (kind == PieceKind::unknown) vocabulary.update({{"unk_id", id}, {"unk_token", text}});
+    if (kind != PieceKind::unknown && kind != PieceKind::control && kind != PieceKind::user_defined) continue;
+    added.push_back(added_token(text, kind != PieceKind::user_defined));
     added.back()["id"] = id;
   }
   vocabulary["vocab"] = model.is_unigram ? std::move(scored) : Json(std::move(ids));

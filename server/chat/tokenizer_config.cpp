@@ -144,13 +144,13 @@ const TokenizerClass* find_class(const Json& settings, const Json& model, const 
 }
 
 // A token is its text, or an object with its options too.
-std::optional<std::string> text_of(const Json& token) {
+std::optional<std::string> token_text(const Json& token) {
   const Json& text = token.contains("content") ? token.at("content") : token;
   return text.is_string() && text != "" ? std::optional(text.get<std::string>()) : std::nullopt;
 }
 
 Json with_options(const Json& token, bool is_special) {
-  Json whole = added_token(text_of(token).value_or(""), is_special);
+  Json whole = added_token(token_text(token).value_or(""), is_special);
   whole["normalized"] = !is_special;
   for (const char* option : {"single_word", "lstrip", "rstrip", "normalized"}) {
     whole[option] = flag(token, option, whole[option].get<bool>());
@@ -189,7 +189,8 @@ TokenizerConfig::TokenizerConfig(const TokenizerFiles& files, Json stages)
 std::map<std::string, std::string> TokenizerConfig::named_tokens() const {
   std::map<std::string, std::string> named;
   for (const auto& [name, value] : settings_.items()) {
-    if (const std::optional<std::string> text = text_of(value); text && name.ends_with("_token")) named[name] = *text;
+    if (const std::optional<std::string> text = token_text(value); text && name.ends_with("_token"))
+      named[name] = *text;
   }
   return named;
 }
@@ -210,7 +211,7 @@ Json TokenizerConfig::added_tokens(bool normalizer_prepends) const {
       std::ranges::copy(list, back_inserter(specials));
   }
   for (const auto& [text, id] : listed_tokens_.items()) {
-    const bool is_special = std::ranges::count(specials, std::optional(text), text_of) > 0;
+    const bool is_special = std::ranges::count(specials, std::optional(text), token_text) > 0;
     if (!has_decoder) by_id[id.get<TokenId>()] = with_options(text, is_special);
   }
   for (const Json& entry : stages_.at("added_tokens")) by_id[entry.at(0).get<TokenId>()] = entry.at(1);
@@ -229,7 +230,7 @@ Json TokenizerConfig::added_tokens(bool normalizer_prepends) const {
   };
   for (auto& [id, token] : by_id) add(std::move(token));
   for (const Json& token : specials) {
-    if (text_of(token)) add(with_options(token, true));
+    if (token_text(token)) add(with_options(token, true));
   }
   return tokens;
 }
@@ -243,7 +244,7 @@ Json TokenizerConfig::amendments() const {
 
 Json TokenizerConfig::framing(const AddedIds& ids) const {
   const auto token = [&](const char* name) {
-    const auto found = ids.find(text_of(settings_.value(name, Json())).value_or(""));
+    const auto found = ids.find(token_text(settings_.value(name, Json())).value_or(""));
     return found == ids.end() ? Json() : Json::array({found->first, found->second});
   };
   if (class_ != nullptr && class_->processor != nullptr) {

@@ -12,7 +12,7 @@ namespace windlass {
 namespace {
 
 constexpr std::int64_t kRows = 301;
-constexpr std::int64_t kWidth = 160;
+constexpr std::int64_t kSharedWidth = 160;
 
 std::vector<float> random_values(std::int64_t count) {
   std::mt19937 random(count);
@@ -22,17 +22,18 @@ std::vector<float> random_values(std::int64_t count) {
 }
 
 Graph tower_layer() {
-  const Weight weight = Weight::from_values("w", kWidth, kWidth, {DType::bf16}, random_values(kWidth * kWidth));
-  const Value x = input("x", {DType::f32, {Symbol::cells, kWidth}});
-  const Value heads = split_heads(linear(x + x, weight, DType::f32), kWidth / 2);
+  const Weight weight =
+      Weight::from_values("w", kSharedWidth, kSharedWidth, {DType::bf16}, random_values(kSharedWidth * kSharedWidth));
+  const Value x = input("x", {DType::f32, {Symbol::cells, kSharedWidth}});
+  const Value heads = split_heads(linear(x + x, weight, DType::f32), kSharedWidth / 2);
   const Value segments = input("segments", {DType::i32, {Symbol::windows, kWordsOf<SegmentRow>}});
   const Value seen = flatten(segment_attention({0.1F, DType::f32}, heads, heads, heads, segments), 1);
   return {"tower", {{.name = "y", .value = x + linear(seen, weight, DType::f32)}}};
 }
 
 TEST(CpuProgram, GivesTheSameBitsInAnyNumberOfSharesWithOtherRunsInBetween) {
-  const std::vector<float> x = random_values(kRows * kWidth);
-  const std::vector<float> other = random_values(kRows * kWidth + 1);
+  const std::vector<float> x = random_values(kRows * kSharedWidth);
+  const std::vector<float> other = random_values(kRows * kSharedWidth + 1);
   const std::vector<SegmentRow> segments{{0, 37}, {37, 260}, {297, 4}};
   const Bytes segment_bytes = std::as_bytes(std::span(segments));
   const std::array<NamedBytes, 2> inputs{{{"x", std::as_bytes(std::span(x))}, {"segments", segment_bytes}}};

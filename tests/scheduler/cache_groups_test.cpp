@@ -11,7 +11,7 @@ namespace {
 using Groups = std::vector<CacheGroup>;
 
 constexpr int kStepTokens = 256;
-constexpr CacheGroup kContext{};
+constexpr CacheGroup kWholeContext{};
 constexpr CacheGroup kWindow{.window = 100, .blocks = 5};
 constexpr CacheGroup kState{.is_state = true, .blocks = 30};
 
@@ -45,8 +45,8 @@ class HybridCache : public testing::TestWithParam<Groups> {
 };
 
 INSTANTIATE_TEST_SUITE_P(Groups, HybridCache,
-                         testing::Values(Groups{kWindow, kContext}, Groups{kState, kContext}, Groups{kWindow},
-                                         Groups{kState, kWindow, kContext}));
+                         testing::Values(Groups{kWindow, kWholeContext}, Groups{kState, kWholeContext}, Groups{kWindow},
+                                         Groups{kState, kWindow, kWholeContext}));
 
 TEST_P(HybridCache, ANextTurnRecomputesAtMost32TokensOfTheLastPrompt) {
   Request chat{.max_tokens = 150};
@@ -94,7 +94,7 @@ TEST_P(HybridCache, AFullPoolPreemptsAndFinishesEverything) {
 }
 
 TEST(Windows, PagesBehindThemAreFreedInPrefillToo) {
-  Simulation simulation(options_with({kWindow, kContext}, 10000), 2);
+  Simulation simulation(options_with({kWindow, kWholeContext}, 10000), 2);
   const RequestId id = simulation.add(followed_by({.max_tokens = 96}, 4000, 1));
   while (!simulation.scheduler.idle()) {
     simulation.step();
@@ -105,7 +105,7 @@ TEST(Windows, PagesBehindThemAreFreedInPrefillToo) {
 }
 
 TEST(LongRope, AReplyThatCrossesTheBoundaryIsRecomputedAndSharesNoShortPage) {
-  SchedulerOptions options = options_with({kContext}, 600);
+  SchedulerOptions options = options_with({kWholeContext}, 600);
   options.long_rope_from = 64;
   Simulation simulation(options, 2);
   const Request opening = followed_by({.max_tokens = 10}, 50, 1);
@@ -119,7 +119,7 @@ TEST(LongRope, AReplyThatCrossesTheBoundaryIsRecomputedAndSharesNoShortPage) {
 }
 
 TEST(TwoWayImages, AStepExceedsItsBudgetToTakeOneWhole) {
-  SchedulerOptions options = options_with({kWindow, kContext}, 600);
+  SchedulerOptions options = options_with({kWindow, kWholeContext}, 600);
   options.two_way_tokens = 60;
   options.bounds.tokens = 8 + 60;
   options.bounds.logit_rows = 8 + 60;
