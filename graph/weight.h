@@ -54,14 +54,16 @@ void quantise_rows(const WeightSource& source, std::int64_t first, std::int64_t 
 struct Encoding {
   DType type = DType::f32;  // with codes, the type of the model around them
   std::optional<Coding> coding{};
-  bool integer_products = false;  // a back end may round activations to 8 bits, in blocks
+  bool integer_products = false;       // a back end may round activations to 8 bits, in blocks
+  bool wide_integer_products = false;  // or to 16, for q4 and q8 that were calibrated for as many
 
   bool is_coded() const { return coding.has_value(); }
   int code_bits() const { return coding ? coding->bits : 0; }
   bool rounds_activations() const { return integer_products && coding; }
   // Whether one set of prepared activations serves both, so that one product may have rows of each.
   bool shares_activations(const Encoding& other) const {
-    return type == other.type && is_coded() == other.is_coded() && rounds_activations() == other.rounds_activations();
+    return type == other.type && is_coded() == other.is_coded() && rounds_activations() == other.rounds_activations() &&
+           wide_integer_products == other.wide_integer_products;
   }
   // With scales and zeros.
   std::size_t row_bytes(std::int64_t columns) const;

@@ -191,7 +191,7 @@ class CheckpointModel final : public Model {
 
  private:
   Module root(DType precision, const std::optional<Coding>& coding = {}) const {
-    return {*checkpoint_, {info_.weight_type, coding, activation_bits_ == 8}, precision};
+    return {*checkpoint_, {info_.weight_type, coding, activation_bits_ == 8, activation_bits_ == 16}, precision};
   }
 
   // A head that nobody asked for by name must not keep its model from loading.

@@ -71,6 +71,7 @@ Weight Module::held(const std::string& name, std::int64_t rows, std::int64_t col
     if (will_do && !(must_be_exact && coded->has_finer_scales())) encoding.coding = stored;
   }
   encoding.integer_products = encoding.rounds_activations();
+  encoding.wide_integer_products &= encoding.is_coded();
   return {name, rows, columns, encoding, std::move(source)};
 }
 

@@ -65,6 +65,13 @@ inline void quantise(const float* x, bool for_whole_bytes, ActivationBlock* to, 
     round_block(x + block * kQuantisedGroup, to[block].scale, to[block]);
 }
 
+inline void subtract_blocks(const ActivationBlock* kept, float* x, std::int64_t blocks) {
+  for (std::int64_t index = 0; index < blocks; ++index, x += kQuantisedGroup) {
+    const ActivationBlock block = kept[index];
+    for (int i = 0; i < kQuantisedGroup; ++i) x[i] -= block.scale * static_cast<float>(block.codes[i]);
+  }
+}
+
 template <Coding kCoding, bool kIsWidened = false>
 struct IntegerTiles {
   using Layout = CodeLayout<kCoding, kIsWidened>;
@@ -149,6 +156,34 @@ struct IntegerTiles {
   }
 };
 
+// Each plane is multiplied as a row of its own, and the two results are added.
+template <Coding kCoding>
+struct TwoPlaneTiles {
+  static constexpr int kMostRows = kIntegerTileRows / 2;
+
+  template <int kRows, int kPanels>
+  static void run(const Product& product, const TileSite& site) {
+    constexpr int kWidth = kPanels * kPanelWidth;
+    alignas(kCacheLine) float sums[2 * kRows * kWidth];
+    Product planes = product;
+    planes.x_stride /= 2;
+    planes.out_stride = kWidth;
+    TileSite own = site;
+    own.out = sums;
+    own.out_spacing = 1;
+    IntegerTiles<kCoding>::template run<2 * kRows, kPanels>(planes, own);
+    for (int i = 0; i < kRows * kPanels; ++i) {
+      const int row = i / kPanels;
+      const float* first = sums + 2 * row * kWidth + i % kPanels * kPanelWidth;
+      add(first, first + kWidth, site.out + row * product.out_stride + i % kPanels * site.out_spacing * kPanelWidth,
+          kPanelWidth);
+    }
+  }
+};
+
+template <Coding kCoding>
+inline constexpr int kPlanesOf<TwoPlaneTiles<kCoding>> = 2;
+
 // For codings whose groups are one block at most.
 template <Coding kCoding>
 [[gnu::noinline, gnu::flatten]] void widen_panel(const Product& product, const std::byte* from, std::byte* to) {
@@ -180,6 +215,10 @@ void multiply_widened(const Product& product) {
 }
 
 inline void multiply_in_integers(const Product& product) {
+  if (product.x_format == RowFormat::two_planes) {
+    if (product.coding.bits == 8) return multiply_panels<TwoPlaneTiles<coding::kQ8>>(product);
+    return multiply_panels<TwoPlaneTiles<coding::kQ4>>(product);
+  }
   with_coding(product, [&]<Coding kCoding>() {
     using Tiles = IntegerTiles<kCoding>;
     if constexpr (kCoding.levels != Levels::fp8) {  // which the back end holds as q8 for these

@@ -65,6 +65,7 @@ constexpr Kernels kKernels{
     .attend_segment = flat<attend_segment>,
     .segment_queries = kSegmentQueries,
     .round_segment = kMultipliesWords ? flat<round_segment, void, float*, float*, std::int64_t, int> : nullptr,
+    .subtract_blocks = flat<subtract_blocks>,
 };
 
 }  // namespace windlass::cpu::WINDLASS_KERNELS

@@ -22,8 +22,8 @@ inline constexpr int kMostStreams = 6;
 // How a packed weight holds its values (ops/packed_weight.h).
 enum class PanelFormat : std::uint8_t { f32, f16, bf16, coded };
 // How a product's activations are held: as floats, as bf16 for an instruction that multiplies pairs of them, or in
-// blocks.
-enum class RowFormat : std::uint8_t { f32, bf16, blocks };
+// blocks. With two planes, the second half of a row's stride has blocks of what the first half's rounding left out.
+enum class RowFormat : std::uint8_t { f32, bf16, blocks, two_planes };
 
 // Which bits of a step's four codes lie in one word of a block (ops/packed_weight.h): word >> shift & mask.
 struct CodeBits {
@@ -217,6 +217,8 @@ struct Kernels {
   // Rounds a head's keys and values in place, to 13 bits. The head size is a multiple of 4. Null where 16-bit integers
   // multiply no faster than floats.
   void (*round_segment)(float* keys, float* values, std::int64_t tokens, int head_size);
+  // Takes from x what `quantise` kept of it.
+  void (*subtract_blocks)(const ActivationBlock* kept, float* x, std::int64_t blocks);
 };
 
 }  // namespace windlass::cpu

@@ -1,6 +1,8 @@
 // Activations times packed weights, in floating point.
 #pragma once
 
+#include <algorithm>
+
 #include "ops/kernels/rows.h"
 #include "ops/kernels/tile.h"
 
@@ -31,6 +33,7 @@ struct TileSite {
   const std::byte* ahead;
   std::int64_t ahead_share;  // each tile of a panel requests one such part of the next
   std::int64_t spacing = 1;  // in panels, between those of one tile
+  std::int64_t out_spacing = spacing;
 };
 
 // Where each of a tile's panels is being read.
@@ -57,7 +60,7 @@ template <int kRows, int kVectors>
 void store_panels(Tile<kRows, kVectors>& tile, const Product& product, const TileSite& site) {
   float* const out = site.out;
   const std::int64_t row_stride = product.out_stride;
-  const std::int64_t panel_stride = site.spacing * kPanelWidth;
+  const std::int64_t panel_stride = site.out_spacing * kPanelWidth;
   tile.each([&](Floats& sum, int row, int vector) {
     sum.store_unaligned(out + row * row_stride + vector / 2 * panel_stride + vector % 2 * kLanes);
   });
@@ -156,10 +159,14 @@ inline constexpr bool kMultipliesBf16 = false;
 using Bf16Tiles = FloatTiles<PairedBf16Weights>;  // never given bf16 rows
 #endif
 
+// How many rows of sums a row of activations takes.
+template <class Tiles>
+inline constexpr int kPlanesOf = 1;
+
 // Few rows wait on memory, so they read long streams of panels. The last may be shorter.
 template <class Tiles, int kRows>
 void multiply_streams(const Product& product) {
-  constexpr int kAtOnce = ceil_div(kStreams, kRows);
+  constexpr int kAtOnce = std::max(1, kStreams / (kRows * kPlanesOf<Tiles>));
   const std::int64_t length = ceil_div(product.panel_count, kAtOnce);
   for (std::int64_t panel = 0; panel < length; ++panel) {
     const std::byte* weights = product.panels + panel * product.panel_bytes;

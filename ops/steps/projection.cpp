@@ -16,6 +16,12 @@ constexpr std::int64_t kShortestStreamBytes = 48 << 10;
 
 RowFormat row_format(const op::Linear& linear, const Kernels& kernels) {
   const Encoding& encoding = linear.weight.encoding();
+  const auto has_two_plane_kernel = [](const Weight& piece) {
+    const Coding block = coding::grouped(piece.encoding().coding.value_or(coding::kFp8), kQuantisedGroup);
+    return block == coding::kQ4 || block == coding::kQ8;
+  };
+  if (encoding.wide_integer_products && std::ranges::all_of(linear.weight.pieces(), has_two_plane_kernel))
+    return RowFormat::two_planes;
   if (encoding.is_coded()) return encoding.rounds_activations() ? RowFormat::blocks : RowFormat::f32;
   const bool pairs = kernels.multiplies_bf16 && encoding.type == DType::bf16 && linear.precision == DType::bf16;
   return pairs ? RowFormat::bf16 : RowFormat::f32;
@@ -23,6 +29,7 @@ RowFormat row_format(const op::Linear& linear, const Kernels& kernels) {
 
 // An odd number of cache lines, so that a tile's rows fall in different cache sets.
 std::int64_t row_stride(RowFormat format, std::int64_t depth) {
+  if (format == RowFormat::two_planes) return 2 * row_stride(RowFormat::blocks, depth);
   const std::int64_t bytes = format == RowFormat::blocks
                                  ? depth / kQuantisedGroup * sizeof(ActivationBlock)
                                  : depth * size_of(format == RowFormat::bf16 ? DType::bf16 : DType::f32);
@@ -71,6 +78,7 @@ std::int64_t Projection::stride_for(std::int64_t rows) const {
 }
 
 int Projection::tile_rows() const {
+  if (x_format_ == RowFormat::two_planes) return kernels_.integer_tile_rows / 2;
   return x_format_ == RowFormat::blocks ? kernels_.integer_tile_rows : kernels_.tile_rows;
 }
 
@@ -113,7 +121,10 @@ void Projection::prepare_row(std::int64_t row, int thread) const {
   if (x_format_ == RowFormat::f32) kernels_.round_to(linear_.precision, x, width);
   std::fill(x + width, x + depth_, 0.0F);
   if (x_format_ == RowFormat::bf16) kernels_.narrow(x, prepared, DType::bf16, depth_);
-  if (x_format_ == RowFormat::blocks) quantise(x, prepared);
+  if (x_format_ == RowFormat::blocks || x_format_ == RowFormat::two_planes) quantise(x, prepared);
+  if (x_format_ != RowFormat::two_planes) return;
+  kernels_.subtract_blocks(reinterpret_cast<const ActivationBlock*>(prepared), x, depth_ / kQuantisedGroup);
+  quantise(x, prepared + x_stride_ / 2);
 }
 
 void Projection::quantise(const float* x, std::byte* to) const {

@@ -27,7 +27,7 @@ constexpr int kKeySize = 32;
 constexpr int kValueSize = 84;  // whole strips of vectors, a vector, and part of one
 constexpr int kStatePages = 5;
 
-const std::array<Encoding, 15> kEncodings{{{DType::f32},
+const std::array<Encoding, 16> kEncodings{{{DType::f32},
                                            {DType::f16},
                                            {DType::bf16},
                                            {.type = DType::bf16, .coding = coding::kQ8, .integer_products = true},
@@ -41,6 +41,7 @@ const std::array<Encoding, 15> kEncodings{{{DType::f32},
                                            {DType::bf16, coding::table(Levels::fp4, 16), true},
                                            {DType::bf16, coding::table(Levels::nonlinear), true},
                                            {DType::bf16, coding::kQ4OffsetHalves, true},
+                                           {DType::f16, coding::kQ4, false, true},
                                            {DType::bf16, coding::kFp8}}};
 
 std::vector<float> random_values(std::int64_t count, unsigned seed, float deviation = 1) {
@@ -273,6 +274,20 @@ TEST_P(EachInstructionSet, RoundsActivationsToWithinOnePercent) {
     for (std::size_t i = 0; i < exact.size(); ++i) error += (rounded[i] - exact[i]) * (rounded[i] - exact[i]);
     EXPECT_GT(error, 0);
     EXPECT_LT(std::sqrt(error / std::inner_product(exact.begin(), exact.end(), exact.begin(), 0.0)), 0.01);
+  }
+}
+
+TEST_P(EachInstructionSet, KeepsSixteenBitsOfActivationsForWeightOnlyCodes) {
+  for (const Coding& coding : {coding::kQ8, coding::kQ4, coding::grouped(coding::kQ4, 128)}) {
+    for (const int rows : {1, 2, 9}) {
+      const std::vector<float> x = random_values(rows * 512, 1);
+      const auto exact = product_of(*backend(1), random_weight(250, 512, {.coding = coding}), x);
+      const auto rounded =
+          product_of(*backend(1), random_weight(250, 512, {.coding = coding, .wide_integer_products = true}), x);
+      double error = 0;
+      for (std::size_t i = 0; i < exact.size(); ++i) error += (rounded[i] - exact[i]) * (rounded[i] - exact[i]);
+      EXPECT_LT(std::sqrt(error / std::inner_product(exact.begin(), exact.end(), exact.begin(), 0.0)), 0x1p-14);
+    }
   }
 }
 
