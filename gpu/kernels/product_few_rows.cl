@@ -25,7 +25,7 @@ INLINE void multiply_block(int coding, global const void* weights, int first_til
     w[pass] = load_run(WEIGHT_TYPE, coding, weights, first_tile + block, row, column);
   }
   UNROLL for (int token = 0; token < TOKENS; token++) {
-    const float8 x = load_run(OPERAND_TYPE, 0, operand, origin.x + block, origin.y + token, column);
+    const float8 x = load_run(OPERAND_TYPE, 0, operand, origin.x + block, origin.y | token, column);
     UNROLL for (int pass = 0; pass < PASSES; pass++) sums[token][pass] = dot8(w[pass], x, sums[token][pass]);
   }
 }
@@ -37,7 +37,9 @@ KERNEL multiply(PRODUCT_PARAMETERS) {
   for (Walk walk = begin_walk(shares, EXPERT_TILES); has_segment(shares, &walk);) {
     const Segment segment = take_segment(shares, EXPERT_TILES, &walk);
     const int first = segment.weight_tile * shares.depth;
-    const int2 origin = (int2)(segment.first_row / TILE_ROWS * shares.depth, segment.first_row % TILE_ROWS);
+    // The row is a multiple of TOKENS. A compiler that cannot see that keeps each token's swizzle in registers, and
+    // only one work-group then fits a unit.
+    const int2 origin = (int2)(segment.first_row / TILE_ROWS * shares.depth, segment.first_row & (TILE_ROWS - TOKENS));
     float sums[TOKENS][PASSES];
     UNROLL for (int i = 0; i < TOKENS * PASSES; i++) sums[i / PASSES][i % PASSES] = 0;
 
