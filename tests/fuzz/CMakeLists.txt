@@ -1,5 +1,5 @@
 # The targets always build, and fuzz_tests replays corpus/ through them. With WINDLASS_FUZZ, libFuzzer drives them too.
-add_library(windlass_fuzz_targets STATIC targets/gguf.cpp targets/requests.cpp targets/safetensors.cpp targets/text.cpp)
+add_library(windlass_fuzz_targets STATIC targets/files.cpp targets/requests.cpp targets/text.cpp)
 target_link_libraries(windlass_fuzz_targets PUBLIC windlass_server)
 target_compile_options(windlass_fuzz_targets PRIVATE -O0)
 windlass_tests(fuzz windlass_fuzz_targets)

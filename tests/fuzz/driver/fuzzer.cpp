@@ -84,7 +84,7 @@ extern "C" int LLVMFuzzerInitialize(const int* argc, char*** argv) {
     if (std::count(*argv, *argv + *argc, "--" + std::string(target.name)) > 0) chosen = &target;
   }
   if (chosen != nullptr) return 0;
-  std::cerr << "Give one of --requests, --safetensors, --tool_calls and --stop_strings.\n";
+  std::cerr << "Give --NAME, for a folder of tests/fuzz/corpus.\n";
   std::exit(2);
 }
 

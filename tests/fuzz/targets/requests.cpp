@@ -31,10 +31,15 @@ class RecordedReply final : public Reply {
   std::string events_;
 };
 
-ServiceFlags small_service() {
+ServiceFlags flags_for(const std::string& fixture) {
   ServiceFlags flags{.served_names = {"test"}, .max_choices = 2, .media = {.max_image_pixels = 1 << 16}};
-  flags.model.model = "tests/fixtures/qwen2_5_vl";
+  flags.model.model = "tests/fixtures/" + fixture;
   flags.model.device = {.device = "cpu", .threads = 1};
+  return flags;
+}
+
+ServiceFlags small_vision_model() {
+  ServiceFlags flags = flags_for("qwen2_5_vl");
   flags.model.engine.max_model_len = 640;
   // Without a template that takes tools, ours would add a description longer than the context.
   flags.chat_template =
@@ -46,7 +51,7 @@ ServiceFlags small_service() {
 
 class LocalServer {
  public:
-  LocalServer() {
+  explicit LocalServer(const ServiceFlags& flags) : service_(flags) {
     set_log_level("error");
     router_.open(service_);
   }
@@ -59,7 +64,7 @@ class LocalServer {
   }
 
  private:
-  Service service_{small_service()};
+  Service service_;
   WorkerPool network_{1, SIZE_MAX};
   Router router_{{}};
 };
@@ -73,19 +78,34 @@ void check_events(const std::string& events) {
   }
 }
 
+void check_response(LocalServer& server, const std::string& path, std::string_view body) {
+  const HttpResponse response = server.post(path, body);
+  require(response.status < 500, path + " blames no request on the server: " + response.body);
+  if (response.content_type == "application/json") {
+    require(Json::accept(response.body), path + " answers in JSON: " + response.body);
+  } else {
+    check_events(response.body);
+  }
+}
+
 }  // namespace
 
+// The servers are never destroyed: their threads may log while statics are.
+
 void requests(std::string_view input) {
-  static LocalServer& server = *new LocalServer;  // never destroyed: its threads may log while statics are
+  static LocalServer& server = *new LocalServer(small_vision_model());
   for (const char* path : {"/v1/chat/completions", "/v1/completions", "/v1/responses", "/v1/messages",
                            "/v1/messages/count_tokens", "/tokenize", "/detokenize"}) {
-    const HttpResponse response = server.post(path, input);
-    require(response.status < 500, std::string(path) + " blames no request on the server: " + response.body);
-    if (response.content_type == "application/json") {
-      require(Json::accept(response.body), std::string(path) + " answers in JSON: " + response.body);
-    } else {
-      check_events(response.body);
-    }
+    check_response(server, path, input);
+  }
+}
+
+void retrieval_requests(std::string_view input) {
+  static LocalServer& embedder = *new LocalServer(flags_for("retrieval/bert"));
+  static LocalServer& reranker = *new LocalServer(flags_for("retrieval/bert_pairs"));
+  for (const char* path : {"/v1/embeddings", "/v1/rerank", "/v1/score", "/tokenize"}) {
+    check_response(embedder, path, input);
+    check_response(reranker, path, input);
   }
 }
 
