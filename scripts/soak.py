@@ -64,7 +64,7 @@ def picture(rng: random.Random) -> dict[str, Any]:
     return {"type": "image_url", "image_url": {"url": "data:;base64," + base64.b64encode(file.getvalue()).decode()}}
 
 
-def question(number: int) -> dict[str, Any]:
+def question(number: int, reply_lengths: list[int]) -> dict[str, Any]:
     """Seeded, so that on the CPU it has exactly one right answer."""
     rng = random.Random(number)
     text = {"type": "text", "text": "".join(rng.choices("abcdefgh ", k=rng.randint(1, 60)))}
@@ -73,8 +73,7 @@ def question(number: int) -> dict[str, Any]:
             {"role": "system", "content": f"Prefix {rng.randrange(4)}, shared by a quarter of all requests."},
             {"role": "user", "content": [*(picture(rng) for _ in range(rng.choice([0, 0, 1, 1, 2]))), text]},
         ],
-        # Admission leaves a page to spare for each sequence, so it takes long replies to fill the pool.
-        "max_tokens": rng.randint(1, rng.choice([48, 48, 48, 160, 800])),
+        "max_tokens": rng.randint(1, rng.choice(reply_lengths)),
         "ignore_eos": rng.random() < 0.5,
         "n": rng.choice([1, 1, 1, 3]),
         "seed": number,
@@ -180,7 +179,7 @@ def soak(server: Server, plain: Server, requests: int, options: argparse.Namespa
     each = min(QUESTIONS, max(1, requests // ASKINGS))
     with ThreadPoolExecutor(options.concurrency) as pool:
         for first in range(0, requests, each * ASKINGS):
-            questions = [question(first + number) for number in range(each)]
+            questions = [question(first + number, options.reply_lengths) for number in range(each)]
             right = [plain.ask(body | {"cache_salt": f"alone {body['seed']}"}) for body in questions]
             indices = range(first, min(requests, first + each * ASKINGS))
             sent = [pool.submit(send, server, questions[i % each], right[i % each], i) for i in indices]
@@ -212,6 +211,9 @@ def main() -> None:
     parser.add_argument("--fixture", nargs="+", choices=[*FIXTURES, "all"], default=["qwen2_5_vl"])
     parser.add_argument("--requests", type=int, default=20000, help="shared out among the fixtures")
     parser.add_argument("--concurrency", type=int, default=24)
+    # Admission leaves a page to spare for each sequence, so it takes long replies to fill the pool.
+    lengths = "a reply's limit is drawn from 1 up to one of these (%(default)s)"
+    parser.add_argument("--reply-lengths", type=int, nargs="+", default=[48, 48, 48, 160, 800], help=lengths)
     parser.add_argument("--ignore-memory", action="store_true", help="for sanitizers, which hold on to freed memory")
     options = parser.parse_args()
     fixtures = list(FIXTURES) if "all" in options.fixture else options.fixture
