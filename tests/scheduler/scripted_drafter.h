@@ -16,7 +16,7 @@ class ScriptedDrafter final : public Drafter {
     std::vector<Guess> guesses;
     for (std::size_t at = tokens.size() - prompt_length_; std::ssize(guesses) < most; ++at) {
       const TokenId token = at < reply_.size() ? reply_[at] : 0;
-      guesses.push_back({is_right_(random_) ? token : token ^ 1, 1});
+      guesses.push_back({is_right_(random_) ? token : std::abs(token - 1), 1});
     }
     return guesses;
   }
