@@ -144,6 +144,7 @@ class Server:
 def running(binary: Path, fixture: str, speculation: str, faults: list[str]) -> Iterator[Server]:
     command = [str(binary), "serve", str(ROOT / "tests/fixtures" / fixture), "--device", "cpu"]
     command += ["--kv-cache-memory-bytes", FIXTURES[fixture].pool, "--max-num-batched-tokens", "61"]
+    command += ["--image-cache-memory-bytes", "256K"]  # full within the warm-up, so that images are evicted too
     with tempfile.TemporaryDirectory() as folder:
         log = Path(folder, "server.log")
         server = Server([*command, "--speculative-config", speculation], log)

@@ -53,6 +53,8 @@ void add_engine_flags(Command& command, EngineOptions& engine) {
   command.option("--max-num-batched-tokens", engine.max_num_batched_tokens, "Most tokens in a step").at_least(1);
   command.option("--kv-cache-memory-bytes", engine.kv_cache_memory_bytes, "Size of the KV cache, such as 4G")
       .at_least(1);
+  command.option("--image-cache-memory-bytes", engine.embedding_cache_bytes, "Size of the cache of image embeddings")
+      .at_least(1);
   command.option("--gpu-memory-utilization", engine.gpu_memory_utilization, "Share of the GPU's total memory to use")
       .within(0.01, 1);
   command.flag("--no-enable-prefix-caching", engine.enable_prefix_caching, "Never reuse a prompt's prefix", false);
