@@ -1,5 +1,7 @@
 #include "server/flags/config_file.h"
 
+// toml++ asserts that a table's name starts well, before the check that reports a bad one.
+#define TOML_ASSERT(condition) static_assert(true)
 #include <toml++/toml.h>
 #include <yaml-cpp/yaml.h>
 
