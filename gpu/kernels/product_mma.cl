@@ -4,14 +4,12 @@
 // Devices need allow only 48 KiB of local memory, so only x passes through it. Each of four warps loads its own 32
 // weight rows straight into registers, a block ahead. A sum's terms may come in any order, so of each 32 columns a lane
 // takes 8 adjacent ones, from both operands.
-#include "bind.cl"
-#include "fragments.cl"
-#include "plain_epilogue.cl"
+#define WARP_TOKENS TOKENS
+#include "mma_epilogue.cl"
 
 #define ROW_BYTES (2 * TILE_COLUMNS)
 #define STAGE_BYTES (TOKENS * ROW_BYTES)
 #define STAGES (TOKENS < 128 ? 3 : 2)
-#define SLAB_SUMS (TOKENS / 2)  // for 16 weight rows
 
 typedef struct {
   uint4 stages[STAGES * STAGE_BYTES / 16];
@@ -87,34 +85,6 @@ INLINE void multiply_block(Cursor* c, int block, const WeightBlock* w, float sum
   }
 }
 
-// A lane has two adjacent positions for two tokens. It trades with the lane four further, for four and one.
-INLINE float4 gather_positions(const float sums[4], bool odd) {
-  const float2 even_token = (float2)(sums[0], sums[2]), odd_token = (float2)(sums[1], sums[3]);
-  const float2 given = odd ? even_token : odd_token;
-  const float2 taken = (float2)(shuffle_xor(given.x, 4), shuffle_xor(given.y, 4));
-  return odd ? (float4)(taken, odd_token) : (float4)(even_token, taken);
-}
-
-// Sums move down through their registers, so that the loop need not be unrolled. The next rows' loads are under way
-// while these are finished.
-INLINE void finish_segment(Epilogue* e, Segment segment, float sums[2][SLAB_SUMS], local const float* factors) {
-  const uint tiles = 2 * e->pairs / TILE_ROWS;
-  const ulong biases = e->at[kBias];
-  e->at[kBias] = bias_of_expert(e, biases, segment.weight_tile / tiles);
-  const int pair = segment.weight_tile % tiles * (TILE_ROWS / 2) + get_local_id(0) / 8 * 4, odd = lane_index() / 4 % 2;
-  const Columns columns = open_columns(e, pair);
-  e->at[kBias] = biases;
-  const int own = lane_token() + odd, last = segment.rows - 1;
-  OpenRow open = open_row(e, &columns, segment.first_row + min(own, last));
-  NO_UNROLL for (int first = 0; first <= last; first += 8) {
-    const OpenRow next = open_row(e, &columns, segment.first_row + min(first + 8 + own, last));
-    const Quad quad = {gather_positions(sums[0], odd), gather_positions(sums[1], odd)};
-    UNROLL for (int i = 4; i < SLAB_SUMS; i++) sums[0][i - 4] = sums[0][i], sums[1][i - 4] = sums[1][i];
-    close_row(e, &columns, open, first + own <= last, quad, factors[min(first + own, last)], 0.0f, 0);
-    open = next;
-  }
-}
-
 KERNEL multiply(PRODUCT_PARAMETERS, EPILOGUE_PARAMETERS) {
   local ProductMemory memory __attribute__((aligned(128)));
   BIND_EPILOGUE();
@@ -147,13 +117,7 @@ KERNEL multiply(PRODUCT_PARAMETERS, EPILOGUE_PARAMETERS) {
       load_weights(&c, block + 2, &even);
       multiply_block(&c, block + 1, &odd, sums);
     }
-    if (product.in_place) {
-      finish_segment(&epilogue, segment, sums, memory.factors);
-    } else {
-      UNROLL for (int slab = 0; slab < 2; slab++) {
-        store_fragments(shares, segment, AT(float, partials), first_row + 16 * slab, 0, sums[slab], TOKENS / 8);
-      }
-    }
+    end_slabs(&product, &epilogue, segment, AT(float, partials), first_row, 0, sums, memory.factors);
     barrier(CLK_LOCAL_MEM_FENCE);
   }
 }

@@ -22,6 +22,8 @@ std::vector<ProductVariant> portable_variants(const Device& device, const Produc
   };
   std::vector variants{variant("product_few_rows.cl", 1, 4), variant("product_few_rows.cl", 8, 2),
                        variant("product_many_rows.cl", 32, 6, 64), variant("product_many_rows.cl", 128, 2)};
+  variants[2].spec->defines["BUFFERS"] = 1;
+  variants[3].spec->defines["BUFFERS"] = traits.is_gpu && traits.local_bytes >= 48 << 10 ? 2 : 1;
   if (is_general) variants = {variants[0], variants[2]};
   if (!device.policy().reorders_for_few_rows())
     std::erase_if(variants, [](const ProductVariant& each) { return each.token_tile < 32; });
@@ -29,10 +31,12 @@ std::vector<ProductVariant> portable_variants(const Device& device, const Produc
 }
 
 // Every device of this tier has 65,536 registers in a unit, which is what limits its work-groups.
-ProductVariant plain_mma_variant(const ProductShape& shape, int tokens) {
+ProductVariant plain_mma_variant(const Device& device, const ProductShape& shape, int tokens) {
   constexpr int kGroup = 128;
   const int groups_per_unit = tokens <= 64 ? 3 : 2;
-  const KernelSpec spec{.file = "product_mma.cl",
+  // The two add in different orders.
+  const bool is_wide = tokens == kTileRows && device.policy().reorders_for_few_rows();
+  const KernelSpec spec{.file = is_wide ? "product_mma_tiles.cl" : "product_mma.cl",
                         .name = "multiply",
                         .defines = {{"TYPE", code_of(shape.operand)}, {"TOKENS", tokens}},
                         .group_size = kGroup,
@@ -41,11 +45,11 @@ ProductVariant plain_mma_variant(const ProductShape& shape, int tokens) {
   return {.spec = spec, .token_tile = tokens, .groups_per_unit = groups_per_unit, .has_epilogue = true};
 }
 
-std::vector<ProductVariant> mma_variants(const ProductShape& shape) {
+std::vector<ProductVariant> mma_variants(const Device& device, const ProductShape& shape) {
   std::vector<ProductVariant> variants;
   for (const int tokens : {8, 32, 64, 128}) {
     if (!shape.coding) {
-      variants.push_back(plain_mma_variant(shape, tokens));
+      variants.push_back(plain_mma_variant(device, shape, tokens));
       continue;
     }
     if (tokens > 64) break;  // two stages would not fit in local memory
@@ -62,7 +66,7 @@ std::vector<ProductVariant> mma_variants(const ProductShape& shape) {
 
 std::vector<ProductVariant> variants_for(Planner& planner, const ProductShape& shape) {
   if (tier_for(planner.device(), shape) == Tier::portable) return portable_variants(planner.device(), shape);
-  if (!planner.chain().persistent()) return mma_variants(shape);
+  if (!planner.chain().persistent()) return mma_variants(planner.device(), shape);
   return {{.token_tile = 8}, {.token_tile = 32}, {.token_tile = 64}, {.token_tile = 128}};
 }
 
