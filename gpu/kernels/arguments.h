@@ -62,7 +62,7 @@ typedef struct {
   // The rest is for the persistent kernel.
   int in_place;   // whether work-groups finish their own tiles, with no barrier between product and epilogue
   int coding;     // see coded.cl
-  int sorted_by;  // the number, from 1, of the link that writes the expert tiles; 0 if an earlier launch did
+  int sorted_by;  // the number, from 1, of the link that publishes the expert tiles; 0 if an earlier launch did
 } Product;
 
 enum { kMaxSections = 4, kNotCached = -1 };
@@ -192,7 +192,7 @@ typedef struct {
   int token_tile;   // a power of two
   int tiles;        // the most that any routing needs
   int is_gathered;  // whether the product gathers its sorted rows of x itself
-  int unused;
+  int is_lone;      // one token's choices take a tile each, in their order, so their rows are known before they are
 } Sort;
 
 // Prepares each row of x once, and sets the sources of its choices' sorted rows. It writes the row to those, or if

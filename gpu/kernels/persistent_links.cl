@@ -60,13 +60,15 @@ INLINE void finish_rows(local const Link* link, bool is_sum, local const TeamMem
   if (awaits) await_other_groups();
 }
 
-// A Prepare, or a Dispatch, which begins with one.
+// A Prepare, or a Dispatch, which begins with one. That counts work-groups from the last, as the first may be routing.
 INLINE void prepare(local const Link* link, local TeamMemory* memory) {
   const Prepare rows = link->as.prepare;
   const Sort sort = link->as.dispatch.sort;
-  NO_UNROLL for (int row = get_group_id(0); row < rows.rows; row += get_num_groups(0)) {
+  const bool dispatches = EXPERTS && link->kind == kDispatchLink;
+  const int groups = get_num_groups(0), first = dispatches ? groups - 1 - get_group_id(0) : get_group_id(0);
+  NO_UNROLL for (int row = first; row < rows.rows; row += groups) {
     const RowLoads loads = start_row(&rows, row, 0);
-    const int copies = EXPERTS && link->kind == kDispatchLink ? sort.choices / rows.rows : 0;
+    const int copies = dispatches ? sort.choices / rows.rows : 0;
     if (copies > 0) place_choices(&sort, row, copies, memory->prepare.targets);
     prepare_row(&rows, row, loads, sort.is_gathered ? 0 : copies, memory->prepare.targets, memory->prepare.cells);
     if (copies > 0) TEAM_SYNC();

@@ -1,12 +1,14 @@
 // Chooses one row's experts, with a team of TEAM work-items. An expert's place among the choices is the number of
-// experts that beat it, which takes no rounds and nothing but local memory.
+// experts that beat it, which takes no rounds and nothing but local memory. Only a few need that count: experts are dealt
+// into kMostChoices hands, and one that loses to the best of top_k hands is out.
 #include "team.cl"
 
-#define KEYS_AT_ONCE 32
-
 typedef struct {
-  ulong2 keys[kMostExperts / 2];
+  ulong keys[kMostExperts];
+  ulong2 best_of_hands[kMostChoices / 2];
   float4 logits[kMostExperts / 4];
+  ushort candidates[kMostExperts];
+  int candidate_count;
   int chosen[kMostChoices];
   float cells[TEAM];
 } RouteMemory;
@@ -43,39 +45,55 @@ INLINE Softmax softmax_of(const Route* r, local RouteMemory* memory) {
   return softmax;
 }
 
+// From the keys to `chosen`.
+INLINE void choose(int experts, int top_k, local RouteMemory* memory) {
+  const int thread = get_local_id(0);
+  if (thread < kMostChoices) {
+    ulong best = 0;
+    for (int expert = thread; expert < experts; expert += kMostChoices) best = max(best, memory->keys[expert]);
+    ((local ulong*)memory->best_of_hands)[thread] = best;
+  }
+  if (thread == 0) memory->candidate_count = 0;
+  TEAM_SYNC();
+  NO_UNROLL for (int expert = thread; expert < experts; expert += TEAM) {
+    const ulong own = memory->keys[expert];
+    int2 beaten = 0;
+    UNROLL for (int i = 0; i < kMostChoices / 2; i++) {
+      const ulong2 others = memory->best_of_hands[i];
+      beaten += (int2)(others.x > own, others.y > own);
+    }
+    if (beaten.x + beaten.y < top_k) memory->candidates[atomic_inc(&memory->candidate_count)] = expert;
+  }
+  TEAM_SYNC();
+  const int count = memory->candidate_count;
+  NO_UNROLL for (int nth = thread; nth < count; nth += TEAM) {
+    const int expert = memory->candidates[nth];
+    int beaten = 0;
+    for (int i = 0; i < count; i++) beaten += memory->keys[memory->candidates[i]] > memory->keys[expert];
+    if (beaten < top_k) memory->chosen[beaten] = expert;
+  }
+  TEAM_SYNC();
+}
+
 INLINE void route_row(const Route* r, int row, local RouteMemory* memory) {
-  const int thread = get_local_id(0), experts = r->experts, padded = (experts + KEYS_AT_ONCE - 1) & -KEYS_AT_ONCE;
+  const int thread = get_local_id(0), experts = r->experts, padded = (experts + 3) & -4;
   local float* logits = (local float*)memory->logits;
-  local ulong* keys = (local ulong*)memory->keys;
   global const float* bias = (global const float*)r->at[kRouteBias];
   const float first_bias = r->has_bias && thread < experts ? bias[thread] : 0;  // on its way beside the logits
   const bool is_shared = r->has_shared && thread == r->top_k;
   const float shared_logit = is_shared ? ((global const float*)r->at[kRouteSharedLogits])[row] : 0;
-  for (int expert = thread; expert < padded; expert += TEAM) {
+  NO_UNROLL for (int expert = thread; expert < padded; expert += TEAM) {
     logits[expert] = expert < experts ? ((global const float*)r->at[kRouteLogits])[row * experts + expert] : -INFINITY;
   }
   TEAM_SYNC();
   Softmax softmax = softmax_of(r, memory);
-  for (int expert = thread; expert < padded; expert += TEAM) {
+  NO_UNROLL for (int expert = thread; expert < experts; expert += TEAM) {
     float value = logits[expert];
-    if (r->has_bias && expert < experts) {
-      value = score_of(r, value, softmax) + (expert < TEAM ? first_bias : bias[expert]);
-    }
-    keys[expert] = expert < experts ? key_of(value, expert) : 0;
+    if (r->has_bias) value = score_of(r, value, softmax) + (expert < TEAM ? first_bias : bias[expert]);
+    memory->keys[expert] = key_of(value, expert);
   }
   TEAM_SYNC();
-  for (int expert = thread; expert < experts; expert += TEAM) {
-    const ulong own = keys[expert];
-    int2 beaten = 0;
-    for (int first = 0; first < padded; first += KEYS_AT_ONCE) {
-      UNROLL for (int i = 0; i < KEYS_AT_ONCE / 2; i++) {
-        const ulong2 others = memory->keys[first / 2 + i];
-        beaten += (int2)(others.x > own, others.y > own);
-      }
-    }
-    if (beaten.x + beaten.y < r->top_k) memory->chosen[beaten.x + beaten.y] = expert;
-  }
-  TEAM_SYNC();
+  choose(experts, r->top_k, memory);
   if (needs_only_chosen(r)) softmax.largest = logits[memory->chosen[0]];
   const int choice = memory->chosen[min(thread, r->top_k - 1)];
   const float score = thread < r->top_k ? score_of(r, logits[choice], softmax) : 0;

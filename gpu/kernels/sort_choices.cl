@@ -27,6 +27,11 @@ INLINE int tiles_before(int expert, local const int4* counts, int token_tile) {
 INLINE void sort_choices(const Sort* s, local int4* counts) {
   const int thread = get_local_id(0), token_tile = s->token_tile;
   global ExpertTile* tiles = (global ExpertTile*)s->at[kSortTiles];
+  if (s->is_lone) {
+    const ExpertTile own = {((global const int*)s->at[kSortChoices])[min(thread, s->choices - 1)], 1};
+    if (thread < s->choices) tiles[thread] = own;
+    return;
+  }
   const ExpertTile none = {0, 0};
   for (int i = thread; i < s->tiles; i += TEAM) tiles[i] = none;
   for (int i = thread; 4 * i < s->experts; i += TEAM) counts[i] = 0;
@@ -45,12 +50,16 @@ INLINE void sort_choices(const Sort* s, local int4* counts) {
   }
 }
 
+INLINE int sorted_row_of(const Sort* s, int choice) {
+  if (s->is_lone) return choice * s->token_tile;
+  const int expert = ((global const int*)s->at[kSortChoices])[choice];
+  return ((global const int*)s->at[kSortFirstRows])[expert] + ((global const int*)s->at[kSortRanks])[choice];
+}
+
 // Lists in `targets` the sorted rows of one row's choices, of which it has `copies`.
 INLINE void place_choices(const Sort* s, int row, int copies, local int* targets) {
   if (get_local_id(0) < copies) {
-    const int choice = row * copies + get_local_id(0), expert = ((global const int*)s->at[kSortChoices])[choice];
-    const int sorted =
-        ((global const int*)s->at[kSortFirstRows])[expert] + ((global const int*)s->at[kSortRanks])[choice];
+    const int choice = row * copies + get_local_id(0), sorted = sorted_row_of(s, choice);
     targets[get_local_id(0)] = sorted;
     ((global int*)s->at[kSortSources])[sorted] = choice;
   }

@@ -36,6 +36,7 @@ class ExpertLinearStep {
     SortPhase sort = chain.expert_table().sort(recorder.region(choices_), choices_.type().elements(recorder.extents()),
                                                experts_, product_.token_tile(rows));
     sort.record.is_gathered = product_.gathers(rows);
+    sort.record.is_lone = rows == 1 && sort.record.tiles == sort.record.choices;
     const Region operand = prologue_ ? chain.operand() : recorder.region(x_);
     if (prologue_) {
       chain.add(sort);

@@ -116,6 +116,9 @@ bool can_keep_rows(const Link& link, const Link& next, int groups) {
   if (const auto* route = std::get_if<RoutePhase>(&link)) {
     return route->record.rows == 1 && std::holds_alternative<SortPhase>(next);  // both are the first work-group's
   }
+  if (const auto* sort = std::get_if<SortPhase>(&link)) {
+    return sort->record.is_lone != 0 && std::holds_alternative<Dispatch>(next);  // which then needs nothing of it
+  }
   // With a residual or a factor, the next link's output may be planned over rows that other work-groups still read.
   const auto* product = std::get_if<Multiplication>(&link);
   if (product == nullptr || product->product.record.in_place != 0) return false;

@@ -62,7 +62,7 @@ std::vector<args::Link> records_of(Device& device, std::span<const Link> links) 
     args::Link& record =
         records.emplace_back(std::visit([&](const auto& phases) { return record_of(device, phases); }, links[i]));
     record.keeps_rows = i + 1 < links.size() && can_keep_rows(links[i], links[i + 1], device.traits().units);
-    if (record.kind == args::kSortLink) sorted_by = static_cast<int>(i) + 1;
+    if (record.kind == args::kSortLink) sorted_by = static_cast<int>(i) + 1 + record.keeps_rows;
     if (record.kind == args::kMultiplyLink) record.as.multiply.product.sorted_by = sorted_by;
   }
   return records;

@@ -85,6 +85,8 @@ TEST(KeptRows, NeedAWorkGroupForEachRowAndNoOtherReader) {
   EXPECT_TRUE(can_keep_rows(router, routing(kStream, 8), 8));
   EXPECT_TRUE(can_keep_rows(router, post_norm(kStream, kNextStream), 8));
   EXPECT_TRUE(can_keep_rows(routing(kStream, 1), SortPhase{}, 8));
+  EXPECT_TRUE(can_keep_rows(SortPhase{{.is_lone = 1}}, Dispatch{}, 8));
+  EXPECT_FALSE(can_keep_rows(SortPhase{}, Dispatch{}, 8));
   EXPECT_FALSE(can_keep_rows(router, routing(kStream, 8), 7));
   EXPECT_FALSE(can_keep_rows(router, routing(kElsewhere, 8), 8));
   EXPECT_FALSE(can_keep_rows(product(kOperand, kStream, true), routing(kStream, 8), 8));
