@@ -8,10 +8,9 @@
 //   Shares are at least a tile, so this is its first segment, and the other's last: nobody waits long.
 #include "persistent_codes.cl"
 
-#include "finish_lanes.cl"
-#include "fragments.cl"
 #include "grid_barrier.cl"
 #include "partials.cl"
+#include "persistent_epilogue.cl"
 
 // A wide product's partial sums are discarded once read. They would otherwise take a share of main memory's time on
 // their way out of the cache.
@@ -21,67 +20,6 @@
 INLINE Shares at_own_width(Shares shares) {
   shares.token_tile = WGMMA_WIDTH;
   return shares;
-}
-
-// NVIDIA's compiler would turn an assignment of a large record into a loop, through memory.
-typedef uint __attribute__((may_alias)) Word;
-#define READ_RECORD(from, to) \
-  UNROLL for (int i = 0; i < sizeof(*(to)) / 4; i++) ((Word*)(to))[i] = ((local const Word*)(from))[i]
-
-// An epilogue can only be of the kinds that the program has. The team runs each piece of code once
-// a layer, so its length is what takes the time.
-INLINE void read_epilogue(local const Epilogue* from, Epilogue* e) {
-  READ_RECORD(from, e);
-  if (TYPE != F16) e->half_precision = false;
-  if (ONLY_ACTIVATION >= 0 && e->activation != kNoActivation) e->activation = ONLY_ACTIVATION;
-  if (ONLY_ROPE >= 0 && e->rope != kNoRope) e->rope = ONLY_ROPE;
-}
-
-INLINE void compute_factors(local const Multiply* link, local float* factors) {
-  if (link->epilogue.norm.parts == 0) return;
-  Epilogue e;
-  read_epilogue(&link->epilogue, &e);
-  NO_UNROLL for (int row = get_local_id(0); row < link->product.shares.end_row; row += TEAM) {
-    factors[row] = deferred_factor(&e, row);
-  }
-}
-
-INLINE float factor_of(const Epilogue* e, local const TeamMemory* memory, int row) {
-  return e->norm.parts > 0 ? memory->product.factors[row] : 1.0f;
-}
-
-INLINE void stage_sums(const float* sums, local TeamMemory* memory) {
-  const int position = get_local_id(0) / 32 * 16 + lane_position();
-  UNROLL for (int i = 0; i < STAGED_TOKENS / 4; i++) {
-    local float* row = (local float*)memory->product.staged[lane_token() + fragment_token(i)];
-    *(local float2*)(row + position) = (float2)(sums[fragment_sum(i)], sums[fragment_sum(i) + 2]);
-  }
-}
-
-// The sums pass through local memory, since an output's two halves lie in different warps. They do so STAGED_TOKENS at
-// a time, always from the first registers, so that the loop need not be unrolled. Half a warp finishes a token.
-INLINE void finish_in_place(local const Multiply* link, Segment segment, float* sums, local TeamMemory* memory) {
-  Epilogue e;
-  read_epilogue(&link->epilogue, &e);
-  const int within = lane_index() % TILE_QUADS * 4;
-  const int tile = EXPERTS ? (uint)segment.weight_tile % (2 * e.pairs / TILE_ROWS) : segment.weight_tile;
-  e.at[kBias] = bias_of_expert(&e, e.at[kBias], (uint)segment.weight_tile / (2 * e.pairs / TILE_ROWS));
-  const Columns columns = open_columns(&e, tile * (TILE_ROWS / 2) + within);
-  NO_UNROLL for (int first = 0; first < segment.rows; first += STAGED_TOKENS) {
-    TEAM_SYNC();
-    stage_sums(sums, memory);
-    UNROLL for (int i = STAGED_TOKENS / 2; i < WGMMA_SUMS; i++) sums[i - STAGED_TOKENS / 2] = sums[i];
-    TEAM_SYNC();
-    const int count = min(STAGED_TOKENS, segment.rows - first);
-    NO_UNROLL for (int token = 2 * warp_index(); token < count; token += TEAM / TILE_QUADS) {
-      const bool exists = token + lane_index() / TILE_QUADS < count;
-      const int own = exists ? token + lane_index() / TILE_QUADS : token, row = segment.first_row + first + own;
-      const OpenRow open = open_row(&e, &columns, row);
-      local const float4* staged = &memory->product.staged[own][packed_position(within) / 4];
-      const Quad values = {staged[0], staged[4]};
-      close_row(&e, &columns, open, exists, values, factor_of(&e, memory, row), 0.0f, 0);
-    }
-  }
 }
 
 // The next work-group sets its signal to `nth`, the link's number from 1, once its sums are written.
@@ -137,6 +75,7 @@ INLINE void multiply(local const Multiply* link, Rings* rings, global uint* sign
   const Shares shares = at_own_width(link->product.shares);
   global const ExpertTile* tiles = (global const ExpertTile*)link->product.at[kProductExpertTiles];
   const bool in_place = uniform(link->product.in_place);
+  const int kind = uniform(kind_of(&link->epilogue));
   const int coding = uniform(link->product.coding);
   for (Walk walk = begin_walk(shares, tiles); uniform(has_segment(shares, &walk));) {
     Segment segment = take_segment(shares, tiles, &walk);
@@ -147,6 +86,7 @@ INLINE void multiply(local const Multiply* link, Rings* rings, global uint* sign
     UNROLL for (int i = 0; i < WGMMA_SUMS; i++) sums[i] = 0;
     const bool takes_over = finishes && blocks < uniform(shares.depth);
     if (takes_over) take_over_sums(&link->product, segment, signals, nth, sums);
+    const Targets targets = load_targets(&link->epilogue, segment);
     if (holds_codes(coding)) {
       multiply_coded_blocks(coding, blocks, segment.rows, rings, sums);
     } else if (EXPERTS && WGMMA_WIDTH > NARROW_WIDTH && segment.rows <= NARROW_WIDTH) {
@@ -155,7 +95,7 @@ INLINE void multiply(local const Multiply* link, Rings* rings, global uint* sign
       multiply_blocks(blocks, false, rings, sums);
     }
     if (finishes) {
-      finish_in_place(link, segment, sums, memory);
+      finish_in_place(link, kind, segment, targets, sums, memory);
       if (DISCARDS && takes_over) discard_taken_over(&link->product, segment);
       continue;
     }

@@ -16,6 +16,7 @@ CHECKS = [
     "wgmma attention/fp8_cache/128/bf16",
     "wgmma attention/long_context/bf16 --batch-invariant",
     "wgmma gated_delta/prompts/128",
+    "wgmma experts/shared/fp8g128/bf16",  # codes in registers, a lone token, and the short epilogues
     "mma linear/feed_forward/bf16",
     "mma attention/gate/256/bf16",
 ]
