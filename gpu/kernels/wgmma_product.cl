@@ -76,9 +76,9 @@ INLINE void await_all_but_last_block(void) { asm volatile("//@wgmma.wait_group.s
 #define FRAGMENT_64 "%35, %36, %37, %38"
 #define FRAGMENT_96 "%51, %52, %53, %54"
 #define FRAGMENT_128 "%67, %68, %69, %70"
-#define MULTIPLY_FRAGMENTS(width)                                                                                  \
+#define START_FRAGMENTS(width, count, first, second)                                                               \
   wgmma_fence();                                                                                                   \
-  UNROLL for (int step = 0; step < 8; step++) {                                                                    \
+  UNROLL for (int step = 0; step < count; step++) {                                                                \
     ulong unused = 0, b = describe_tile(step < 4 ? first : second) + 2 * (step % 4);                               \
     int adds = 1;                                                                                                  \
     asm volatile("//@{ .reg .pred p; setp.ne.b32 p, %2, 0; wgmma.mma_async.sync.aligned.m64n" #width "k16.f32."    \
@@ -86,17 +86,32 @@ INLINE void await_all_but_last_block(void) { asm volatile("//@wgmma.wait_group.s
                  : "+l"(unused), "+l"(b), "+r"(adds), SUMS_##width(sums)                                           \
                  : "r"(a[step].x), "r"(a[step].y), "r"(a[step].z), "r"(a[step].w));                                \
   }                                                                                                                \
-  wgmma_commit();                                                                                                  \
+  wgmma_commit()
+#define MULTIPLY_FRAGMENTS(width)           \
+  START_FRAGMENTS(width, 8, first, second); \
   asm volatile("//@wgmma.wait_group.sync.aligned 0;" : SUMS_##width(sums) :: "memory")
 
-#if WGMMA_WIDTH >= NARROW_WIDTH && WGMMA_WIDTH <= 128
-// Adds the products of eight fragments with the blocks at `first` and `second`, for at least `rows` rows of those.
-INLINE void multiply_two_blocks(float* sums, uint4* a, uint first, uint second, int rows) {
-  UNROLL for (int i = 0; i < 8; i++) {  // so that all are computed before the fence
+// Makes the compiler compute them all before the fence.
+INLINE void settle_fragments(uint4* a, int count) {
+  UNROLL for (int i = 0; i < count; i++) {
     uint x = a[i].x, y = a[i].y, z = a[i].z, w = a[i].w;
     asm volatile("" : "+r"(x), "+r"(y), "+r"(z), "+r"(w));
     a[i] = (uint4)(x, y, z, w);
   }
+}
+
+#if WGMMA_WIDTH == 128
+// As start_block(), from four fragments.
+INLINE void start_fragments(float* sums, uint4* a, uint b_address) {
+  settle_fragments(a, 4);
+  START_FRAGMENTS(128, 4, b_address, b_address);
+}
+#endif
+
+#if WGMMA_WIDTH >= NARROW_WIDTH && WGMMA_WIDTH <= 128
+// Adds the products of eight fragments with the blocks at `first` and `second`, for at least `rows` rows of those.
+INLINE void multiply_two_blocks(float* sums, uint4* a, uint first, uint second, int rows) {
+  settle_fragments(a, 8);
   if (WGMMA_WIDTH == 32 || rows <= 32) {
     MULTIPLY_FRAGMENTS(32);
 #if WGMMA_WIDTH > 32
