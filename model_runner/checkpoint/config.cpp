@@ -194,9 +194,11 @@ double Config::positive(const std::string& key) const {
   return value;
 }
 
+std::string Config::label() const { return layers_.empty() ? "" : layers_.back()->label; }
+
 void Config::refuse(const std::string& key, const std::string& problem) const {
   const Layer* layer = holder(key);
-  if (!layer) throw CheckpointError((layers_.empty() ? "" : layers_.back()->label) + key + " " + problem);
+  if (!layer) throw CheckpointError(label() + key + " " + problem);
   const std::string value = layer->object->at(key).dump(-1, ' ', true);
   constexpr std::size_t kShown = 160;
   throw CheckpointError(layer->label + key + " = " + value.substr(0, kShown) + (value.size() > kShown ? "... " : " ") +

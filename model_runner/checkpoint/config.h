@@ -51,6 +51,8 @@ class Config {
   double positive(const std::string& key) const;
   double positive(const std::string& key, double fallback) const { return has(key) ? positive(key) : fallback; }
 
+  // What a message about these settings begins with, such as "FILE: ".
+  std::string label() const;
   // Throws "FILE: KEY = VALUE `problem`".
   [[noreturn]] void refuse(const std::string& key, const std::string& problem) const;
   // Refuses any value of the key but `supported`.

@@ -27,7 +27,7 @@ Config find_settings(const Config& config, const RopeDefaults& defaults) {
     }
     if (!settings.empty()) return settings;
   }
-  return Config::parse(defaults.settings, "the default RoPE");
+  return Config::parse(defaults.settings, config.label() + "the default RoPE");
 }
 
 // Every place that may give theta or the rotated share, best first.
@@ -54,7 +54,8 @@ std::vector<int> rope_axes(const Config& rope, const RopeDefaults& defaults, int
   }
   rope.require("mrope_interleaved", defaults.mrope == MRope::interleaved);
   const auto section = rope.get("mrope_section", defaults.mrope_section);
-  if (section.size() != 3 || std::ranges::min(section) < 0 || section[0] + section[1] + section[2] != pairs) {
+  const auto is_count = [&](std::int64_t count) { return count >= 0 && count <= pairs; };
+  if (section.size() != 3 || !std::ranges::all_of(section, is_count) || section[0] + section[1] + section[2] != pairs) {
     rope.refuse("mrope_section", "must be three counts that add up to " + std::to_string(pairs));
   }
   for (int j = 0; j < pairs; ++j) {
