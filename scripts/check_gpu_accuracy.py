@@ -19,6 +19,7 @@ from typing import Any
 from serving import FIXTURES, ROOT, fetch, serving
 
 MOST_RATIO = 2
+MOST_CROWDS = 8
 PAGE = 16  # tokens
 Case = dict[str, Any]
 
@@ -121,10 +122,13 @@ def check_folder(folder: Path, binary: str, tier: str, flags: list[str]) -> bool
     gguf = folder / "model.gguf"
     model = [gguf, "--tokenizer", folder] if gguf.exists() else [folder]
     with serving(binary, *model, "--gpu-tier", tier, *flags, *sizes) as url:
-        results = [check(f"{name}, alone", url, cases, 1), check(f"{name}, preempted", url, crowd, len(crowd))]
-        if count_preemptions(url) == 0:
-            raise SystemExit("no request was preempted")
-    return all(results)
+        results = [check(f"{name}, alone", url, cases, 1)]
+        # A fast card may finish the first of a crowd before the rest arrive.
+        for _ in range(MOST_CROWDS):
+            results.append(check(f"{name}, preempted", url, crowd, len(crowd)))
+            if count_preemptions(url) > 0:
+                return all(results)
+    raise SystemExit("no request was preempted")
 
 
 def main() -> None:
