@@ -3,7 +3,7 @@
 
 INLINE Quad load_next_gain(const Epilogue* e, Target target) {
   global const void* from = (global const void*)e->at[kNextGain];
-  const int width = e->norm.begins ? target.section.width : 0;
+  const int width = HAS_RESIDUAL && e->norm.begins ? target.section.width : 0;
   const Quad gain = {load_columns(false, F32, from, 0, target.a.column, width),
                      load_columns(false, F32, from, 0, target.b.column, width)};
   return gain;

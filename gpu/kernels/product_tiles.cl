@@ -1,5 +1,6 @@
 // A whole Linear for many rows, by wgmma. Each work-group stays resident and takes tiles of 128 rows by WGMMA_WIDTH
 // outputs: one warp feeds a ring by bulk copies, and eight multiply and then run the epilogue from their registers.
+#define MAY_BE_RAGGED 0
 #include "bind.cl"
 #include "tile_epilogue.cl"
 #include "tile_feeds.cl"
@@ -95,30 +96,16 @@ INLINE void multiply_experts(const Problem* p, Epilogue* e, Ring ring) {
   }
 }
 
-// The host builds this kernel for one kind of epilogue, so that its branches vanish.
+// The host builds this kernel for one kind of epilogue. These are what epilogue.cl has no macro for.
 INLINE void specialise(Epilogue* e) {
-  e->section_count = SECTIONS;
   UNROLL for (int i = 0; i < kMaxSections; i++) e->sections[i].type = OUT_TYPES >> 2 * i & 3;
   e->sections[0].first_pair = 0;
-  e->span = SPAN;
-  e->period = PERIOD;
   e->has_head_norm = HEAD_NORMS;
-  e->scatters = EXPERTS && !TILED;
-  e->has_bias = HAS_BIAS;
+  e->scatters = EXPERTS && !TILED_OUTPUT;
   e->half_precision = TYPE == F16;
   if (!SCALED) e->scale = 1;
-  e->activation = ACTIVATION;
-  e->gated = GATED;
-  e->rope = ROPE;
-  e->head_size = HEAD_SIZE;
-  e->rotated_width = ROTATED_WIDTH;
-  e->has_residual = HAS_RESIDUAL;
-  e->residual_type = RESIDUAL_TYPE;
-  e->tiled = TILED;
-  e->ragged = false;
   if (TYPE != BF16 || !HAS_RESIDUAL || BATCH_INVARIANT) e->norm.begins = false;
   if (TYPE != BF16 || HAS_RESIDUAL || EXPERTS || BATCH_INVARIANT || CODING != 0) e->norm.parts = 0;
-  if (!CACHED) e->kv_heads = 0;
   if (ROPE != kNoRope || HEAD_NORMS) e->kv_head_size = HEAD_SIZE;
 }
 

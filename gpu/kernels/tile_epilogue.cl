@@ -118,7 +118,7 @@ INLINE Group compute_group(const Epilogue* e, const Lane* lane, const float* sum
 INLINE void store_row(const Epilogue* e, Row* row, Target target, Quad values, Quad gain) {
   if (!row->exists) return;
   store_quad(e, row->index, row->slot, target, values);
-  if (e->norm.begins) row->squares += store_next_operand(e, row->index, target, values, gain);
+  if (HAS_RESIDUAL && e->norm.begins) row->squares += store_next_operand(e, row->index, target, values, gain);
 }
 
 INLINE void store_group(const Epilogue* e, Lane* lane, int group, Group values) {

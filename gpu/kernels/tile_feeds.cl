@@ -54,8 +54,8 @@ INLINE int2 tile_origin(const Problem* p, uint tile) {
 }
 
 INLINE void prefetch_residual(const Problem* p, const Epilogue* e, int2 origin) {
-  const int width = e->sections[0].width, size = size_of(e->residual_type);
-  if (!e->has_residual || e->gated || origin.y >= width || width * size % 16 != 0) return;
+  const int width = e->sections[0].width, size = size_of(RESIDUAL_TYPE);
+  if (!HAS_RESIDUAL || GATED || origin.y >= width || width * size % 16 != 0) return;
   for (int row = origin.x + lane_index(); row < min(p->rows, origin.x + TILE_ROWS); row += 32) {
     prefetch_bulk((global const uchar*)e->at[kResidual] + ((ulong)row * width + origin.y) * size,
                   min(WGMMA_WIDTH, width - origin.y) * size);

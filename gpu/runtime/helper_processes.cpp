@@ -7,15 +7,22 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <array>
 #include <csignal>
+#include <optional>
+#include <thread>
 
 namespace windlass::gpu {
 namespace {
 
 constexpr std::size_t kLongestJob = 16384;
 
-std::vector<pid_t> start(std::vector<std::string> command, std::size_t count, int input) {
+// Opening a device takes its driver a tenth of a second or more, for one process at a time. Helpers that all ask at
+// once are all served last, so they start apart, and those with the first and longest jobs get to work early.
+constexpr std::chrono::milliseconds kBetweenStarts{120};
+
+std::optional<pid_t> start(std::vector<std::string> command, int input) {
   std::vector<char*> arguments(command.size() + 1);
   for (std::size_t i = 0; i < command.size(); ++i) arguments[i] = command[i].data();
   posix_spawn_file_actions_t files;
@@ -24,13 +31,10 @@ std::vector<pid_t> start(std::vector<std::string> command, std::size_t count, in
   for (const int output : {STDOUT_FILENO, STDERR_FILENO})
     posix_spawn_file_actions_addopen(&files, output, "/dev/null", O_WRONLY, 0);
   posix_spawn_file_actions_addclosefrom_np(&files, STDERR_FILENO + 1);
-  std::vector<pid_t> helpers;
-  for (pid_t helper = 0;
-       helpers.size() < count && posix_spawn(&helper, arguments[0], &files, nullptr, arguments.data(), environ) == 0;) {
-    helpers.push_back(helper);
-  }
+  pid_t helper = 0;
+  const bool started = posix_spawn(&helper, arguments[0], &files, nullptr, arguments.data(), environ) == 0;
   posix_spawn_file_actions_destroy(&files);
-  return helpers;
+  return started ? std::optional(helper) : std::nullopt;
 }
 
 }  // namespace
@@ -39,9 +43,19 @@ std::vector<pid_t> start(std::vector<std::string> command, std::size_t count, in
 void run_in_helpers(const std::vector<std::string>& command, std::size_t count, std::span<const std::string> jobs) {
   std::array<int, 2> ends{};
   if (count == 0 || socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends.data()) != 0) return;
-  const std::vector<pid_t> helpers = start(command, std::min(count, jobs.size()), ends[0]);
+  const std::size_t first_jobs = std::min(count, jobs.size());
+  const auto deal = [&](const std::string& job) { send(ends[1], job.data(), job.size(), MSG_NOSIGNAL); };
+  std::vector<pid_t> helpers;
+  std::jthread dealer([&] {
+    std::ranges::for_each(jobs, deal);
+    shutdown(ends[1], SHUT_WR);
+  });
+  for (std::size_t i = 0; i < first_jobs; ++i) {
+    if (const auto helper = start(command, ends[0])) helpers.push_back(*helper);
+    std::this_thread::sleep_for(kBetweenStarts);
+  }
   close(ends[0]);
-  for (const std::string& job : jobs) send(ends[1], job.data(), job.size(), MSG_NOSIGNAL);
+  dealer.join();
   close(ends[1]);
   for (const pid_t helper : helpers) waitpid(helper, nullptr, 0);
 }

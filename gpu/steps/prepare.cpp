@@ -42,7 +42,7 @@ Step plan_norm(Planner& planner, const NodePtr& node) {
   PreparePhase planned = plan_prepare(planner, x, node->as<op::Norm>(), node->outputs.front().dtype);
   if (!residual) {
     constexpr std::int64_t kWidestHead = 256;
-    Kernel& kernel = phase_kernel(planner.device(), "prepare_rows", {.ragged = width % 4 != 0}, width <= kWidestHead);
+    Kernel& kernel = prepare_kernel(planner.device(), {.ragged = width % 4 != 0}, width <= kWidestHead);
     planner.chain().plan_passengers(planner, 1);
     const bool may_join =
         planner.chain().follows_a_mixer() && width % 4 == 0 && planner.device().policy().reorders_for_few_rows();

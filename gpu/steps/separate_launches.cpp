@@ -26,6 +26,12 @@ KernelSpec phase_spec(const Device& device, const char* file, const char* name, 
   return spec;
 }
 
+// They spread little work over more units.
+KernelSpec in_small_groups(const Device& device, KernelSpec spec) {
+  if (device.traits().is_gpu) spec.group_size = 64;
+  return spec;
+}
+
 Grid quads_of(Kernel& kernel, std::int64_t rows, const EpiloguePhase& epilogue) {
   return {ceil_div(rows * epilogue.record.pairs / 4, group_size(kernel))};
 }
@@ -48,18 +54,20 @@ ProductPhase stage(const Multiplication& link, Launches& launches) {
 
 }  // namespace
 
-Kernel& phase_kernel(Device& device, const char* name, const PhaseFeatures& features, bool has_little_work) {
-  constexpr int kSmallGroup = 64;
-  KernelSpec spec = phase_spec(device, "linear_phases.cl", name, features);
-  if (has_little_work && device.traits().is_gpu) spec.group_size = kSmallGroup;
-  return device.kernel(spec);
+Kernel& prepare_kernel(Device& device, const PhaseFeatures& features, bool has_little_work) {
+  const PhaseFeatures own{
+      .ragged = features.ragged, .post_norms = features.post_norms, .f32_products = features.f32_products};
+  const KernelSpec spec = phase_spec(device, "prepare_rows.cl", "prepare_rows", own);
+  return device.kernel(has_little_work ? in_small_groups(device, spec) : spec);
 }
 
 SeparateLaunches::SeparateLaunches(Device& device, const PhaseFeatures& features)
     : device_(device),
-      prepare_rows_(phase_kernel(device, "prepare_rows", features)),
-      finish_quads_(phase_kernel(device, "finish_quads", features, true)),
-      finish_and_prepare_rows_(phase_kernel(device, "finish_and_prepare_rows", features)) {
+      prepare_rows_(prepare_kernel(device, features)),
+      finish_quads_(
+          device.kernel(in_small_groups(device, phase_spec(device, "finish_phases.cl", "finish_quads", features)))),
+      finish_and_prepare_rows_(
+          device.kernel(phase_spec(device, "finish_phases.cl", "finish_and_prepare_rows", features))) {
   if (!features.experts) return;
   const auto routing = [&](const char* name, int on_gpu) {
     return &device.kernel({.file = "routing_phases.cl",

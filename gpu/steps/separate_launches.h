@@ -6,8 +6,7 @@
 
 namespace windlass::gpu {
 
-// A kernel of linear_phases.cl. Little work is spread over more units by smaller work-groups.
-Kernel& phase_kernel(Device& device, const char* name, const PhaseFeatures& features, bool has_little_work = false);
+Kernel& prepare_kernel(Device& device, const PhaseFeatures& features, bool has_little_work = false);
 
 class SeparateLaunches {
  public:

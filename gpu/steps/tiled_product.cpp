@@ -84,9 +84,9 @@ KernelSpec tiles_spec(const args::Epilogue& epilogue, DType type, int width) {
                   {"ROTATED_WIDTH", epilogue.rotated_width},
                   {"HAS_RESIDUAL", epilogue.has_residual},
                   {"RESIDUAL_TYPE", epilogue.residual_type},
-                  {"TILED", epilogue.tiled},
-                  {"FP8_CACHE", 1},
-                  {"CACHED", std::any_of(epilogue.sections, epilogue.sections + epilogue.section_count, is_cached)}},
+                  {"TILED_OUTPUT", epilogue.tiled},
+                  {"FP8_CACHE", std::ranges::count(epilogue.sections, args::kCachedFp8, &args::Section::type) > 0},
+                  {"CACHED_OUTPUT", std::any_of(epilogue.sections, epilogue.sections + epilogue.section_count, is_cached)}},
       .group_size = 384,
       .tier = Tier::wgmma,
       .max_registers = 168};

@@ -68,7 +68,12 @@ class PagedSequences {
 
   // The layer as the passes leave it.
   void check_fused_step(const std::vector<int>& counts, const op::Rope& rope, bool head_norms = false) {
-    constexpr std::int64_t kHidden = 128;
+    const Value seen = flatten(fused_step(counts, rope, head_norms), 1);
+    trial_.check({linear(seen, trial_.matrix(kHidden, seen.type().width(), type_), precision_)}, type_);
+  }
+
+  // The same, up to the output's projection.
+  Value fused_step(const std::vector<int>& counts, const op::Rope& rope, bool head_norms = false) {
     const Step step = grow(counts);
     const std::int64_t q_width = heads_.query * heads_.size;
     const std::int64_t kv_width = heads_.kv * heads_.size;
@@ -86,12 +91,12 @@ class PagedSequences {
     const Value x = trial_.floats({Symbol::tokens, kHidden});
     const auto parts =
         fused_linear(qkv, {.x = x, .angles = Angles{table(), table()}, .slots = step.slots}, {precision_});
-    const Value seen = with_type(attend(split_heads(parts[0], heads_.size), parts[1], parts[2], step), precision_);
-    trial_.check({linear(flatten(seen, 1), trial_.matrix(kHidden, q_width, type_), precision_)}, type_);
+    return with_type(attend(split_heads(parts[0], heads_.size), parts[1], parts[2], step), precision_);
   }
 
  private:
   static constexpr int kLayer = 1;
+  static constexpr std::int64_t kHidden = 128;
   static constexpr op::CacheWrite kKeys{kLayer, CachePart::keys};
   static constexpr op::CacheWrite kValues{kLayer, CachePart::values};
 
@@ -237,11 +242,15 @@ void spot_check_attention(Trial& trial, const SpotCheck& check) {
   PagedSequences sequences(trial, {check.heads, check.kv_heads, check.head_size}, check.weights.type,
                            {kPast + 1, check.rows}, variant);
   sequences.fill({kPast, 0});
+  const op::Rope rope{Pairing::rotate_half, check.head_size, check.head_size / 2};
   // Keys that a product makes may round to either of two fp8 numbers, which are far apart.
   if (check.has_fp8_cache || check.head_size % 16 != 0) {
     sequences.check_step({1, check.rows});
+  } else if (check.rows == 1) {
+    sequences.check_fused_step({1, check.rows}, rope);
   } else {
-    sequences.check_fused_step({1, check.rows}, {Pairing::rotate_half, check.head_size, check.head_size / 2});
+    // The projection would add a large kernel to those that this check builds one after another.
+    trial.check({sequences.fused_step({1, check.rows}, rope)}, check.weights.type);
   }
 }
 

@@ -12,6 +12,7 @@ using conformance::Trial;
 using Kind = SpotCheck::Kind;
 
 constexpr int kFewRows = 40;
+constexpr int kRowsOfATile = 100;
 constexpr int kManyRows = 150;
 constexpr std::int64_t kHidden = 384;
 constexpr std::int64_t kInner = 256;
@@ -111,7 +112,7 @@ std::vector<SpotCheck> spot_checks_for(const Graph& graph, bool has_fp8_cache) {
   };
   for (const NodePtr& node : graph.nodes()) {
     if (const auto* product = node->as<op::Linear>()) {
-      add({.kind = Kind::linear, .weights = product->weight.encoding()}, {1, kFewRows, kManyRows});
+      add({.kind = Kind::linear, .weights = product->weight.encoding()}, {1, kFewRows, kRowsOfATile, kManyRows});
     } else if (const auto* stacked = node->as<op::ExpertLinear>()) {
       add({.kind = Kind::experts, .weights = stacked->product.weight.encoding()}, {1, kManyRows});
     } else if (const auto* paged = node->as<op::PagedAttention>()) {

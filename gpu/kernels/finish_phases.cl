@@ -1,4 +1,4 @@
-// The phases before and after a product, each as a launch of its own.
+// What follows a product that leaves partial sums, as a launch of its own.
 #if TIER != TIER_PORTABLE
 #include "ptx.cl"
 #endif
@@ -14,13 +14,6 @@ INLINE void finish_partials(const Epilogue* e, Shares shares, global const float
   const float factor = BEGINS_NORMS ? deferred_factor(e, row) : 1.0f;
   close_row(e, &columns, open, exists, add_partials(find_partials(shares, partials, row, pair)), factor,
             squares_in_other_half(e, shares, partials, row, pair, factor), cells);
-}
-
-// A work-group for each row.
-KERNEL prepare_rows(PREPARE_PARAMETERS) {
-  local float cells[GROUP];
-  BIND_PREPARE();
-  prepare_row(&prepare, get_group_id(0), start_row(&prepare, get_group_id(0), 0), 0, 0, cells);
 }
 
 // A work-item for each quad.
