@@ -19,7 +19,7 @@ from typing import Any
 from serving import FIXTURES, ROOT, fetch, serving
 
 MOST_RATIO = 2
-MOST_CROWDS = 8
+CHOICES = 32
 PAGE = 16  # tokens
 Case = dict[str, Any]
 
@@ -53,25 +53,27 @@ def load_cases(folder: Path) -> list[Case]:
     return cases
 
 
-def ask(url: str, case: Case) -> tuple[list[float], list[float]]:
-    """The prompt's logprobs, and the reply's for as long as it follows the f32 one: rounding can turn a near tie."""
+def ask(url: str, case: Case) -> tuple[list[float], list[list[float]]]:
+    """The prompt's logprobs, and each reply's for as long as it follows the f32 one: rounding can turn a near tie."""
     fields = {"prompt_logprobs": 0, "logprobs": True, "return_token_ids": True, "ignore_eos": True}
     reply = json.loads(fetch(f"{url}/v1/chat/completions", case["request"] | fields))
     if reply["prompt_token_ids"] != case["prompt_token_ids"]:
         raise SystemExit("the server's prompt is not the one that transformers made")
     pairs = zip(reply["prompt_logprobs"][1:], case["prompt_token_ids"][1:], strict=True)
-    (choice,) = reply["choices"]
-    same = [a == b for a, b in zip(choice["token_ids"], case["token_ids"], strict=True)]
-    followed = choice["logprobs"]["content"][: [*same, False].index(False)]
-    return [ranked[str(token)]["logprob"] for ranked, token in pairs], [entry["logprob"] for entry in followed]
+    replies = []
+    for choice in reply["choices"]:
+        same = [a == b for a, b in zip(choice["token_ids"], case["token_ids"], strict=True)]
+        replies.append([entry["logprob"] for entry in choice["logprobs"]["content"][: [*same, False].index(False)]])
+    return [ranked[str(token)]["logprob"] for ranked, token in pairs], replies
 
 
 def check(name: str, url: str, cases: list[Case], at_once: int) -> bool:
     prompts, replies = Errors(), Errors()
     with ThreadPoolExecutor(at_once) as pool:
-        for case, (prompt, reply) in zip(cases, pool.map(lambda case: ask(url, case), cases), strict=True):
+        for case, (prompt, choices) in zip(cases, pool.map(lambda case: ask(url, case), cases), strict=True):
             prompts.add(case, "prompt_logprobs", prompt)
-            replies.add(case, "logprobs", reply)
+            for choice in choices:
+                replies.add(case, "logprobs", choice)
     return all([prompts.report(f"{name}, prompts"), replies.report(f"{name}, replies")])
 
 
@@ -85,10 +87,13 @@ def length_of(case: Case) -> int:
 
 
 def overflow_pages(cases: list[Case], token_bytes: int) -> tuple[int, list[Case]]:
-    """A pool that holds little more than the longest case, and a crowd whose shortest few alone would outgrow it."""
+    """A pool that holds little more than the longest case, and a crowd whose shortest few alone would outgrow it.
+
+    Those ask for many choices, which start together. A fast card would finish separate requests as they arrive.
+    """
     pool = max(map(length_of, cases)) + 64
-    shortest = sorted(cases, key=length_of)[:4]
-    return pool * token_bytes, shortest * math.ceil(2 * pool / sum(map(length_of, shortest))) + cases * 2
+    shortest = [case | {"request": case["request"] | {"n": CHOICES}} for case in sorted(cases, key=length_of)[:4]]
+    return pool * token_bytes, shortest + cases * 2
 
 
 def overflow_states(cases: list[Case], token_bytes: int, config: dict[str, Any]) -> tuple[int, list[Case]]:
@@ -122,13 +127,10 @@ def check_folder(folder: Path, binary: str, tier: str, flags: list[str]) -> bool
     gguf = folder / "model.gguf"
     model = [gguf, "--tokenizer", folder] if gguf.exists() else [folder]
     with serving(binary, *model, "--gpu-tier", tier, *flags, *sizes) as url:
-        results = [check(f"{name}, alone", url, cases, 1)]
-        # A fast card may finish the first of a crowd before the rest arrive.
-        for _ in range(MOST_CROWDS):
-            results.append(check(f"{name}, preempted", url, crowd, len(crowd)))
-            if count_preemptions(url) > 0:
-                return all(results)
-    raise SystemExit("no request was preempted")
+        results = [check(f"{name}, alone", url, cases, 1), check(f"{name}, preempted", url, crowd, len(crowd))]
+        if count_preemptions(url) == 0:
+            raise SystemExit("no request was preempted")
+    return all(results)
 
 
 def main() -> None:
