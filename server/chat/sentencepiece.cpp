@@ -76,6 +76,12 @@ SentencePieces read_model(std::string_view message) {
     }
   }
   if (model.pieces.empty()) throw std::invalid_argument("it has no pieces");
+  if (std::string_view map = model.character_map; !map.empty()) {
+    // The tokenizer reserves memory by this size before it reads what follows.
+    std::uint32_t trie_bytes = 0;
+    std::memcpy(&trie_bytes, take(map, sizeof trie_bytes).data(), sizeof trie_bytes);
+    take(map, trie_bytes);
+  }
   return model;
 }
 
