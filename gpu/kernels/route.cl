@@ -1,6 +1,6 @@
 // Chooses one row's experts, with a team of TEAM work-items. An expert's place among the choices is the number of
-// experts that beat it, which takes no rounds and nothing but local memory. Only a few need that count: experts are dealt
-// into kMostChoices hands, and one that loses to the best of top_k hands is out.
+// experts that beat it, which takes no rounds and nothing but local memory. Only a few need that count: experts are
+// dealt into kMostChoices hands, and one that loses to the best of top_k hands is out.
 #include "team.cl"
 
 typedef struct {

@@ -9,7 +9,7 @@ struct BatchPolicy {
   // Whether a product's sums are cut wherever that evens out the work (stream-K). Otherwise the weights' shape alone
   // decides (split-K), and a kernel that takes whole tiles cuts its sums at the same places.
   bool evens_out_sums() const { return !is_invariant; }
-  // Whether the fewest rows get kernels that add their terms in an order of their own.
+  // Whether some counts of rows, mostly the fewest, get kernels that add their terms in an order of their own.
   bool reorders_for_few_rows() const { return !is_invariant; }
   // Whether a norm may be deferred past the next product, which only some kernels can do.
   bool defers_norms() const { return !is_invariant; }
