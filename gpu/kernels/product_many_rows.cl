@@ -5,7 +5,6 @@
 
 // For many rows, arithmetic sets the pace. STEP columns of both operands pass through local memory, transposed, while
 // the next wait in registers. A work-item sums 8 outputs, as two fours 64 apart, for each of OWN_TOKENS rows.
-// Two BUFFERS, where they fit, spare a barrier.
 #define STEP 16
 #define OWN_TOKENS (TOKENS * 16 / GROUP)
 #define LOADS(rows) (((rows) * 2 + GROUP - 1) / GROUP)
@@ -46,8 +45,8 @@ INLINE void share_fetched(int type, int coding, const Fetched* held, int rows, b
 }
 
 KERNEL multiply(PRODUCT_PARAMETERS) {
-  local float4 weight_buffers[BUFFERS][CELL(TILE_ROWS, STEP) / 4];
-  local float operand_buffers[BUFFERS][CELL(TOKENS, STEP)] __attribute__((aligned(16)));
+  local float4 weight_cells[CELL(TILE_ROWS, STEP) / 4];
+  local float operand_cells[CELL(TOKENS, STEP)] __attribute__((aligned(16)));
   const Shares shares = product.shares;
   // Neighbours read the same weights, and next neighbours the same rows, which halves local memory's work.
   const int thread = get_local_id(0), across = thread / 2 % 16, coding = CODING_OF(product);
@@ -64,8 +63,6 @@ KERNEL multiply(PRODUCT_PARAMETERS) {
     fetch(WEIGHT_TYPE, coding, AT(const void, weights), w_origin, TILE_ROWS, begin, w_held);
     fetch(OPERAND_TYPE, 0, AT(const void, operand), x_origin, TOKENS, begin, x_held);
     NO_UNROLL for (uint column = begin; column < end; column += STEP) {
-      local float4* weight_cells = weight_buffers[column / STEP % BUFFERS];
-      local float* operand_cells = operand_buffers[column / STEP % BUFFERS];
       share_fetched(WEIGHT_TYPE, coding, w_held, TILE_ROWS, true, (local float*)weight_cells);
       share_fetched(OPERAND_TYPE, 0, x_held, TOKENS, false, operand_cells);
       const uint next = min(column + STEP, end - STEP);
@@ -78,7 +75,7 @@ KERNEL multiply(PRODUCT_PARAMETERS) {
         const float8 w = (float8)(fours[across], fours[across + 16]);
         UNROLL for (int i = 0; i < OWN_TOKENS; i++) sums[i] = fma(w, (float8)x[i], sums[i]);
       }
-      if (BUFFERS == 1) barrier(CLK_LOCAL_MEM_FENCE);
+      barrier(CLK_LOCAL_MEM_FENCE);
     }
 
     global float4* out = (global float4*)(AT(float, partials) + partials_index(shares, segment.part));

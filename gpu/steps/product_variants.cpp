@@ -22,8 +22,6 @@ std::vector<ProductVariant> portable_variants(const Device& device, const Produc
   };
   std::vector variants{variant("product_few_rows.cl", 1, 4), variant("product_few_rows.cl", 8, 2),
                        variant("product_many_rows.cl", 32, 6, 64), variant("product_many_rows.cl", 128, 2)};
-  variants[2].spec->defines["BUFFERS"] = 1;
-  variants[3].spec->defines["BUFFERS"] = traits.is_gpu && traits.local_bytes >= 48 << 10 ? 2 : 1;
   if (is_general) variants = {variants[0], variants[2]};
   if (!device.policy().reorders_for_few_rows())
     std::erase_if(variants, [](const ProductVariant& each) { return each.token_tile < 32; });
