@@ -9,6 +9,8 @@
   IF_EITHER(CODING_0, CODING_1, action); else IF_EITHER(CODING_2, CODING_3, action); \
   else IF_EITHER(CODING_4, CODING_5, action); else IF_EITHER(CODING_6, CODING_7, action)
 
+#define ONLY_FP8 (LEVELS_OF(CODING_0) == 1 && CODING_1 == 0)  // kFp8
+
 INLINE bool holds_codes(int coding) { return CODING_0 != 0 && (!ALSO_PLAIN || coding != 0); }
 
 // What one stage of the ring holds of a product's weights.
@@ -64,29 +66,27 @@ INLINE void multiply_coded_blocks(int coding, int blocks, int rows, Rings* rings
 #define MULTIPLY_STAGES(constant) multiply_stages(constant, blocks, rings, sums)
   FOR_OWN_CODING(MULTIPLY_STAGES);
 }
-#elif WGMMA_WIDTH == 128 && STAGE_BLOCKS == 2 && !EXPERTS
+#elif WGMMA_WIDTH == 128 && STAGE_BLOCKS == 2 && ONLY_FP8 && !EXPERTS
 // Starts the stage's first or second block, or zeros unless it `exists`, and waits for the block before.
-INLINE void start_coded_block(int coding, int nth, bool exists, const Rings* rings, float* sums) {
+INLINE void start_coded_block(int nth, bool exists, const Rings* rings, float* sums) {
   const int own = exists ? nth : 0, thread = get_local_id(0);
   uint4 fragments[4];
-#define DECODE(constant) \
-  decode_block(constant, stage_memory(&rings->weights) + own * CODED_BLOCK_BYTES(constant), thread, fragments)
-  FOR_OWN_CODING(DECODE);
+  decode_block(CODING_0, stage_memory(&rings->weights) + own * CODED_BLOCK_BYTES(CODING_0), thread, fragments);
   if (!exists) fragments[0] = fragments[1] = fragments[2] = fragments[3] = 0;
   start_fragments(sums, fragments, operand_memory(rings) + own * OPERAND_BYTES);
   await_all_but_last_block();
 }
 
-// The widest tiles keep the tensor cores busy, so a block is decoded while the one before it runs. Experts' tiles gain
-// more by the narrower instructions below, between which the assembler cannot overlap.
+// A block is decoded while the one before it runs. That is slower for K types' codes, and for experts, which gain more
+// by the narrower instructions below.
 INLINE void multiply_coded_blocks(int coding, int blocks, int rows, Rings* rings, float* sums) {
   uint previous = 0;
   await_blocks(sums);  // none is running, but this keeps the sums' first values out of the loop
   NO_UNROLL do {
     await_stage(&rings->weights);
-    start_coded_block(coding, 0, true, rings, sums);
+    start_coded_block(0, true, rings, sums);
     if (previous != 0 && lane_index() == 0) arrive_at(previous);
-    start_coded_block(coding, 1, blocks > 1, rings, sums);
+    start_coded_block(1, blocks > 1, rings, sums);
     previous = empty_barrier(&rings->weights);
     advance_both(rings);
     blocks -= 2;
