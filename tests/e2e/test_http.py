@@ -166,9 +166,24 @@ def test_a_full_queue_is_a_429_and_a_queued_client_may_leave():
         assert server.complete()["choices"]
 
 
+def server_inheriting_for_sighup(disposition):
+    own = signal.signal(signal.SIGHUP, disposition)
+    try:
+        return Server("qwen2")
+    finally:
+        signal.signal(signal.SIGHUP, own)
+
+
+def test_under_nohup_a_hangup_changes_nothing():
+    with server_inheriting_for_sighup(signal.SIG_IGN) as server:
+        server.process.send_signal(signal.SIGHUP)
+        assert server.complete(max_tokens=500, ignore_eos=True)["choices"]
+        assert server.http.get("/health").status_code == 200
+
+
 @pytest.mark.parametrize("stop", [signal.SIGTERM, signal.SIGHUP])
 def test_a_signal_lets_streams_finish(stop):
-    with Server("qwen2") as server:
+    with server_inheriting_for_sighup(signal.SIG_DFL) as server:
         request = {"model": MODEL, "messages": HELLO, "n": 8, "max_tokens": 1000, "extra_body": {"ignore_eos": True}}
         with server.client.chat.completions.with_streaming_response.create(**request, stream=True) as stream:
             server.process.send_signal(stop)
