@@ -87,6 +87,8 @@ struct ModelInfo {
   std::shared_ptr<const Pooling> pooling{};  // null if it generates
   std::optional<DrafterInfo> drafter{};
   std::string head_fault{};  // why a stored MTP head is not used
+
+  std::string weights_name() const { return quantization.empty() ? std::string(name_of(weight_type)) : quantization; }
 };
 
 struct DrafterOptions {

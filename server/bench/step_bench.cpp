@@ -296,8 +296,7 @@ StepReport time_cases(const Model& model, Backend& backend, const EngineOptions&
   const auto start = BenchClock::now();
   StepBench bench(model, backend, engine, options, pictures);
   StepReport report{.device = backend.device(),
-                    .weight_type = model.info().quantization.empty() ? std::string(name_of(model.info().weight_type))
-                                                                     : model.info().quantization,
+                    .weight_type = model.info().weights_name(),
                     .experts = bench.experts(),
                     .load_seconds = seconds_since(start)};
 

@@ -77,10 +77,9 @@ std::unique_ptr<Service> load(const ServiceFlags& flags, const StopSignals& sign
 void announce(const Service& service, const std::string& host, int port, Clock::duration took) {
   const EngineLimits& limits = service.engine->limits();
   const DeviceInfo& device = service.engine->device();
-  log_info(service.flags.served_names.front() + " (" + service.info().family + ", " +
-           std::string(name_of(service.info().weight_type)) + ") on " + device.name + " (" + device.kernels +
-           "): context of " + std::to_string(limits.max_model_len) + " tokens, KV cache of " +
-           std::to_string(limits.cache_tokens));
+  log_info(service.flags.served_names.front() + " (" + service.info().family + ", " + service.info().weights_name() +
+           ") on " + device.name + " (" + device.kernels + "): context of " + std::to_string(limits.max_model_len) +
+           " tokens, KV cache of " + std::to_string(limits.cache_tokens));
   const std::string address = host.find(':') == std::string::npos ? host : '[' + host + ']';
   log_info("Ready in " + std::to_string(took / milliseconds(1)) + " ms at http://" + address + ':' +
            std::to_string(port));

@@ -125,6 +125,13 @@ def test_a_mixture_of_all_types_runs_on_a_gpu(tmp_path):
     assert scores(coded, "--device", "opencl") == pytest.approx(exact, abs=0.1)
 
 
+def test_the_log_does_not_call_coded_weights_floats(tmp_path):
+    coded, decoded = coded_and_decoded(tmp_path, [Type.Q4_K])
+    for path, flags, name in [(coded, [], "gguf"), (decoded, [], "f32"), (decoded, ["--quantization", "q8"], "q8")]:
+        with Server(str(path), *flags) as server:
+            assert f", {name}) on " in server.log()
+
+
 def test_a_mixture_keeps_its_fusions(tmp_path):
     def products(path):
         return run("graph", path, "--device", "cpu").stdout.count("Linear")
