@@ -29,6 +29,7 @@ ASKINGS = 10  # of each question
 QUESTIONS = 500  # at most, at a time
 PATIENCE = 300  # seconds
 MOST_GROWTH = 0.05  # of resident memory, after warm-up
+WORD_LISTS = 400  # of 1,000 words each: more than 16 threads' tokenizers keep
 
 
 class Fixture(NamedTuple):
@@ -119,6 +120,17 @@ class Server:
             raise ValueError(f"{finished} of {body['n']} choices finished")
         return answer
 
+    def tokenize_new_words(self, number: int) -> None:
+        """Every other list comes with a picture, which sends it to other threads."""
+        rng = random.Random(f"words {number}")
+        words = {"type": "text", "text": " ".join("".join(rng.choices("abcdefgh", k=7)) for _ in range(1000))}
+        content = [picture(rng), words] if number % 2 else [words]
+        with self.connect() as connection:
+            connection.request("POST", "/tokenize", json.dumps({"messages": [{"role": "user", "content": content}]}))
+            response = connection.getresponse()
+            if response.status != 200:
+                raise ValueError(response.read().decode())
+
     def metric(self, name: str) -> float:
         with self.connect() as connection:
             connection.request("GET", "/metrics")
@@ -179,6 +191,9 @@ def soak(server: Server, plain: Server, requests: int, options: argparse.Namespa
     memory = []
     each = min(QUESTIONS, max(1, requests // ASKINGS))
     with ThreadPoolExecutor(options.concurrency) as pool:
+        if not options.ignore_memory:
+            # Each thread keeps the first 10,000 words that it tokenizes, which questions alone are slow to supply.
+            list(pool.map(server.tokenize_new_words, range(WORD_LISTS)))
         for first in range(0, requests, each * ASKINGS):
             questions = [question(first + number, options.reply_lengths) for number in range(each)]
             right = [plain.ask(body | {"cache_salt": f"alone {body['seed']}"}) for body in questions]
