@@ -43,16 +43,16 @@ std::optional<pid_t> start(std::vector<std::string> command, int input) {
 void run_in_helpers(const std::vector<std::string>& command, std::size_t count, std::span<const std::string> jobs) {
   std::array<int, 2> ends{};
   if (count == 0 || socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends.data()) != 0) return;
-  const std::size_t first_jobs = std::min(count, jobs.size());
-  const auto deal = [&](const std::string& job) { send(ends[1], job.data(), job.size(), MSG_NOSIGNAL); };
-  std::vector<pid_t> helpers;
   std::jthread dealer([&] {
-    std::ranges::for_each(jobs, deal);
+    for (const std::string& job : jobs) send(ends[1], job.data(), job.size(), MSG_NOSIGNAL);
     shutdown(ends[1], SHUT_WR);
   });
-  for (std::size_t i = 0; i < first_jobs; ++i) {
-    if (const auto helper = start(command, ends[0])) helpers.push_back(*helper);
-    std::this_thread::sleep_for(kBetweenStarts);
+  std::vector<pid_t> helpers;
+  while (helpers.size() < std::min(count, jobs.size())) {
+    if (!helpers.empty()) std::this_thread::sleep_for(kBetweenStarts);
+    const auto helper = start(command, ends[0]);
+    if (!helper) break;
+    helpers.push_back(*helper);
   }
   close(ends[0]);
   dealer.join();
